@@ -1,0 +1,104 @@
+"""Installs the pinned engines, providers and linters that the demo, tests and benchmarks use.
+
+Run it through scripts/setup, which makes the virtual environment first.
+"""
+
+import asyncio
+import fcntl
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+CACHE = Path(__file__).resolve().parent.parent / ".cache"
+
+# One conda-forge prefix each, at .cache/tools/NAME.
+CONDA: dict[str, list[str]] = {
+    "terraform-0.11.14": [
+        "terraform==0.11.14",
+        "terraform-provider-null==1.0.0",
+        "terraform-provider-local==1.2.2",
+    ],
+    "terraform-0.12.31": [
+        "terraform==0.12.31",
+        "terraform-provider-null==2.1.2",
+        "terraform-provider-local==1.4.0",
+    ],
+    "terraform-1.5.7": ["terraform==1.5.7"],
+    "terraform-1.15.5": ["terraform==1.15.5"],
+    "opentofu-1.11.5": ["opentofu==1.11.5"],
+    "providers": [
+        "terraform-provider-local==2.9.0",
+        "terraform-provider-null==3.3.0",
+        "terraform-provider-random==3.9.0",
+        "terraform-provider-time==0.14.0",
+        "terraform-provider-dns==3.5.0",
+    ],
+    "terragrunt": ["terragrunt==1.0.6", "terraform==1.15.5"],
+    "linters": ["actionlint==1.7.12", "shellcheck==0.11.0"],
+    "tini": ["tini==0.19.0"],
+}
+
+# Installed into .cache/venv.
+PYPI: dict[str, list[str]] = {
+    "rattler": ["py-rattler==0.30.0"],
+    "moto": ["moto[server]==5.2.7"],
+    "python-linters": ["ruff==0.17.8", "mypy==2.5.0"],
+}
+
+DEMO = ["terraform-1.15.5", "providers"]
+CURRENT = [*DEMO, "opentofu-1.11.5", "terragrunt"]
+GROUPS: dict[str, list[str]] = {
+    "demo": DEMO,
+    "bench": [*CURRENT, "tini"],
+    "test": [*CURRENT, "terraform-0.11.14", "terraform-0.12.31", "terraform-1.5.7"]
+    + ["linters", "moto"],
+    "lint": ["linters", "python-linters"],
+}
+
+
+async def install_conda(specs: list[str], prefix: Path) -> None:
+    importlib.invalidate_caches()
+    from rattler import VirtualPackage, install, solve
+
+    records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+    await install(records, prefix, show_progress=False)
+
+
+def mirror_for_opentofu(plugins: Path) -> None:
+    """OpenTofu looks for `hashicorp/local` under its own registry's name."""
+    mirror = plugins / "registry.opentofu.org"
+    if not mirror.exists():
+        mirror.symlink_to("registry.terraform.io")
+
+
+def ensure(name: str) -> None:
+    specs = PYPI.get(name) or CONDA[name]
+    stamp = CACHE / "stamps" / name
+    if stamp.exists() and stamp.read_text().split() == specs:
+        return
+    print(f"setup: installing {' '.join(specs)}", file=sys.stderr)
+    if name in PYPI:
+        subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *specs], check=True)
+    else:
+        asyncio.run(install_conda(specs, CACHE / "tools" / name))
+    if name == "providers":
+        mirror_for_opentofu(CACHE / "tools" / name / "plugins")
+    stamp.write_text(" ".join(specs))
+
+
+def main(groups: list[str]) -> int:
+    if not groups or not set(groups) <= set(GROUPS):
+        print(f"usage: scripts/setup {'|'.join(GROUPS)}...", file=sys.stderr)
+        return 2
+    (CACHE / "stamps").mkdir(parents=True, exist_ok=True)
+    with (CACHE / "setup.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for name in ["rattler", *(name for group in groups for name in GROUPS[group])]:
+            ensure(name)
+        (CACHE / "empty.tfrc").touch()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
