@@ -6,6 +6,8 @@ Run it through scripts/setup, which makes the virtual environment first.
 import asyncio
 import fcntl
 import importlib
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -69,7 +71,7 @@ def mirror_for_opentofu(plugins: Path) -> None:
     """OpenTofu looks for `hashicorp/local` under its own registry's name."""
     mirror = plugins / "registry.opentofu.org"
     if not mirror.exists():
-        mirror.symlink_to("registry.terraform.io")
+        shutil.copytree(plugins / "registry.terraform.io", mirror, copy_function=os.link)
 
 
 def ensure(name: str) -> None:
