@@ -1,0 +1,216 @@
+//! A running command with everything that it starts, and what it leaves when it ends.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::Child;
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+
+use super::capture::Capture;
+use super::processes::Family;
+use super::wait::eventually;
+use super::{Process, Report, pty};
+
+/// Dropping a job kills whatever is left of it.
+pub struct Job {
+    pub(super) child: Child,
+    pub(super) family: Family,
+    pub(super) report: PathBuf,
+    pub(super) input: Option<File>,
+    pub(super) stdout: Capture,
+    pub(super) stderr: Capture,
+}
+
+impl Job {
+    /// The entry process: the one that a CI system started.
+    pub fn pid(&self) -> i32 {
+        self.child.id().try_into().unwrap()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// Signals the entry process, if it still runs.
+    pub fn signal(&mut self, signal: Signal) {
+        if self.is_running() {
+            kill(Pid::from_raw(self.pid()), signal).unwrap();
+        }
+    }
+
+    /// Signals the entry process's group, if that process still runs.
+    pub fn signal_group(&mut self, signal: Signal) {
+        if self.is_running() {
+            killpg(Pid::from_raw(self.pid()), signal).unwrap();
+        }
+    }
+
+    /// Signals each of the job's processes, youngest first.
+    pub fn signal_everything(&self, signal: Signal) {
+        self.processes().iter().rev().for_each(|process| process.signal(signal));
+    }
+
+    /// The living processes that descend from this command, itself included, oldest first.
+    pub fn processes(&self) -> Vec<Process> {
+        self.family.members()
+    }
+
+    /// SIGKILLs the oldest engine, as the out-of-memory killer would.
+    #[track_caller]
+    pub fn kill_engine(&self) {
+        let engines: Vec<_> = self.processes().into_iter().filter(Process::is_engine).collect();
+        let oldest = engines.first().expect("no engine is running").pid;
+        // Terraform 0.11 and 0.12 are two processes.
+        let victims = engines.iter().rev().filter(|engine| engine.pid == oldest || engine.parent == oldest);
+        victims.for_each(|engine| engine.signal(Signal::SIGKILL));
+    }
+
+    /// Ends every process at one instant, as tearing a container down does.
+    #[track_caller]
+    pub fn kill_everything(&mut self) -> Finished {
+        assert!(self.family.destroy(), "processes outlived SIGKILL");
+        self.wait()
+    }
+
+    /// Writes to stdin, or types at the terminal.
+    pub fn send(&mut self, text: &str) {
+        self.input.as_mut().expect("stdin is closed").write_all(text.as_bytes()).unwrap();
+    }
+
+    pub fn close_input(&mut self) {
+        self.input = None;
+    }
+
+    /// Closes the test's ends of all three streams. On a terminal, that is a hang-up.
+    pub fn hang_up(&mut self) {
+        self.close_input();
+        self.stdout.close();
+        self.stderr.close();
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) {
+        pty::resize(self.input.as_ref().expect("the terminal is closed"), rows, columns);
+    }
+
+    /// Stdout so far, then stderr.
+    pub fn output(&self) -> String {
+        self.stdout.text() + &self.stderr.text()
+    }
+
+    /// Waits for something that must happen before the entry process ends.
+    #[track_caller]
+    pub fn wait_for(&mut self, what: &str, mut happened: impl FnMut(&Self) -> bool) {
+        let mut seen = false;
+        eventually(|| {
+            let ended = !self.is_running();
+            seen = happened(self);
+            seen || ended
+        });
+        assert!(seen, "never saw {what}\n{:#?}\n{}", self.processes(), self.output());
+    }
+
+    #[track_caller]
+    pub fn wait_for_text(&mut self, text: &str) {
+        self.wait_for_count(text, 1);
+    }
+
+    #[track_caller]
+    pub fn wait_for_count(&mut self, text: &str, count: usize) {
+        self.wait_for(&format!("{text:?} {count} times"), |job| job.output().matches(text).count() >= count);
+    }
+
+    /// Waits for the entry process to end. Other processes may live on.
+    #[track_caller]
+    pub fn wait(&mut self) -> Finished {
+        assert!(
+            eventually(|| !self.is_running()),
+            "still running\n{:#?}\n{}",
+            self.processes(),
+            self.output()
+        );
+        let status = self.child.wait().unwrap();
+        Finished {
+            code: status.code().or(status.signal().map(|signal| 128 + signal)).unwrap(),
+            stdout: self.stdout.text(),
+            stderr: self.stderr.text(),
+            report: self.report.clone(),
+        }
+    }
+
+    /// Waits for every process to end by itself, and fails if one stays.
+    #[track_caller]
+    pub fn wait_for_all(&mut self) -> Finished {
+        self.wait();
+        let all_gone = eventually(|| self.processes().is_empty());
+        assert!(all_gone, "left running: {:#?}\n{}", self.processes(), self.output());
+        self.wait()
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.family.destroy();
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub struct Finished {
+    /// As a shell shows it: 128+n after signal n.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+    report: PathBuf,
+}
+
+impl Finished {
+    /// Stdout, then stderr.
+    pub fn output(&self) -> String {
+        format!("{}{}", self.stdout, self.stderr)
+    }
+
+    #[track_caller]
+    pub fn expect_code(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "wrong exit code\n{self}");
+        self
+    }
+
+    /// Either stream has `text`, in any case.
+    #[track_caller]
+    pub fn expect_text(self, text: &str) -> Self {
+        assert!(self.mentions(text), "no {text:?} in the output\n{self}");
+        self
+    }
+
+    #[track_caller]
+    pub fn expect_no_text(self, text: &str) -> Self {
+        assert!(!self.mentions(text), "{text:?} is in the output\n{self}");
+        self
+    }
+
+    pub fn mentions(&self, text: &str) -> bool {
+        self.output().to_lowercase().contains(&text.to_lowercase())
+    }
+
+    /// The JSON report of a command that was launched with `reporting`.
+    #[track_caller]
+    pub fn report(&self) -> Report {
+        let Ok(text) = fs::read_to_string(&self.report) else { panic!("no report was written\n{self}") };
+        Report::parse(&text)
+    }
+}
+
+/// The end of each stream, for a failure's message.
+impl fmt::Display for Finished {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        for (name, text) in [("stdout", &self.stdout), ("stderr", &self.stderr)] {
+            let lines: Vec<_> = text.lines().collect();
+            writeln!(out, "--- {name}\n{}", lines[lines.len().saturating_sub(40)..].join("\n"))?;
+        }
+        write!(out, "--- exit code {}", self.code)
+    }
+}

@@ -1,0 +1,26 @@
+//! What every test stands on: a sandboxed project, the processes started in it, and the world around them.
+
+mod backend;
+mod capture;
+mod ci_stop;
+mod engine;
+mod job;
+mod launch;
+mod processes;
+mod project;
+mod pty;
+mod records;
+mod stuck;
+mod wait;
+
+pub use backend::{Backend, Fault};
+pub use ci_stop::{CiStop, Stopped, Target};
+pub use engine::{Engine, TFBELAY, cached};
+pub use job::{Finished, Job};
+pub use launch::Launch;
+pub use nix::sys::signal::Signal;
+pub use processes::Process;
+pub use project::Project;
+pub use records::{Report, State};
+pub use stuck::Stuck;
+pub use wait::wait_until;

@@ -1,0 +1,100 @@
+//! Finds the processes that descend from one command, whatever parent, group or session they have now.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use procfs::process::FDTarget;
+
+use super::wait::eventually;
+
+/// Descendants inherit this variable. Its value names one command of one sandbox, so nothing else has it.
+const MARK: &str = "E2E_FAMILY";
+
+#[derive(Debug)]
+pub struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    /// The file name of the executable.
+    pub name: String,
+    /// Stopped by a signal.
+    pub suspended: bool,
+    pub is_provider: bool,
+    started: u64,
+}
+
+impl Process {
+    pub fn is_engine(&self) -> bool {
+        matches!(self.name.as_str(), "terraform" | "tofu") && !self.is_provider
+    }
+
+    /// Does nothing if the process has ended meanwhile.
+    pub fn signal(&self, signal: Signal) {
+        let _ = kill(Pid::from_raw(self.pid), signal);
+    }
+
+    pub fn has_open(&self, path: &Path) -> bool {
+        let descriptors = procfs::process::Process::new(self.pid).and_then(|process| process.fd());
+        descriptors.into_iter().flatten().flatten().any(|fd| fd.target == FDTarget::Path(PathBuf::from(path)))
+    }
+}
+
+pub(super) struct Family(String);
+
+impl Family {
+    pub fn mark(command: &mut Command, mark: String) -> Self {
+        command.env(MARK, &mark);
+        Self(mark)
+    }
+
+    /// The living members, oldest first.
+    pub fn members(&self) -> Vec<Process> {
+        let all = procfs::process::all_processes().unwrap().flatten();
+        let mut members: Vec<_> = all.filter_map(|process| self.member(&process)).collect();
+        members.sort_by_key(|member| (member.started, member.pid));
+        members
+    }
+
+    fn member(&self, process: &procfs::process::Process) -> Option<Process> {
+        let env = process.environ().ok()?;
+        env.get(OsStr::new(MARK)).filter(|mark| **mark == *self.0)?;
+        let stat = process.stat().ok()?;
+        Some(Process {
+            pid: stat.pid,
+            parent: stat.ppid,
+            name: process.exe().ok()?.file_name()?.to_string_lossy().into_owned(),
+            suspended: stat.state == 'T',
+            is_provider: env.contains_key(OsStr::new("TF_PLUGIN_MAGIC_COOKIE")),
+            started: stat.starttime,
+        })
+    }
+
+    /// Freezes every member, so that none sees another die, and kills them. Returns whether all are gone.
+    pub fn destroy(&self) -> bool {
+        let mut frozen = BTreeSet::new();
+        loop {
+            let mut running = self.members();
+            running.retain(|member| frozen.insert(member.pid));
+            if running.is_empty() {
+                break;
+            }
+            running.iter().for_each(|member| member.signal(Signal::SIGSTOP));
+        }
+        let all_gone = eventually(|| {
+            let members = self.members();
+            // Youngest first: the kernel wakes a stopped group whose parent dies.
+            members.iter().rev().for_each(|member| member.signal(Signal::SIGKILL));
+            members.is_empty()
+        });
+        all_gone && eventually(|| !frozen.iter().any(|pid| holds_files(*pid)))
+    }
+}
+
+/// A dying process loses its environment before its last thread lets go of its files and their locks.
+fn holds_files(pid: i32) -> bool {
+    let stat = procfs::process::Process::new(pid).and_then(|process| process.stat());
+    stat.is_ok_and(|stat| stat.state != 'Z' || stat.num_threads > 1)
+}

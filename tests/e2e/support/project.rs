@@ -1,0 +1,205 @@
+//! A Terraform project in a temporary directory, with an environment of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::{Engine, Launch, Report, State, Stuck, TFBELAY, cached};
+
+/// Commands run in `work/`. Beside it are `home/`, `state/` (`XDG_STATE_HOME`), `tmp/`, `bin/` (first on the
+/// PATH, with `tfbelay` in it) and `objects/`, which stands for the cloud: resources are files there.
+pub struct Project {
+    pub engine: Engine,
+    root: TempDir,
+    env: BTreeMap<String, OsString>,
+}
+
+impl Project {
+    pub fn new(engine: Engine) -> Self {
+        // The name is short because providers put Unix sockets under TMPDIR.
+        let root = TempDir::with_prefix_in("e2e", std::env::temp_dir().canonicalize().unwrap()).unwrap();
+        let mut project = Self { engine, root, env: BTreeMap::new() };
+        for directory in ["work", "home", "state", "tmp", "bin", "objects", "reports"] {
+            fs::create_dir(project.outside(directory)).unwrap();
+        }
+        symlink(TFBELAY, project.outside("bin/tfbelay")).unwrap();
+        let path = [project.outside("bin"), engine.bin_dir(), "/usr/bin".into(), "/bin".into()];
+        project.set_env("PATH", std::env::join_paths(path).unwrap());
+        project.set_env("HOME", project.outside("home"));
+        project.set_env("XDG_STATE_HOME", project.outside("state"));
+        project.set_env("TMPDIR", project.outside("tmp"));
+        project.set_env("TF_CLI_CONFIG_FILE", cached("empty.tfrc"));
+        project.set_env("CHECKPOINT_DISABLE", "1");
+        project
+    }
+
+    /// An initialised project with `count` of [`Self::files`] named `f`, on local state.
+    pub fn with_files(engine: Engine, count: usize) -> Self {
+        let project = Self::new(engine);
+        project.configure(&[&project.files("f", count)]);
+        project
+    }
+
+    /// Sets a variable for every later command.
+    pub fn set_env(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.env.insert(name.into(), value.as_ref().into());
+    }
+
+    /// A path in the working directory.
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.outside("work").join(relative)
+    }
+
+    /// A path beside the working directory.
+    pub fn outside(&self, relative: &str) -> PathBuf {
+        self.root.path().join(relative)
+    }
+
+    /// The default run directory.
+    pub fn run_dir(&self) -> PathBuf {
+        self.outside("state/tfbelay")
+    }
+
+    pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    pub fn write_executable(&self, relative: &str, content: &str) {
+        self.write(relative, content);
+        fs::set_permissions(self.path(relative), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, relative: &str) -> String {
+        match fs::read_to_string(self.path(relative)) {
+            Ok(text) => text,
+            Err(error) => panic!("cannot read {relative}: {error}"),
+        }
+    }
+
+    /// Configuration for `local_file.NAME[0..count]`, which makes the objects `NAME-0` and so on.
+    pub fn files(&self, name: &str, count: usize) -> String {
+        let objects = self.outside("objects");
+        format!(
+            r#"resource "local_file" "{name}" {{
+                 count    = {count}
+                 filename = "{}/{name}-${{count.index}}"
+                 content  = "{name} ${{count.index}}"
+               }}"#,
+            objects.display()
+        )
+    }
+
+    /// A resource `local_file.NAME` whose create blocks and ignores cancellation.
+    pub fn stuck(&self, name: &str) -> Stuck {
+        Stuck::new(name, self.outside(&format!("{name}.fifo")))
+    }
+
+    /// Writes `main.tf` and runs `init`.
+    #[track_caller]
+    pub fn configure(&self, blocks: &[&str]) {
+        self.write("main.tf", blocks.join("\n") + "\n");
+        self.bare(&self.init_args()).run().expect_code(0);
+    }
+
+    /// The arguments of an `init` that needs no network.
+    pub fn init_args(&self) -> String {
+        let plugins = self.engine.plugin_dir();
+        format!("init -input=false -plugin-dir={}", shell_words::quote(plugins.to_str().unwrap()))
+    }
+
+    /// Any command line, split into words as a shell would, with nothing expanded.
+    pub fn command(&self, line: &str) -> Launch {
+        Launch::new(shell_words::split(line).unwrap(), self.root.path(), &self.env)
+    }
+
+    /// `bash -c SCRIPT`.
+    pub fn shell(&self, script: &str) -> Launch {
+        self.command(&shell_words::join(["bash", "-c", script]))
+    }
+
+    /// The engine without tfbelay.
+    pub fn bare(&self, args: &str) -> Launch {
+        self.command(&format!("{} {args}", self.engine.name()))
+    }
+
+    /// `tfbelay OPTIONS -- ENGINE ARGS`, asked for its JSON report.
+    pub fn belay(&self, options: &str, args: &str) -> Launch {
+        self.command(&format!("tfbelay {options} -- {} {args}", self.engine.name())).reporting()
+    }
+
+    /// `tfbelay recover ARGS`, asked for its JSON report.
+    pub fn recover(&self, args: &str) -> Launch {
+        self.command(&format!("tfbelay recover {args}")).reporting()
+    }
+
+    /// A local state file, which must be valid.
+    #[track_caller]
+    pub fn state(&self, relative: &str) -> State {
+        State::parse(&self.read(relative))
+    }
+
+    /// The names of the objects that exist.
+    pub fn objects(&self) -> BTreeSet<String> {
+        let entries = fs::read_dir(self.outside("objects")).unwrap();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
+    /// The addresses of the [`Self::files`] that exist and that `state` lacks.
+    pub fn lost(&self, state: &State) -> BTreeSet<String> {
+        let addresses = self.objects().into_iter().map(|object| {
+            let (name, index) = object.rsplit_once('-').expect("objects are named NAME-INDEX");
+            format!("local_file.{name}[{index}]")
+        });
+        &addresses.collect() - &state.addresses()
+    }
+
+    /// Objects exist, and each is in the state.
+    #[track_caller]
+    pub fn assert_nothing_lost(&self, state: &State) {
+        assert!(!self.objects().is_empty(), "nothing was created");
+        assert_eq!(self.lost(state), BTreeSet::new(), "these exist and are not in the state");
+    }
+
+    /// Each object is in the state or in the report, and what the report calls untracked really is.
+    #[track_caller]
+    pub fn assert_accounted_for(&self, state: &State, report: &Report) {
+        let (lost, untracked) = (self.lost(state), report.untracked());
+        let silent = &(&lost - &untracked) - &report.uncertain();
+        assert!(silent.is_empty(), "in neither the state nor the report: {silent:?}\n{report}");
+        assert!(untracked.is_subset(&lost), "wrongly called untracked: {:?}", &untracked - &lost);
+    }
+
+    /// The regular files under a directory, with their content. Links are not followed.
+    pub fn files_under(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+        let mut found = BTreeMap::new();
+        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+            match entry.file_type() {
+                Ok(kind) if kind.is_dir() => found.extend(Self::files_under(&entry.path())),
+                Ok(kind) if kind.is_file() => {
+                    found.extend(fs::read(entry.path()).map(|it| (entry.path(), it)))
+                }
+                _ => {}
+            }
+        }
+        found
+    }
+
+    /// The files in the default run directory whose names end in `suffix`.
+    pub fn run_files(&self, suffix: &str) -> BTreeMap<PathBuf, Vec<u8>> {
+        let mut files = Self::files_under(&self.run_dir());
+        files.retain(|path, _| path.to_string_lossy().ends_with(suffix));
+        files
+    }
+
+    /// Whether a run in the default run directory has learnt that `id` is its remote lock.
+    pub fn knows_lock(&self, id: &str) -> bool {
+        self.run_files("run.json").values().any(|record| String::from_utf8_lossy(record).contains(id))
+    }
+}

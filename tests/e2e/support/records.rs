@@ -1,0 +1,97 @@
+//! Reads state files and tfbelay's JSON reports, without the product's own code.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::Deref;
+
+use serde_json::Value;
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}
+
+/// A state of format version 4. The default is "no state yet".
+#[derive(Debug, Default, PartialEq)]
+pub struct State(pub Value);
+
+impl State {
+    #[track_caller]
+    pub fn parse(json: &str) -> Self {
+        let state: Value = serde_json::from_str(json).expect("the state is not JSON");
+        assert_eq!(state["version"], 4, "not a state: {json}");
+        Self(state)
+    }
+
+    pub fn serial(&self) -> u64 {
+        self.0["serial"].as_u64().unwrap()
+    }
+
+    /// The id of each managed instance, by its address.
+    pub fn ids(&self) -> BTreeMap<String, String> {
+        let mut ids = BTreeMap::new();
+        for resource in items(&self.0["resources"]).filter(|resource| resource["mode"] == "managed") {
+            let module = resource["module"].as_str().map(|module| format!("{module}.")).unwrap_or_default();
+            let block = format!("{module}{}.{}", text(&resource["type"]), text(&resource["name"]));
+            for instance in items(&resource["instances"]) {
+                let key = instance.get("index_key").map(|key| format!("[{key}]")).unwrap_or_default();
+                ids.insert(format!("{block}{key}"), text(&instance["attributes"]["id"]));
+            }
+        }
+        ids
+    }
+
+    pub fn addresses(&self) -> BTreeSet<String> {
+        self.ids().into_keys().collect()
+    }
+}
+
+/// Indexes like JSON: `report["lock"]["status"]`.
+pub struct Report(Value);
+
+impl Report {
+    #[track_caller]
+    pub fn parse(json: &str) -> Self {
+        let report: Value = serde_json::from_str(json).expect("the report is not JSON");
+        assert_eq!(report["version"], 1, "{json}");
+        assert!(report["untracked"].is_array() && report["uncertain"].is_array(), "{json}");
+        Self(report)
+    }
+
+    /// The field at a JSON pointer, such as `/state/action`, has this value.
+    #[track_caller]
+    pub fn expect(self, pointer: &str, value: impl Into<Value>) -> Self {
+        assert_eq!(self.pointer(pointer), Some(&value.into()), "{pointer} of {self}");
+        self
+    }
+
+    /// The id of each untracked object, by its address; empty where the engine printed none.
+    pub fn untracked_ids(&self) -> BTreeMap<String, String> {
+        items(&self["untracked"]).map(|object| (text(&object["address"]), text(&object["id"]))).collect()
+    }
+
+    pub fn untracked(&self) -> BTreeSet<String> {
+        self.untracked_ids().into_keys().collect()
+    }
+
+    pub fn uncertain(&self) -> BTreeSet<String> {
+        items(&self["uncertain"]).map(|object| text(&object["address"])).collect()
+    }
+}
+
+impl Deref for Report {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        &self.0
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}

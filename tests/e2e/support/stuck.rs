@@ -1,0 +1,68 @@
+//! A create that blocks and ignores cancellation, with a real provider: a `local_file` on a full FIFO.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use nix::libc::O_NONBLOCK;
+use nix::sys::stat::Mode;
+use nix::unistd::mkfifo;
+
+use super::Job;
+
+/// The FIFO is held open and full, so the provider blocks with it open, where a test can see that.
+pub struct Stuck {
+    name: String,
+    path: PathBuf,
+    fifo: File,
+}
+
+impl Stuck {
+    pub(super) fn new(name: &str, path: PathBuf) -> Self {
+        mkfifo(&path, Mode::S_IRWXU).unwrap();
+        let mut fifo = File::options().read(true).write(true).custom_flags(O_NONBLOCK).open(&path).unwrap();
+        while fifo.write(&[0; 4096]).is_ok() {}
+        Self { name: name.into(), path, fifo }
+    }
+
+    pub fn address(&self) -> String {
+        format!("local_file.{}", self.name)
+    }
+
+    /// The resource, which starts at once.
+    pub fn config(&self) -> String {
+        self.config_with("")
+    }
+
+    /// The resource, which starts when `dependencies` (as in `local_file.f`) are done.
+    pub fn config_after(&self, dependencies: &str) -> String {
+        self.config_with(&format!("depends_on = [{dependencies}]"))
+    }
+
+    fn config_with(&self, extra: &str) -> String {
+        format!(
+            r#"resource "local_file" "{}" {{
+                 filename = "{}"
+                 content  = "stuck"
+                 {extra}
+               }}"#,
+            self.name,
+            self.path.display()
+        )
+    }
+
+    /// Waits until one of the job's providers is inside the create.
+    #[track_caller]
+    pub fn wait_until_blocking(&self, job: &mut Job) {
+        job.wait_for(&format!("the create of {}", self.address()), |job| {
+            job.processes().iter().any(|process| process.is_provider && process.has_open(&self.path))
+        });
+    }
+
+    /// Lets a blocked create finish. Later ones make an ordinary file.
+    pub fn release(&self) {
+        fs::remove_file(&self.path).unwrap();
+        (&self.fifo).read_exact(&mut [0; 4096]).unwrap();
+    }
+}
