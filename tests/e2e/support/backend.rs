@@ -27,6 +27,10 @@ pub enum Fault {
     SlowWrites(Duration),
     /// Reads get 500 while nobody holds the lock.
     FailUnlockedReads,
+    /// After this many more requests, the next one takes effect and its answer is held back until the fault ends.
+    HangAfter(usize),
+    /// The same for the next request to lock.
+    HangOnLock,
 }
 
 #[derive(Default)]
@@ -37,6 +41,7 @@ struct Store {
     stale_state: Option<String>,
     stale_reads: usize,
     requests: Vec<String>,
+    hanging: bool,
 }
 
 pub struct Backend {
@@ -81,7 +86,13 @@ impl Backend {
     }
 
     pub fn set_fault(&self, fault: Fault) {
-        self.store().fault = fault;
+        let mut store = self.store();
+        (store.fault, store.hanging) = (fault, false);
+    }
+
+    /// Whether a fault is holding an answer back.
+    pub fn is_hanging(&self) -> bool {
+        self.store().hanging
     }
 
     /// The stored bytes, which may be encrypted.
@@ -125,6 +136,7 @@ impl Backend {
 
 impl Drop for Backend {
     fn drop(&mut self) {
+        self.set_fault(Fault::None);
         self.server.unblock();
     }
 }
@@ -142,12 +154,21 @@ fn serve(mut request: Request, store: &Mutex<Store>) {
         thread::sleep(delay);
     }
     let (status, answer) = store.lock().unwrap().answer(&method, body);
+    while store.lock().unwrap().hanging {
+        thread::sleep(Duration::from_millis(20));
+    }
     // The client may have been killed.
     let _ = request.respond(Response::from_string(answer).with_status_code(status));
 }
 
 impl Store {
     fn answer(&mut self, method: &str, body: String) -> (u16, String) {
+        match self.fault {
+            Fault::HangOnLock => self.hanging |= method == "LOCK",
+            Fault::HangAfter(0) => self.hanging = true,
+            Fault::HangAfter(left) => self.fault = Fault::HangAfter(left - 1),
+            _ => {}
+        }
         let status = match (method, self.fault) {
             (_, Fault::Forbidden) => 403,
             ("GET", Fault::FailUnlockedReads) if self.lock.is_none() => 500,

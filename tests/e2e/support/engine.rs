@@ -62,6 +62,7 @@ impl Engine {
 macro_rules! cases {
     ($test:ident: $($case:ident($($argument:expr),*)),+ $(,)?) => {
         mod $test {
+            #[allow(unused_imports, reason = "only some arguments need them")]
             use super::*;
             $(#[test]
             fn $case() {

@@ -69,6 +69,14 @@ impl Job {
         victims.for_each(|engine| engine.signal(Signal::SIGKILL));
     }
 
+    /// SIGKILLs tfbelay's own processes at one instant, and leaves the engine running.
+    pub fn kill_tfbelay(&mut self) {
+        let own = || self.processes().into_iter().filter(|process| process.name == "tfbelay");
+        own().for_each(|process| process.signal(Signal::SIGSTOP));
+        own().for_each(|process| process.signal(Signal::SIGKILL));
+        assert!(eventually(|| own().next().is_none()), "tfbelay outlived SIGKILL");
+    }
+
     /// Ends every process at one instant, as tearing a container down does.
     #[track_caller]
     pub fn kill_everything(&mut self) -> Finished {
@@ -189,6 +197,14 @@ impl Finished {
     #[track_caller]
     pub fn expect_no_text(self, text: &str) -> Self {
         assert!(!self.mentions(text), "{text:?} is in the output\n{self}");
+        self
+    }
+
+    /// One of tfbelay's own lines has `text`, in any case.
+    #[track_caller]
+    pub fn expect_said(self, text: &str) -> Self {
+        let own = self.stderr.find("tfbelay:").map_or("", |start| &self.stderr[start..]).to_lowercase();
+        assert!(own.contains(&text.to_lowercase()), "tfbelay did not say {text:?}\n{self}");
         self
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
@@ -16,13 +16,14 @@ pub struct Project {
     pub engine: Engine,
     root: TempDir,
     env: BTreeMap<String, OsString>,
+    prefix: String,
 }
 
 impl Project {
     pub fn new(engine: Engine) -> Self {
         // The name is short because providers put Unix sockets under TMPDIR.
         let root = TempDir::with_prefix_in("e2e", std::env::temp_dir().canonicalize().unwrap()).unwrap();
-        let mut project = Self { engine, root, env: BTreeMap::new() };
+        let mut project = Self { engine, root, env: BTreeMap::new(), prefix: String::new() };
         for directory in ["work", "home", "state", "tmp", "bin", "objects", "reports"] {
             fs::create_dir(project.outside(directory)).unwrap();
         }
@@ -49,6 +50,11 @@ impl Project {
         self.env.insert(name.into(), value.as_ref().into());
     }
 
+    /// Puts a command such as `nsenter` in front of every later one.
+    pub(super) fn set_prefix(&mut self, prefix: &str) {
+        self.prefix = prefix.into();
+    }
+
     /// A path in the working directory.
     pub fn path(&self, relative: &str) -> PathBuf {
         self.outside("work").join(relative)
@@ -71,8 +77,16 @@ impl Project {
     }
 
     pub fn write_executable(&self, relative: &str, content: &str) {
-        self.write(relative, content);
-        fs::set_permissions(self.path(relative), fs::Permissions::from_mode(0o755)).unwrap();
+        // A child that another test forks while this process has the file open would make it "busy".
+        self.write("../script", content);
+        let path = self.path(relative);
+        let install = ["install", "-D", "../script", path.to_str().unwrap()];
+        self.command(&shell_words::join(install)).run().expect_code(0);
+    }
+
+    /// Puts a shell script first on the PATH under the engine's name, for what a real one cannot be made to do.
+    pub fn fake_engine(&self, script: &str) {
+        self.write_executable(&format!("../bin/{}", self.engine.name()), &format!("#!/bin/sh\n{script}\n"));
     }
 
     #[track_caller]
@@ -116,7 +130,8 @@ impl Project {
 
     /// Any command line, split into words as a shell would, with nothing expanded.
     pub fn command(&self, line: &str) -> Launch {
-        Launch::new(shell_words::split(line).unwrap(), self.root.path(), &self.env)
+        let words = shell_words::split(&format!("{} {line}", self.prefix)).unwrap();
+        Launch::new(words, self.root.path(), &self.env)
     }
 
     /// `bash -c SCRIPT`.
@@ -137,6 +152,14 @@ impl Project {
     /// `tfbelay recover ARGS`, asked for its JSON report.
     pub fn recover(&self, args: &str) -> Launch {
         self.command(&format!("tfbelay recover {args}")).reporting()
+    }
+
+    /// `tfbelay report ARGS`, as JSON.
+    #[track_caller]
+    pub fn report(&self, args: &str) -> Report {
+        Report::parse(
+            &self.command(&format!("tfbelay report --format json {args}")).run().expect_code(0).stdout,
+        )
     }
 
     /// A local state file, which must be valid.
@@ -200,6 +223,11 @@ impl Project {
 
     /// Whether a run in the default run directory has learnt that `id` is its remote lock.
     pub fn knows_lock(&self, id: &str) -> bool {
-        self.run_files("run.json").values().any(|record| String::from_utf8_lossy(record).contains(id))
+        self.run_files_with("run.json", id) > 0
+    }
+
+    /// How many of [`Self::run_files`] hold `text`.
+    pub fn run_files_with(&self, suffix: &str, text: &str) -> usize {
+        self.run_files(suffix).values().filter(|bytes| String::from_utf8_lossy(bytes).contains(text)).count()
     }
 }

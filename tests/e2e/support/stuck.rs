@@ -60,7 +60,7 @@ impl Stuck {
         });
     }
 
-    /// Lets a blocked create finish. Later ones make an ordinary file.
+    /// Lets a blocked create finish, if there is one. Later ones make an ordinary file.
     pub fn release(&self) {
         fs::remove_file(&self.path).unwrap();
         (&self.fifo).read_exact(&mut [0; 4096]).unwrap();
