@@ -1,0 +1,85 @@
+//! Which CI system this is, and what it allows a step.
+
+mod systems;
+
+use std::time::{Duration, SystemTime};
+pub use systems::System;
+
+/// The grace where nothing better is known: a second inside the commonest window.
+const DEFAULT_GRACE: Duration = Duration::from_secs(9);
+
+/// Reads one environment variable. Empty counts as unset.
+pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub fn process_env(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn detect(env: Env) -> Option<&'static System> {
+    systems::ALL.iter().find(|system| env(system.variable).is_some())
+}
+
+/// Whether this is any CI system, known or not.
+pub fn is_ci(env: Env) -> bool {
+    detect(env).is_some() || env("CI").is_some_and(|value| !matches!(&*value.to_lowercase(), "false" | "0"))
+}
+
+pub fn is_github(env: Env) -> bool {
+    env(systems::GITHUB).is_some()
+}
+
+/// A second inside the system's window, or a tenth of a short one.
+pub fn default_grace(env: Env) -> Duration {
+    detect(env).map_or(DEFAULT_GRACE, |system| {
+        let window = (system.window)(env);
+        window - if window > Duration::from_secs(2) { Duration::from_secs(1) } else { window / 10 }
+    })
+}
+
+#[derive(Debug, PartialEq)]
+pub struct AutoDeadline {
+    pub stop_at: SystemTime,
+    pub grace: Duration,
+    pub job_ends: SystemTime,
+}
+
+/// When to stop so that the grace, and then the job's uploads, fit inside the job's limit.
+pub fn auto_deadline(env: Env, now: SystemTime, grace: Duration) -> Option<AutoDeadline> {
+    let (started, limit) = (detect(env)?.job_limit)(env, now)?;
+    let job_ends = started.checked_add(limit)?;
+    let uploads = (limit / 10).min(Duration::from_secs(120));
+    let grace = grace.min(limit / 4);
+    Some(AutoDeadline { stop_at: job_ends - uploads - grace, grace, job_ends })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn env(pairs: &'static [(&str, &str)]) -> impl Fn(&str) -> Option<String> {
+        |name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())
+    }
+
+    #[test]
+    fn the_grace_is_just_inside_each_window() {
+        let seconds = |pairs| default_grace(&env(pairs)).as_secs_f64();
+        assert_eq!(seconds(&[]), 9.0);
+        assert_eq!(seconds(&[("GITHUB_ACTIONS", "true")]), 9.0);
+        assert_eq!(seconds(&[("BUILDKITE", "true")]), 8.0);
+        assert_eq!(seconds(&[("BUILDKITE", "true"), ("BUILDKITE_SIGNAL_GRACE_PERIOD_SECONDS", "60")]), 59.0);
+        assert_eq!(seconds(&[("BUILDKITE", "true"), ("BUILDKITE_CANCEL_SIGNAL_TIMEOUT", "1m30s")]), 89.0);
+        assert_eq!(seconds(&[("TF_BUILD", "True"), ("PROCESS_SIGINT_TIMEOUT", "60000")]), 61.5);
+        assert_eq!(seconds(&[("TF_BUILD", "True"), ("PROCESS_SIGINT_TIMEOUT", "soon")]), 9.0);
+    }
+
+    #[test]
+    fn an_automatic_deadline_leaves_time_for_the_grace_and_uploads() {
+        let at = |text| humantime::parse_rfc3339(text).unwrap();
+        let (now, grace) = (at("2026-01-01T10:05:00Z"), Duration::from_secs(120));
+        let gitlab =
+            env(&[("GITLAB_CI", "true"), ("CI_JOB_STARTED_AT", "2026-01-01T12:00:00+02:00"), ("CI_JOB_TIMEOUT", "3600")]);
+        assert_eq!(auto_deadline(&gitlab, now, grace).unwrap().stop_at, at("2026-01-01T10:56:00Z"));
+        assert_eq!(auto_deadline(&env(&[("BUILDKITE", "true"), ("BUILDKITE_TIMEOUT", "false")]), now, grace), None);
+        assert_eq!(auto_deadline(&env(&[("GITHUB_ACTIONS", "true")]), now, grace), None);
+    }
+}

@@ -1,0 +1,178 @@
+//! Resource addresses. Each engine version quotes keys in its own way, so every address is read
+//! strictly and written again in one spelling, which is also safe in HCL.
+
+use std::fmt::Write;
+
+#[derive(Debug, PartialEq)]
+pub struct Parsed<'a> {
+    pub address: String,
+    /// False for a data source or an ephemeral resource.
+    pub managed: bool,
+    pub rest: &'a str,
+}
+
+/// Reads the address at the very start of `text`.
+pub fn parse(text: &str) -> Option<Parsed<'_>> {
+    let mut cursor = Cursor { rest: text, address: String::new() };
+    let mut word = cursor.name()?;
+    while word == "module" {
+        cursor.dot()?;
+        cursor.name()?;
+        cursor.key()?;
+        cursor.dot()?;
+        word = cursor.name()?;
+    }
+    let managed = !matches!(word, "data" | "ephemeral");
+    for _ in 0..if managed { 1 } else { 2 } {
+        cursor.dot()?;
+        cursor.name()?;
+    }
+    // Terraform 0.11 also writes an index as `a.b.0`.
+    match cursor.rest.strip_prefix('.').map(split_digits) {
+        Some((index, rest)) if !index.is_empty() => {
+            let _ = write!(cursor.address, "[{index}]");
+            cursor.rest = rest;
+        }
+        _ => cursor.key()?,
+    }
+    Some(Parsed { address: cursor.address, managed, rest: cursor.rest })
+}
+
+/// The one spelling of a whole address. Text that is no address stays as it is.
+pub fn canonical(text: &str) -> String {
+    parse(text).filter(|parsed| parsed.rest.is_empty()).map_or_else(|| text.to_owned(), |parsed| parsed.address)
+}
+
+/// `type.name`, without module or key.
+pub fn block(address: &str) -> String {
+    let (mut plain, mut rest) = (String::new(), address);
+    while let Some((before, _)) = rest.split_once('[') {
+        plain.push_str(before);
+        let mut cursor = Cursor { rest: &rest[before.len()..], address: String::new() };
+        rest = cursor.key().map_or("", |()| cursor.rest);
+    }
+    plain.push_str(rest);
+    let words: Vec<&str> = plain.split('.').collect();
+    words[words.len().saturating_sub(2)..].join(".")
+}
+
+/// An HCL string literal in which nothing is interpolated.
+pub fn quote(text: &str) -> String {
+    let mut quoted = String::from('"');
+    let mut characters = text.chars().peekable();
+    while let Some(character) = characters.next() {
+        match character {
+            '"' | '\\' => quoted.extend(['\\', character]),
+            '\n' => quoted.push_str("\\n"),
+            '\r' => quoted.push_str("\\r"),
+            '\t' => quoted.push_str("\\t"),
+            '$' | '%' if characters.peek() == Some(&'{') => quoted.extend([character, character]),
+            _ if character.is_control() => drop(write!(quoted, "\\u{:04x}", u32::from(character))),
+            _ => quoted.push(character),
+        }
+    }
+    quoted + "\""
+}
+
+fn split_digits(text: &str) -> (&str, &str) {
+    text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()))
+}
+
+struct Cursor<'a> {
+    rest: &'a str,
+    address: String,
+}
+
+impl<'a> Cursor<'a> {
+    fn name(&mut self) -> Option<&'a str> {
+        let is_part = |c: char| {
+            c.is_alphanumeric() || matches!(c, '_' | '-' | '\u{b7}' | '\u{300}'..='\u{36f}' | '\u{900}'..='\u{eff}')
+        };
+        let (name, rest) = self.rest.split_at(self.rest.find(|c| !is_part(c)).unwrap_or(self.rest.len()));
+        self.address.push_str(name);
+        self.rest = rest;
+        (!name.is_empty()).then_some(name)
+    }
+
+    fn dot(&mut self) -> Option<()> {
+        self.rest = self.rest.strip_prefix('.')?;
+        self.address.push('.');
+        Some(())
+    }
+
+    /// Reads a key if one follows. `None`: one starts but is malformed.
+    fn key(&mut self) -> Option<()> {
+        let Some(inside) = self.rest.strip_prefix('[') else { return Some(()) };
+        let (key, rest) = match inside.strip_prefix('"') {
+            Some(string) => unquote(string).map(|(key, rest)| (quote(&key), rest))?,
+            None => Some(split_digits(inside)).filter(|(key, _)| !key.is_empty()).map(|(k, r)| (k.to_owned(), r))?,
+        };
+        self.rest = rest.strip_prefix(']')?;
+        let _ = write!(self.address, "[{key}]");
+        Some(())
+    }
+}
+
+/// Reads up to a closing quote, with HCL's escapes and those of Go, which older engines print.
+fn unquote(text: &str) -> Option<(String, &str)> {
+    let mut value = String::new();
+    let mut characters = text.chars();
+    loop {
+        match characters.next()? {
+            '"' => return Some((value, characters.as_str())),
+            '\\' => value.push(match characters.next()? {
+                'n' => '\n',
+                'r' => '\r',
+                't' => '\t',
+                'a' => '\x07',
+                'b' => '\x08',
+                'v' => '\x0b',
+                'f' => '\x0c',
+                kind @ ('x' | 'u' | 'U') => {
+                    let length = if kind == 'x' { 2 } else if kind == 'u' { 4 } else { 8 };
+                    let digits: String = characters.by_ref().take(length).collect();
+                    char::from_u32(u32::from_str_radix(&digits, 16).ok()?)?
+                }
+                other => other,
+            }),
+            sign @ ('$' | '%') => {
+                if characters.as_str().strip_prefix(sign).is_some_and(|rest| rest.starts_with('{')) {
+                    characters.next();
+                }
+                value.push(sign);
+            }
+            other => value.push(other),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn an_address_ends_where_its_grammar_does() {
+        let parsed = parse(r#"module.m["a: b"].x.y["]: Creating... \""]: Creating..."#).unwrap();
+        assert_eq!(parsed.address, r#"module.m["a: b"].x.y["]: Creating... \""]"#);
+        assert_eq!(parsed.rest, ": Creating...");
+        assert_eq!(block(&parsed.address), "x.y");
+        assert!(!parse("module.m.data.x.y: Reading...").unwrap().managed);
+        assert_eq!(parse(" x.y: Creating..."), None);
+    }
+
+    #[test]
+    fn spellings_of_one_address_agree() {
+        assert_eq!(canonical("x.y.10"), "x.y[10]");
+        assert_eq!(canonical(r#"x.y["${a}\x01\u00a0"]"#), "x.y[\"$${a}\\u0001\u{a0}\"]");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn any_key_survives_quoting(key in r#"[a$%{}"\\\n\x01\]: é]{0,12}"#) {
+            let quoted = quote(&key);
+            prop_assert_eq!(unquote(&quoted[1..]), Some((key, "")));
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The engine's command line as the engine reads it, `TF_CLI_ARGS*` included.
+
+use crate::ci::Env;
+
+/// What a command does to state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Neither locks nor writes.
+    Bystander,
+    /// Locks state and reads it. An interrupted OpenTofu plan also writes it back.
+    Reads,
+    Writes,
+    /// Replaces state with another, on purpose even with an older one.
+    Replaces,
+    /// `init`, which may move state to another backend and empty the file.
+    Migrates,
+    /// Is worth stopping with care, but has no state of the current workspace to guard.
+    Unguarded,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Flag {
+    name: String,
+    value: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Invocation {
+    pub chdir: Option<String>,
+    /// `apply`, `state rm` and so on. Empty for help and the version.
+    pub command: String,
+    flags: Vec<Flag>,
+    pub operands: Vec<String>,
+}
+
+const TAKE_A_VALUE: &[&str] = &[
+    "backend-config", "backup", "backup-out", "config", "deprecation", "exclude", "exclude-file", "filter",
+    "from-module", "generate-config-out", "id", "invoke", "json-into", "junit-xml", "lock-timeout", "lockfile",
+    "module", "module-depth", "out", "parallelism", "plugin-dir", "policies", "provider", "replace", "state",
+    "state-out", "target", "target-file", "test-directory", "var", "var-file",
+];
+const HAVE_SUBCOMMANDS: &[&str] = &["state", "workspace", "env"];
+const NO_COMMAND: &[&str] = &["-v", "-version", "--version", "-h", "-help", "--help"];
+
+pub const VARIABLES: &[&str] = &["var", "var-file"];
+
+impl Invocation {
+    pub fn parse(args: &[String], env: Env) -> Self {
+        let first_word = args.iter().position(|arg| !arg.starts_with('-')).unwrap_or(args.len());
+        let (global, rest) = args.split_at(first_word);
+        let chdir = global.iter().rev().find_map(|arg| arg.strip_prefix("-chdir=")).map(str::to_owned);
+        let nested = rest.len() > 1 && HAVE_SUBCOMMANDS.contains(&&*rest[0]) && !rest[1].starts_with('-');
+        let (command, rest) = rest.split_at(rest.len().min(1 + usize::from(nested)));
+        let command = command.join(" ");
+
+        let from = |name: &str| env(name).and_then(|text| shell_words::split(&text).ok()).unwrap_or_default();
+        let mut words = from(&format!("TF_CLI_ARGS_{}", command.replace([' ', '-'], "_")));
+        words.extend(from("TF_CLI_ARGS"));
+        words.extend_from_slice(rest);
+        if global.iter().chain(&words).any(|word| NO_COMMAND.contains(&&**word)) {
+            return Self::default();
+        }
+        Self { chdir, command, ..Self::default() }.with_words(words)
+    }
+
+    /// Adds flags and operands as they would be typed.
+    pub fn with_words(mut self, words: impl IntoIterator<Item = String>) -> Self {
+        let mut words = words.into_iter();
+        while let Some(word) = words.next() {
+            if word == "--" {
+                self.operands.extend(&mut words);
+            } else if let Some(flag) = word.strip_prefix('-').filter(|flag| !flag.is_empty()) {
+                let flag = flag.strip_prefix('-').unwrap_or(flag);
+                let (name, value) = match flag.split_once('=') {
+                    Some((name, value)) => (name, Some(value.to_owned())),
+                    None => (flag, TAKE_A_VALUE.contains(&flag).then(|| words.next()).flatten()),
+                };
+                self.flags.push(Flag { name: name.to_owned(), value });
+            } else {
+                self.operands.push(word);
+            }
+        }
+        self
+    }
+
+    pub fn role(&self) -> Role {
+        match &*self.command {
+            "apply" | "destroy" | "refresh" | "import" | "taint" | "untaint" => Role::Writes,
+            "state mv" | "state rm" | "state replace-provider" => Role::Writes,
+            "state move" | "state remove" => Role::Writes,
+            "state push" => Role::Replaces,
+            "plan" => Role::Reads,
+            "init" | "state migrate" => Role::Migrates,
+            "workspace new" | "workspace delete" | "env new" | "env delete" | "test" | "query" => Role::Unguarded,
+            "workspace select" if self.is_on("or-create") => Role::Unguarded,
+            _ => Role::Bystander,
+        }
+    }
+
+    /// Whether the command changes real objects and prints its progress.
+    pub fn applies(&self) -> bool {
+        matches!(&*self.command, "apply" | "destroy")
+    }
+
+    /// The operand of `apply`: a saved plan, or before Terraform 0.15 perhaps a directory.
+    pub fn plan_operand(&self) -> Option<&str> {
+        self.operands.first().filter(|_| self.command == "apply").map(String::as_str)
+    }
+
+    /// The last value given, which is the one that counts.
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.values(name).last().filter(|value| !value.is_empty())
+    }
+
+    pub fn values(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.flags.iter().filter(move |flag| flag.name == name).filter_map(|flag| flag.value.as_deref())
+    }
+
+    fn switch(&self, name: &str) -> Option<bool> {
+        let flag = self.flags.iter().rfind(|flag| flag.name == name)?;
+        Some(!matches!(flag.value.as_deref(), Some("0" | "f" | "F" | "false" | "False" | "FALSE")))
+    }
+
+    pub fn is_on(&self, name: &str) -> bool {
+        self.switch(name) == Some(true)
+    }
+
+    pub fn locks(&self) -> bool {
+        self.switch("lock") != Some(false)
+    }
+
+    /// The named flags, each as one word, in their order.
+    pub fn words_of(&self, names: &[&str]) -> Vec<String> {
+        self.flags.iter().filter(|flag| names.contains(&&*flag.name)).map(Flag::word).collect()
+    }
+
+    /// Another command in the same directory, with only the named flags.
+    pub fn derive(&self, command: &str, keep: &[&str]) -> Self {
+        let flags = self.flags.iter().filter(|flag| keep.contains(&&*flag.name)).cloned().collect();
+        Self { chdir: self.chdir.clone(), command: command.to_owned(), flags, operands: Vec::new() }
+    }
+
+    pub fn add(&mut self, name: &str, value: impl Into<String>) {
+        self.flags.push(Flag { name: name.to_owned(), value: Some(value.into()) });
+    }
+
+    pub fn remove(&mut self, name: &str, unwanted: impl Fn(&str) -> bool) {
+        self.flags.retain(|flag| flag.name != name || !unwanted(flag.value.as_deref().unwrap_or_default()));
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<String>) {
+        self.remove(name, |_| true);
+        self.add(name, value);
+    }
+
+    /// The whole command line, to be run with `TF_CLI_ARGS*` cleared.
+    pub fn to_args(&self) -> Vec<String> {
+        let chdir = self.chdir.iter().map(|directory| format!("-chdir={directory}"));
+        let command = self.command.split(' ').map(str::to_owned);
+        chdir.chain(command).chain(self.flags.iter().map(Flag::word)).chain(self.operands.clone()).collect()
+    }
+}
+
+impl Flag {
+    fn word(&self) -> String {
+        match &self.value {
+            Some(value) => format!("-{}={value}", self.name),
+            None => format!("-{}", self.name),
+        }
+    }
+}
+
+#[cfg(test)]
+pub fn parsed(line: &str) -> Invocation {
+    Invocation::parse(&shell_words::split(line).unwrap(), &|_| None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_flag_is_read() {
+        for line in ["apply -state=a", "apply -state a", "apply --state=a", "apply --state a", "apply -state=b -state a"] {
+            assert_eq!(parsed(line).value("state"), Some("a"), "{line}");
+        }
+        assert_eq!(parsed("apply -var -state=a").value("state"), None);
+        assert_eq!(parsed("apply -lock-timeout 3s saved").plan_operand(), Some("saved"));
+        assert!(!parsed("apply -lock=F").locks());
+        assert!(parsed("apply -lock=false -lock").locks());
+    }
+
+    #[test]
+    fn the_command_line_beats_the_general_variable_which_beats_the_commands_own() {
+        let env = |name: &str| match name {
+            "TF_CLI_ARGS_state_rm" => Some("-state=own -backup=own -lock-timeout=1s".to_owned()),
+            "TF_CLI_ARGS" => Some("-state=general -backup 'general one' -chdir=never".to_owned()),
+            _ => None,
+        };
+        let call = Invocation::parse(&["-chdir=d", "state", "rm", "-state=line", "a.b"].map(String::from), &env);
+        assert_eq!((call.chdir.as_deref(), &*call.command), (Some("d"), "state rm"));
+        let values = ["state", "backup", "lock-timeout"].map(|name| call.value(name));
+        assert_eq!(values, [Some("line"), Some("general one"), Some("1s")]);
+    }
+
+    #[test]
+    fn help_and_version_do_nothing_to_state() {
+        for line in ["", "-version", "apply -help", "apply -v", "state", "state list", "output -json", "console"] {
+            assert_eq!(parsed(line).role(), Role::Bystander, "{line}");
+        }
+    }
+}

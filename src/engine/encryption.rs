@@ -1,0 +1,64 @@
+//! Opens OpenTofu's encrypted envelope, by pulling it in a scratch directory that has the same
+//! encryption settings and local state. The plain state stays in memory.
+
+use super::helper::Helper;
+use hcl_edit::structure::{Body, Structure};
+use std::{fs, io, path::Path};
+
+pub fn decrypt(helper: &Helper, envelope: &[u8], scratch_in: &Path) -> Result<Vec<u8>, String> {
+    let prepare = || -> io::Result<_> {
+        let scratch = tempfile::Builder::new().prefix(".decrypt-").tempdir_in(scratch_in)?;
+        for entry in fs::read_dir(&helper.work_dir)?.flatten() {
+            let (from, to) = (entry.path(), scratch.path().join(entry.file_name()));
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.ends_with(".tf") || name.ends_with(".tofu") {
+                fs::write(to, keys_of_hcl(&fs::read_to_string(from)?))?;
+            } else if name.ends_with(".tf.json") || name.ends_with(".tofu.json") {
+                fs::write(to, keys_of_json(&fs::read(from)?))?;
+            } else if !name.contains("tfstate") && !name.starts_with(".terraform") {
+                // Variable files, and whatever a key provider reads.
+                std::os::unix::fs::symlink(from, to)?;
+            }
+        }
+        fs::write(scratch.path().join("terraform.tfstate"), envelope)?;
+        Ok(scratch)
+    };
+    let scratch = prepare().map_err(|error| format!("cannot prepare to decrypt: {error}"))?;
+    let absolute = |word: &String| match word.strip_prefix("-var-file=") {
+        Some(file) => format!("-var-file={}", helper.work_dir.join(file).display()),
+        None => word.clone(),
+    };
+    let there = Helper {
+        work_dir: scratch.path().to_owned(),
+        data_dir: scratch.path().join(".terraform"),
+        workspace: "default".to_owned(),
+        variables: helper.variables.iter().map(absolute).collect(),
+        ..helper.clone()
+    };
+    let plain = there.pull()?;
+    if plain.is_empty() { Err("the engine returned no state".to_owned()) } else { Ok(plain) }
+}
+
+/// The `encryption` block, and the variables and locals that it may use.
+fn keys_of_hcl(source: &str) -> String {
+    let is_block = |item: &Structure, name: &str| item.as_block().is_some_and(|block| block.has_ident(name));
+    let mut kept = Body::new();
+    for mut item in source.parse::<Body>().unwrap_or_default() {
+        if let Some(block) = item.as_block_mut().filter(|block| block.has_ident("terraform")) {
+            block.body = block.body.iter().filter(|inner| is_block(inner, "encryption")).cloned().collect();
+            kept.push(item);
+        } else if is_block(&item, "variable") || is_block(&item, "locals") {
+            kept.push(item);
+        }
+    }
+    kept.to_string()
+}
+
+fn keys_of_json(source: &[u8]) -> String {
+    let mut config: serde_json::Map<_, _> = serde_json::from_slice(source).unwrap_or_default();
+    config.retain(|name, _| matches!(&**name, "terraform" | "variable" | "locals"));
+    if let Some(settings) = config.get_mut("terraform").and_then(|settings| settings.as_object_mut()) {
+        settings.retain(|name, _| name == "encryption");
+    }
+    serde_json::Value::from(config).to_string()
+}

@@ -1,0 +1,152 @@
+//! Sorts the processes of a run: the engine, its plugins, and whatever else they started.
+
+use super::binary;
+use crate::sys::{
+    process_table::{self, Process},
+    signals::{self, Signal},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// How to find a run's processes.
+#[derive(Clone, Debug, Default)]
+pub struct Search {
+    /// The value of the mark in their environment.
+    pub mark: String,
+    /// A process that adopts their orphans, so that one which dropped the mark is found too.
+    pub adopter: Option<i32>,
+    /// Processes that are left out, with everything below them.
+    pub except: Vec<i32>,
+    /// The engine's command, such as `apply`. With `None`, any engine counts.
+    pub command: Option<String>,
+}
+
+pub struct Family(BTreeMap<i32, Process>);
+
+impl Search {
+    pub fn marked(mark: impl Into<String>) -> Self {
+        Self { mark: mark.into(), ..Self::default() }
+    }
+
+    pub fn find(&self) -> Family {
+        self.among(process_table::read(), crate::sys::process::id())
+    }
+
+    fn among(&self, table: Vec<Process>, own: i32) -> Family {
+        let all = Family(table.into_iter().map(|process| (process.pid, process)).collect());
+        let helper = super::helper::mark_for(&self.mark);
+        let belongs = |process: &&Process| {
+            let line = || all.line_of(process);
+            let ours = line().any(|p| p.mark.as_ref() == Some(&self.mark) || Some(p.parent) == self.adopter);
+            let apart = line().any(|p| self.except.contains(&p.pid) || p.mark.as_ref() == Some(&helper));
+            ours && !apart && process.pid != own
+        };
+        Family(all.0.values().filter(belongs).map(|process| (process.pid, process.clone())).collect())
+    }
+
+    /// The engine's own processes: 0.11 and 0.12 are two, and a version manager adds more.
+    pub fn engines(&self, family: &Family) -> Vec<Process> {
+        let is_engine = |process: &&Process| {
+            let word = self.command.as_ref().and_then(|command| command.split(' ').next());
+            let has_command = word.is_none_or(|word| process.args.iter().any(|arg| arg == word));
+            !process.plugin && process.args.first().is_some_and(binary::is_engine) && has_command
+        };
+        family.0.values().filter(is_engine).cloned().collect()
+    }
+
+    /// What the engine may be stuck on: its plugins, and of the processes in `running_at_stop`
+    /// those that it started. One that it starts later may be fetching credentials to save with.
+    pub fn obstacles(&self, family: &Family, first: Option<i32>, running_at_stop: &BTreeSet<i32>) -> Vec<i32> {
+        let engines: BTreeSet<i32> = self.engines(family).iter().map(|engine| engine.pid).collect();
+        let tops = family.0.values().filter(|process| engines.contains(&process.pid) || Some(process.pid) == first);
+        let spared: BTreeSet<i32> = tops.flat_map(|top| family.line_of(top)).map(|process| process.pid).collect();
+        let is_obstacle = |process: &&Process| {
+            let line = || family.line_of(process);
+            let orphan = self.command.is_some() && !line().any(|p| spared.contains(&p.pid));
+            let started_by_engine = orphan || line().any(|p| engines.contains(&p.pid));
+            let old = line().any(|p| !spared.contains(&p.pid) && running_at_stop.contains(&p.pid));
+            !spared.contains(&process.pid) && (process.plugin || old) && started_by_engine
+        };
+        family.0.values().filter(is_obstacle).map(|process| process.pid).collect()
+    }
+
+    /// Kills all of them. Returns false if one is still there after `limit`.
+    pub fn kill_all(&self, limit: Duration) -> bool {
+        self.until_gone(limit, |family| family.signal(Signal::SIGKILL))
+    }
+
+    /// Waits for all of them to end. Returns false if one is still there after `limit`.
+    pub fn wait_for_all(&self, limit: Duration) -> bool {
+        self.until_gone(limit, |_| {})
+    }
+
+    fn until_gone(&self, limit: Duration, each_round: impl Fn(&Family)) -> bool {
+        let started = Instant::now();
+        loop {
+            let family = self.find();
+            if family.0.is_empty() || started.elapsed() > limit {
+                return family.0.is_empty();
+            }
+            each_round(&family);
+            thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(100)));
+        }
+    }
+}
+
+impl Family {
+    pub fn pids(&self) -> BTreeSet<i32> {
+        self.0.keys().copied().collect()
+    }
+
+    pub fn has_plugin(&self) -> bool {
+        self.0.values().any(|process| process.plugin)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.0.keys().for_each(|pid| signals::send(*pid, signal));
+    }
+
+    /// The process and its ancestors. The table is not read at one instant, so a loop is possible.
+    fn line_of<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = &'a Process> {
+        std::iter::successors(Some(process), |process| self.0.get(&process.parent)).take(256)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_the_engine_waits_for_is_an_obstacle() {
+        let process = |pid, parent, line: &str, mark: &str| Process {
+            pid,
+            parent,
+            group: 0,
+            args: line.split(' ').map(String::from).collect(),
+            mark: Some(mark.to_owned()).filter(|mark| !mark.is_empty()),
+            plugin: line.contains("provider"),
+        };
+        let table = vec![
+            process(10, 1, "tfbelay", ""),
+            process(11, 10, "sh /bin/terraform apply", "run"),
+            process(12, 11, "tee log", "run"),
+            process(13, 11, "terraform apply", "run"),
+            process(14, 13, "terraform apply", "run"),
+            process(15, 14, "terraform-provider-x", "run"),
+            process(16, 14, "sh -c provision", "run"),
+            process(17, 16, "sleep 1", ""),
+            process(18, 10, "daemon", ""),
+            process(19, 14, "credentials", "run"),
+            process(20, 10, "terraform state rm", "run/helper"),
+            process(21, 1, "terraform-provider-x", "another run"),
+        ];
+        let search = Search { adopter: Some(10), command: Some("apply".into()), ..Search::marked("run") };
+        let family = search.among(table, 10);
+        assert_eq!(family.pids(), (11..=19).collect());
+        assert_eq!(search.engines(&family).iter().map(|engine| engine.pid).collect::<Vec<_>>(), [13, 14]);
+        assert_eq!(search.obstacles(&family, Some(11), &[11, 12, 13, 14, 16, 18].into()), [15, 16, 17, 18]);
+    }
+}

@@ -1,0 +1,24 @@
+//! What Terraform and OpenTofu mean: their arguments, states, plans, output and processes.
+
+pub mod address;
+pub mod args;
+pub mod backend;
+pub mod binary;
+pub mod encryption;
+pub mod errors;
+pub mod family;
+pub mod helper;
+pub mod inventory;
+pub mod location;
+pub mod lock_info;
+pub mod output;
+pub mod plan;
+pub mod plan_file;
+pub mod state;
+
+use sha2::{Digest, Sha256};
+
+/// A SHA-256 in hexadecimal: stands for content that must not be stored.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}

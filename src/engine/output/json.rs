@@ -1,0 +1,75 @@
+//! The records of `-json` output.
+
+use super::{Action, Event, Problem, Step, Subject, diagnostic::Collector, progress};
+use crate::engine::address;
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+struct Record {
+    #[serde(rename = "@message", default)]
+    message: String,
+    #[serde(rename = "type", default)]
+    kind: String,
+    hook: Option<Hook>,
+    diagnostic: Option<Diagnostic>,
+}
+
+#[derive(Deserialize)]
+struct Hook {
+    resource: Option<Resource>,
+    action: Option<serde_json::Value>,
+    id_value: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    addr: String,
+}
+
+#[derive(Deserialize)]
+struct Diagnostic {
+    severity: String,
+    summary: String,
+    #[serde(default)]
+    detail: String,
+    address: Option<String>,
+}
+
+pub fn read(line: &str, diagnostics: &Collector, emit: &mut dyn FnMut(Event)) {
+    let Ok(record) = serde_json::from_str::<Record>(line) else {
+        if line.starts_with(r#"{"@level":"error""#) {
+            emit(Event::Problem(Problem::unreadable()));
+        } else if let Some((_, message)) = line.split_once(r#""@message":""#) {
+            // A record that was cut short may still say in words what it was about.
+            let message = message.split_once(r#"","@"#).map_or(message, |(message, _)| message);
+            let message = serde_json::from_str::<String>(&format!("\"{message}\"")).unwrap_or_default();
+            progress::read(&message).map(emit);
+        }
+        return;
+    };
+    let event = match &*record.kind {
+        "apply_start" | "apply_progress" | "apply_complete" => record.hook.and_then(|hook| step(hook, &record.kind)),
+        "refresh_start" => Some(Event::Working),
+        "version" => Some(Event::Planned),
+        "log" | "change_summary" | "state_lock_acquire" => progress::notice(record.message.trim_start()),
+        "diagnostic" => record.diagnostic.filter(|found| found.severity == "error").map(|found| {
+            let subject = found.address.map(|text| Subject::Address(address::canonical(&text)));
+            Event::Problem(diagnostics.judge(&found.summary, &found.detail, subject))
+        }),
+        _ => None,
+    };
+    event.map(emit);
+}
+
+fn step(hook: Hook, kind: &str) -> Option<Event> {
+    let resource = hook.resource?;
+    let parsed = address::parse(&resource.addr).filter(|parsed| parsed.rest.is_empty())?;
+    let action = match hook.action?.as_str()? {
+        "create" if parsed.managed => Action::Create,
+        "update" if parsed.managed && kind != "apply_progress" => Action::Update,
+        "delete" if parsed.managed && kind != "apply_progress" => Action::Delete,
+        _ => return Some(Event::Working),
+    };
+    let id = hook.id_value.filter(|id| !id.is_empty());
+    Some(Event::Step(Step { address: parsed.address, action, id, finished: kind == "apply_complete" }))
+}

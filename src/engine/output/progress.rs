@@ -1,0 +1,104 @@
+//! Lines of human output that mean something by themselves, from Terraform 0.11 on.
+
+use super::{Action, Event, Step};
+use crate::engine::address;
+
+/// Text, action, and whether it is the end. A log can start in the middle, so "Still" counts too.
+const VERBS: &[(&str, Action, bool)] = &[
+    ("Creating...", Action::Create, false),
+    ("Creation complete", Action::Create, true),
+    ("Still creating...", Action::Create, false),
+    ("Modifying...", Action::Update, false),
+    ("Modifications complete", Action::Update, true),
+    ("Destroying...", Action::Delete, false),
+    ("Destruction complete", Action::Delete, true),
+];
+
+/// The line must start with the text: whatever a provisioner or a plan quotes has something before it.
+pub fn read(line: &str) -> Option<Event> {
+    step(line).or_else(|| notice(line))
+}
+
+fn step(line: &str) -> Option<Event> {
+    let parsed = address::parse(line)?;
+    let rest = parsed.rest.strip_prefix(".deposed").unwrap_or(parsed.rest);
+    let rest = match rest.strip_prefix(" (").and_then(|rest| rest.split_once(')')) {
+        Some((marker, rest)) if is_deposed_marker(marker) => rest,
+        _ => rest,
+    };
+    let text = rest.strip_prefix(": ")?;
+    match VERBS.iter().find(|verb| text.starts_with(verb.0)) {
+        Some(&(verb, action, finished)) if parsed.managed => {
+            let id = if verb.starts_with("Still") { None } else { id(&text[verb.len()..]) };
+            Some(Event::Step(Step { address: parsed.address, action, id, finished }))
+        }
+        _ => ["Refreshing state", "Reading..."].iter().any(|verb| text.starts_with(verb)).then_some(Event::Working),
+    }
+}
+
+/// `deposed object 1a2b3c4d`, in 0.12 the key alone. Anything else is a provisioner's name.
+fn is_deposed_marker(marker: &str) -> bool {
+    marker.starts_with("deposed") || (marker.len() == 8 && marker.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// From ` after 1s [id=x]`, or 0.11's ` (ID: x)`. One that is cut short gives none, not a wrong one.
+fn id(text: &str) -> Option<String> {
+    let bracketed = text[text.find(['[', '('])?..].trim_end();
+    let id = match bracketed.strip_prefix("(ID: ") {
+        Some(rest) => rest.strip_suffix(')')?,
+        None => bracketed.strip_suffix(']')?.split_once('=')?.1,
+    };
+    Some(id.to_owned()).filter(|id| !id.is_empty())
+}
+
+pub fn notice(line: &str) -> Option<Event> {
+    let line = line.strip_prefix("  Enter a value: ").unwrap_or(line);
+    let starts = |texts: &[&str]| texts.iter().any(|text| line.starts_with(text));
+    if starts(&["Interrupt received"]) {
+        Some(Event::Interrupted)
+    } else if starts(&["Two interrupts received", "!!!!!!!!!!!!!!!!!!!!!!!!!!! "]) {
+        Some(Event::Abandoned)
+    } else if starts(&["Plan: "]) {
+        Some(Event::Planned)
+    } else if starts(&["Apply complete!", "Destroy complete!"]) {
+        Some(Event::Completed { changed: line.contains(|c| matches!(c, '1'..='9')) })
+    } else if starts(&["Acquiring state lock"]) {
+        Some(Event::WaitedForLock)
+    } else if starts(&["https://"]) && line.contains("/runs/run-") && !line.contains([' ', '?', '@']) {
+        Some(Event::RemoteRun(line.to_owned()))
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_versions_lines_give_the_same_step() {
+        let created = |id: Option<&str>| {
+            let (address, id) = ("x.y[1]".to_owned(), id.map(String::from));
+            Some(Event::Step(Step { address, action: Action::Create, id, finished: true }))
+        };
+        assert_eq!(read("x.y[1]: Creation complete after 1m2s [id=a]b=c]"), created(Some("a]b=c")));
+        assert_eq!(read("x.y.1: Creation complete after 0s (ID: a (b))"), created(Some("a (b)")));
+        assert_eq!(read("x.y[1]: Creation complete after 0s [name=n]"), created(Some("n")));
+        assert_eq!(read("x.y[1]: Creation complete after 0s"), created(None));
+        assert_eq!(read("x.y[1]: Creation complete after 0s [id=cut sho"), created(None));
+    }
+
+    #[test]
+    fn quoted_progress_is_not_progress() {
+        for line in [
+            "x.y (local-exec): Creating...",
+            "x.y (local-exec): a.b: Creation complete after 0s [id=x]",
+            "x.y (local-exec): Interrupt received.",
+            "      a.b: Creating...",
+            "data.x.y: Destroying... [id=x]",
+        ] {
+            assert_eq!(read(line), None, "{line}");
+        }
+        assert!(read("x.y (deposed object 1a2b3c4d): Destroying... [id=x]").is_some());
+    }
+}

@@ -1,0 +1,92 @@
+//! A plan as `show -json` gives it. It holds secrets: only addresses and attribute names may leave.
+
+use super::address;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Plan {
+    #[serde(default)]
+    variables: Map<String, Value>,
+    #[serde(default)]
+    resource_changes: Vec<Entry>,
+    #[serde(default)]
+    pub configuration: Value,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Entry {
+    pub address: String,
+    mode: String,
+    pub deposed: Option<String>,
+    pub change: Change,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Change {
+    pub actions: Vec<String>,
+    #[serde(default)]
+    before: Value,
+    #[serde(default)]
+    pub after: Value,
+    #[serde(default)]
+    pub after_unknown: Value,
+    #[serde(default)]
+    replace_paths: Vec<Vec<Value>>,
+    pub importing: Option<Value>,
+}
+
+impl Plan {
+    pub fn parse(json: &[u8]) -> Result<Self, String> {
+        let mut plan: Self = serde_json::from_slice(json).map_err(|_| "the plan's JSON has an unknown shape")?;
+        plan.resource_changes.retain(|entry| entry.mode == "managed");
+        plan.resource_changes.iter_mut().for_each(|entry| entry.address = address::canonical(&entry.address));
+        Ok(plan)
+    }
+
+    /// Every managed object that the plan looked at, changed or not.
+    pub fn entries(&self) -> &[Entry] {
+        &self.resource_changes
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = &Entry> {
+        self.resource_changes.iter().filter(|entry| entry.action() != "no-op")
+    }
+
+    /// The plan's variables as the content of a `.tfvars.json` file.
+    pub fn variable_file(&self) -> String {
+        let values = self.variables.iter().filter_map(|(name, entry)| Some((name.clone(), entry.get("value")?.clone())));
+        Value::from(values.collect::<Map<_, _>>()).to_string()
+    }
+}
+
+impl Entry {
+    pub fn does(&self, action: &str) -> bool {
+        self.change.actions.iter().any(|step| step == action)
+    }
+
+    pub fn action(&self) -> &str {
+        match &self.change.actions[..] {
+            [only] if only == "no-op" && self.change.importing.is_some() => "import",
+            [only] => only,
+            _ => "replace",
+        }
+    }
+
+    /// The attributes that cause the change. Only top-level names: a key of a map is a value.
+    pub fn attributes(&self) -> Vec<String> {
+        let forcing = self.change.replace_paths.iter().filter_map(|path| path.first()?.as_str());
+        let mut names: Vec<&str> = forcing.collect();
+        if let (true, Some(before), Some(after)) =
+            (names.is_empty(), self.change.before.as_object(), self.change.after.as_object())
+        {
+            names.extend(after.iter().filter(|(name, value)| before.get(*name) != Some(value)).map(|(name, _)| &**name));
+            if names.is_empty() && self.action() == "update" {
+                names.extend(before.keys().filter(|name| !after.contains_key(*name)).map(|name| &**name));
+            }
+        }
+        names.sort_unstable();
+        names.dedup();
+        names.into_iter().map(str::to_owned).collect()
+    }
+}

@@ -1,0 +1,55 @@
+//! What a saved plan says about itself: its backend and its mode. It is a zip around a protobuf.
+
+use super::backend::Backend;
+use prost::Message;
+use serde_json::{Map, Value};
+use std::{fs::File, io::Read, path::Path};
+
+pub struct PlanFile {
+    pub backend: Backend,
+    pub workspace: String,
+    /// The flag that makes another plan of the same mode.
+    pub mode_flag: Option<&'static str>,
+}
+
+#[derive(Message)]
+struct Plan {
+    #[prost(message, optional, tag = "13")]
+    backend: Option<PlanBackend>,
+    #[prost(int32, tag = "17")]
+    mode: i32,
+}
+
+#[derive(Message)]
+struct PlanBackend {
+    #[prost(string, tag = "1")]
+    kind: String,
+    #[prost(message, optional, tag = "2")]
+    config: Option<Dynamic>,
+    #[prost(string, tag = "3")]
+    workspace: String,
+}
+
+#[derive(Message)]
+struct Dynamic {
+    #[prost(bytes = "vec", tag = "1")]
+    msgpack: Vec<u8>,
+}
+
+/// `None` for a plan that cannot be looked into: an encrypted one, a cloud bookmark, one from 0.11.
+pub fn read(path: &Path) -> Option<PlanFile> {
+    let mut bytes = Vec::new();
+    zip::ZipArchive::new(File::open(path).ok()?).ok()?.by_name("tfplan").ok()?.read_to_end(&mut bytes).ok()?;
+    let plan = Plan::decode(&*bytes).ok()?;
+    let backend = plan.backend?;
+    let config = rmpv::decode::read_value(&mut &*backend.config?.msgpack).ok()?;
+    let strings = config.as_map().into_iter().flatten();
+    let strings: Map<String, Value> =
+        strings.filter_map(|(name, value)| Some((name.as_str()?.to_owned(), value.as_str()?.into()))).collect();
+    let mode_flag = match plan.mode {
+        1 => Some("-destroy"),
+        2 => Some("-refresh-only"),
+        _ => None,
+    };
+    Some(PlanFile { backend: Backend::new(&backend.kind, &strings), workspace: backend.workspace, mode_flag })
+}

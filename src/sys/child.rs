@@ -1,0 +1,130 @@
+//! Starts children and reaps them. A process that adopts orphans must wait for any child, so all
+//! waiting goes through the one thread here.
+
+use super::{hold, signals, signals::Signal};
+use nix::{errno::Errno, libc, unistd};
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::BTreeMap,
+    io,
+    mem::MaybeUninit,
+    os::{fd::RawFd, unix::process::CommandExt},
+    process::Command,
+    sync::{Condvar, Mutex, MutexGuard, Once},
+    thread,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ended {
+    Code(u8),
+    Signal(i32),
+}
+
+impl Ended {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => crate::exit::for_signal(signal),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Placement {
+    /// A session of its own, where the default is a process group of its own.
+    pub own_session: bool,
+    /// The controlling terminal, whose foreground the child takes.
+    pub foreground_of: Option<RawFd>,
+    /// A descriptor that the child inherits.
+    pub keep_open: Option<RawFd>,
+}
+
+pub struct Registry {
+    waiting: BTreeMap<i32, Box<dyn FnOnce(Ended) + Send>>,
+    started: u64,
+}
+
+static REGISTRY: Mutex<Registry> = Mutex::new(Registry { waiting: BTreeMap::new(), started: 0 });
+static STARTED: Condvar = Condvar::new();
+
+pub(super) fn pause_reaper() -> MutexGuard<'static, Registry> {
+    hold(&REGISTRY)
+}
+
+/// Starts the command with default signal handling. Returns its id, which is also its group's.
+pub fn spawn(
+    mut command: Command,
+    placement: Placement,
+    on_end: impl FnOnce(Ended) + Send + 'static,
+) -> io::Result<i32> {
+    // SAFETY: `place` makes only async-signal-safe calls and does not allocate.
+    unsafe { command.pre_exec(move || place(placement)) };
+
+    let mut registry = hold(&REGISTRY);
+    let pid = command.spawn()?.id() as i32;
+    registry.waiting.insert(pid, Box::new(on_end));
+    registry.started += 1;
+    drop(registry);
+
+    static REAPER: Once = Once::new();
+    REAPER.call_once(|| drop(thread::spawn(reap)));
+    STARTED.notify_one();
+    Ok(pid)
+}
+
+fn place(placement: Placement) -> io::Result<()> {
+    if placement.own_session {
+        unistd::setsid()?;
+    } else {
+        unistd::setpgid(unistd::Pid::from_raw(0), unistd::Pid::from_raw(0))?;
+    }
+    // SAFETY: both calls take plain numbers, and fail cleanly on a bad descriptor.
+    unsafe {
+        if let Some(terminal) = placement.foreground_of {
+            libc::tcsetpgrp(terminal, libc::getpid());
+        }
+        if let Some(fd) = placement.keep_open {
+            libc::fcntl(fd, libc::F_SETFD, 0);
+        }
+    }
+    use Signal::*;
+    for signal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU] {
+        signals::restore_default(signal);
+    }
+    signals::unblock_all();
+    Ok(())
+}
+
+fn reap() {
+    loop {
+        let started = hold(&REGISTRY).started;
+        let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+        // Only looks: collecting waits for the registry, where `spawn` may be entering this very child.
+        // SAFETY: `info` is writable.
+        let found = unsafe { libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), libc::WEXITED | libc::WNOWAIT) };
+        let childless = found < 0 && Errno::last() == Errno::ECHILD;
+
+        let mut registry = hold(&REGISTRY);
+        if childless {
+            drop(STARTED.wait_while(registry, |registry| registry.started == started));
+            continue;
+        }
+        while let Some((pid, ended)) = collect_one() {
+            if let Some(on_end) = registry.waiting.remove(&pid) {
+                on_end(ended);
+            }
+        }
+    }
+}
+
+fn collect_one() -> Option<(i32, Ended)> {
+    let mut status = 0;
+    // SAFETY: `status` is writable.
+    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+    let ended = match libc::WIFSIGNALED(status) {
+        true => Ended::Signal(libc::WTERMSIG(status)),
+        false => Ended::Code(libc::WEXITSTATUS(status) as u8),
+    };
+    (pid > 0).then_some((pid, ended))
+}

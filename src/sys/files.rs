@@ -1,0 +1,142 @@
+//! Private and crash-safe files.
+
+use nix::{sys::statvfs::statvfs, unistd};
+use std::{
+    fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions},
+    io::{self, Read, Seek, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
+};
+
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Whether this is a real directory that only the current user can enter.
+pub fn is_private_dir(path: &Path) -> bool {
+    fs::symlink_metadata(path)
+        .is_ok_and(|meta| meta.is_dir() && meta.uid() == unistd::geteuid().as_raw() && meta.mode() & 0o077 == 0)
+}
+
+/// Opens for reading and appending, and creates with mode 0600.
+pub fn open_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)
+}
+
+/// Writes a file that only its owner can read, all at once and durably.
+pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    swap_in(path, &mut &*bytes, 0o600, None)
+}
+
+/// Replaces what `path` leads to, keeping its mode and owner. A new file gets `mode`.
+///
+/// The change is atomic, except for a file that a rename would cut off from its other names or
+/// cannot replace: one with hard links, a bind mount, or one in a directory that is read-only.
+pub fn replace(path: &Path, source: &mut (impl Read + Seek), mode: u32) -> io::Result<()> {
+    let path = follow_links(path);
+    let old = fs::metadata(&path).ok();
+    let in_place = |source: &mut dyn Read| {
+        let mut file = OpenOptions::new().write(true).truncate(true).open(&path)?;
+        io::copy(source, &mut file)?;
+        file.sync_all()
+    };
+    match &old {
+        Some(old) if !old.is_file() => io::copy(source, &mut OpenOptions::new().append(true).open(&path)?).map(drop),
+        Some(old) if old.nlink() > 1 => in_place(source),
+        _ => swap_in(&path, source, mode, old.as_ref()).or_else(|error| {
+            use io::ErrorKind::*;
+            match error.kind() {
+                ResourceBusy | CrossesDevices | PermissionDenied | ReadOnlyFilesystem if old.is_some() => {
+                    source.rewind()?;
+                    in_place(source)
+                }
+                _ => Err(error),
+            }
+        }),
+    }
+}
+
+fn swap_in(path: &Path, source: &mut dyn Read, mode: u32, old: Option<&Metadata>) -> io::Result<()> {
+    // A fixed name, so that the next attempt clears away what a killed one left.
+    let mut name = std::ffi::OsString::from(".");
+    name.push(path.file_name().unwrap_or_default());
+    name.push(".tfbelay");
+    let temporary = path.with_file_name(name);
+    let _ = fs::remove_file(&temporary);
+
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&temporary)?;
+    let mut fill = || {
+        io::copy(source, &mut file)?;
+        if let Some(old) = old {
+            fchown(&file, Some(old.uid()), Some(old.gid()))?;
+        }
+        file.set_permissions(Permissions::from_mode(old.map_or(mode, Metadata::mode) & 0o7777))?;
+        file.flush()?;
+        file.sync_all()?;
+        fs::rename(&temporary, path)
+    };
+    fill().inspect_err(|_| drop(fs::remove_file(&temporary)))?;
+    // Some file systems cannot sync a directory. The rename has happened all the same.
+    let _ = File::open(directory_of(path)).and_then(|directory| directory.sync_all());
+    Ok(())
+}
+
+pub fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Where a path really leads, even when the file at the end does not exist yet.
+pub fn follow_links(path: &Path) -> PathBuf {
+    let mut path = path.to_owned();
+    for _ in 0..40 {
+        let Ok(target) = fs::read_link(&path) else { break };
+        path = directory_of(&path).join(target);
+    }
+    match (directory_of(&path).canonicalize(), path.file_name()) {
+        (Ok(directory), Some(name)) => directory.join(name),
+        _ => path,
+    }
+}
+
+/// Whether a file could be opened for writing there. It changes nothing.
+pub fn check_writable(path: &Path) -> io::Result<()> {
+    let path = follow_links(path);
+    let subject = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
+    if subject != path && !subject.is_dir() {
+        return Err(io::ErrorKind::NotADirectory.into());
+    }
+    Ok(unistd::access(subject, unistd::AccessFlags::W_OK)?)
+}
+
+/// The bytes that the current user can still write on the file system that holds `path`.
+pub fn free_space(path: &Path) -> Option<u64> {
+    let stats = path.ancestors().find_map(|ancestor| statvfs(ancestor).ok()).filter(|s| s.blocks() > 0)?;
+    let blocks = if unistd::geteuid().is_root() { stats.blocks_free() } else { stats.blocks_available() };
+    #[allow(clippy::useless_conversion, reason = "the types differ between systems")]
+    Some(u64::from(blocks).saturating_mul(u64::from(stats.fragment_size())))
+}
+
+/// Sets disk space aside for the file's first `length` bytes without changing its size.
+/// Returns false if the disk is full. Where space cannot be set aside, it does nothing.
+pub fn reserve(file: &File, length: u64) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use nix::{errno::Errno, fcntl};
+        let reserved = fcntl::fallocate(file, fcntl::FallocateFlags::FALLOC_FL_KEEP_SIZE, 0, length as _);
+        !matches!(reserved, Err(Errno::ENOSPC | Errno::EDQUOT))
+    }
+    #[cfg(not(target_os = "linux"))]
+    {
+        let _ = length;
+        !nix::sys::statvfs::fstatvfs(file).is_ok_and(|stats| stats.blocks_available() == 0)
+    }
+}
+
+/// A file with no name. On Linux it is in memory, so it works on a full disk and leaves no trace.
+pub fn anonymous() -> io::Result<File> {
+    #[cfg(target_os = "linux")]
+    if let Ok(fd) = nix::sys::memfd::memfd_create("tfbelay", nix::sys::memfd::MFdFlags::MFD_CLOEXEC) {
+        return Ok(fd.into());
+    }
+    tempfile::tempfile()
+}

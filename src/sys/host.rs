@@ -1,0 +1,22 @@
+//! What tells this machine, in this boot, from any other.
+
+/// Differs between machines and between boots, and is shared by the containers of one kernel.
+pub fn boot_id() -> Option<String> {
+    #[cfg(target_os = "linux")]
+    let id = std::fs::read("/proc/sys/kernel/random/boot_id").ok()?;
+    #[cfg(not(target_os = "linux"))]
+    let id = {
+        let _registry = super::child::pause_reaper();
+        let query = std::process::Command::new("/usr/sbin/sysctl").args(["-n", "kern.bootsessionuuid"]).output();
+        query.ok()?.stdout
+    };
+    Some(String::from_utf8_lossy(&id).trim().to_owned()).filter(|id| !id.is_empty())
+}
+
+pub fn name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub fn user_id() -> u32 {
+    nix::unistd::geteuid().as_raw()
+}

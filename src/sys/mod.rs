@@ -1,0 +1,20 @@
+//! The operating system, behind one thin layer. The only place for `unsafe`.
+
+pub mod child;
+pub mod files;
+pub mod flag;
+pub mod host;
+pub mod locks;
+pub mod process;
+pub mod process_table;
+pub mod say;
+pub mod signals;
+pub mod terminal;
+pub mod watch;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex even if a thread panicked with it: a stop must still be carried through.
+pub fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,92 @@
+//! tfbelay's own text: marked, on stderr, and inert in a CI log.
+
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    unistd,
+};
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+    sync::OnceLock,
+};
+
+type Sink = Box<dyn Fn(String) + Send + Sync>;
+static SINK: OnceLock<Sink> = OnceLock::new();
+
+/// Hands all later text to `sink`, for a process that must never wait on its reader.
+pub fn redirect(sink: impl Fn(String) + Send + Sync + 'static) {
+    let _ = SINK.set(Box::new(sink));
+}
+
+pub fn say(text: impl AsRef<str>) {
+    unmarked(text.as_ref().lines().map(|line| format!("tfbelay: {}\n", inert(line))).collect());
+}
+
+/// Writes whole lines that the caller has made safe.
+pub fn unmarked(lines: String) {
+    match SINK.get() {
+        Some(sink) => sink(lines),
+        None => drop(write_all(io::stderr().as_fd(), lines.as_bytes())),
+    }
+}
+
+/// One line with nothing in it that a terminal or a CI system would act on.
+pub fn inert(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() || matches!(character, '\u{2028}' | '\u{2029}') {
+            true => line.extend(character.escape_default()),
+            false => line.push(character),
+        }
+    }
+    break_commands(&line, "# #")
+}
+
+/// GitHub acts on `##[`, and Azure Pipelines on `##vso[`, anywhere in a line. This puts `hashes`,
+/// another spelling of `##` in the text's language, in their place.
+pub fn break_commands(text: &str, hashes: &str) -> String {
+    text.replace("##[", &format!("{hashes}[")).replace("##vso[", &format!("{hashes}vso["))
+}
+
+/// Like `Write::write_all`, but it also waits on a descriptor that someone left non-blocking.
+pub fn write_all(fd: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match unistd::write(fd, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::EINTR) => {}
+            Err(Errno::EAGAIN) => drop(poll(&mut [PollFd::new(fd, PollFlags::POLLOUT)], PollTimeout::NONE)),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+/// A command line to paste into a shell.
+pub fn command_line<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
+    let quote = |word: &str| match word.contains(|c: char| !c.is_ascii_alphanumeric() && !"-_./=:,@+".contains(c)) {
+        true => format!("'{}'", word.replace('\'', r"'\''")),
+        false if word.is_empty() => "''".to_owned(),
+        false => word.to_owned(),
+    };
+    let line = words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ");
+    break_commands(&line, "#''#")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_start_a_line_or_a_ci_command() {
+        assert_eq!(inert("a\r\n::error::x\x1b[2J ###[group]"), r"a\r\n::error::x\u{1b}[2J ## #[group]");
+    }
+
+    #[test]
+    fn a_command_line_splits_back_into_its_words() {
+        let words = ["terraform", "a.b[\"it's\"]", "$(id) {a,b} !x ##[error]", ""];
+        let line = command_line(words);
+        assert!(!line.contains("##["));
+        assert_eq!(shell_words::split(&line).unwrap(), words);
+    }
+}
