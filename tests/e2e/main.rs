@@ -2,3 +2,30 @@
 #![cfg(target_os = "linux")]
 
 pub mod support;
+
+mod adoption;
+mod bad_input;
+mod check;
+mod checkpoints;
+mod container;
+mod encryption;
+mod founding_case;
+mod from_log;
+mod full_disk;
+mod ladder;
+mod ledger;
+mod lost_caller;
+mod moved_run;
+mod ordinary_work;
+mod random_kills;
+mod read_back;
+mod recover;
+mod remote_locks;
+mod reports;
+mod rescued_state;
+mod s3;
+mod saved_plan;
+mod state_location;
+mod terminal;
+mod timeouts;
+mod transparency;

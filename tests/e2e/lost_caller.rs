@@ -1,0 +1,98 @@
+//! The run comes down whole when whoever started it is killed, hangs up, leaves or stops reading.
+
+use std::io::{self, Read};
+
+use crate::support::{Engine::*, Signal::*, Storage::*, *};
+
+fn the_entry_group_is_killed(engine: Engine, storage: Storage) {
+    let stack = Stack::new(engine, storage, 20);
+    let mut job = stack.start("");
+    job.signal_group(SIGKILL);
+    job.hang_up();
+    let report = job.wait_for_all().report();
+    stack.assert_whole();
+    assert_eq!(report.uncertain(), [stack.stuck.address()].into());
+}
+crate::cases!(the_entry_group_is_killed: terraform_http(Terraform, Http), opentofu_local(OpenTofu, Local));
+
+#[test]
+fn the_entry_is_killed_during_the_grace_period() {
+    let stack = Stack::new(OpenTofu, Http, 20);
+    let mut job = stack.start("");
+    job.signal(SIGTERM);
+    job.wait_for_text("Interrupt received");
+    job.signal(SIGKILL);
+    job.wait_for_all();
+    stack.assert_whole();
+    assert_eq!(stack.run_files_with("", "Two interrupts"), 0);
+}
+
+/// A person has no grace period, but one who has hung up can no longer press Ctrl-C again.
+fn the_terminal_hangs_up(engine: Engine, storage: Storage, size: u16) {
+    let stack = Stack::new(engine, storage, 20);
+    let mut job = stack.start_with(stack.belay("", "apply -auto-approve").terminal(size, size));
+    job.hang_up();
+    job.wait_for_all().expect_code(129);
+    stack.assert_whole();
+}
+crate::cases!(the_terminal_hangs_up: in_ci(Terraform, Http, 500), on_a_person(OpenTofu, Http, 80));
+
+fn the_reader_leaves(engine: Engine, storage: Storage) {
+    let stack = Stack::new(engine, storage, 100);
+    stack.stuck.release();
+    let pipeline = format!("tfbelay -- {} apply -auto-approve 2>&1 | head -1", engine.name());
+    let finished = stack.shell(&pipeline).spawn().wait_for_all();
+    assert_eq!(finished.stdout.lines().count(), 1);
+    stack.assert_whole();
+}
+crate::cases!(the_reader_leaves: terraform_local(Terraform, Local), opentofu_http(OpenTofu, Http));
+
+/// Two hundred files make a plan that is larger than a pipe.
+fn a_stalled_reader_delays_neither_the_engine_nor_the_stop(merged: bool) {
+    let stack = Stack::new(Terraform, Http, 200);
+    let (_unread, writer) = io::pipe().unwrap();
+    let launch = match merged {
+        true => stack.shell("exec tfbelay terraform apply -auto-approve 2>&1"),
+        false => stack.belay("", "apply -auto-approve"),
+    };
+    let mut job = stack.start_with(launch.stdout(writer));
+    CiStop::concourse().replay(&mut job).in_time().expect_code(143);
+    stack.assert_whole();
+    job.wait_for_all();
+}
+crate::cases!(a_stalled_reader_delays_neither_the_engine_nor_the_stop: of_stdout(false), of_both(true));
+
+#[test]
+fn a_late_reader_gets_every_byte() {
+    let project = Project::with_files(OpenTofu, 200);
+    let (mut reader, writer) = io::pipe().unwrap();
+    let mut job = project.belay("", "apply -auto-approve -no-color").stdout(writer).spawn();
+    job.wait_for("the engine's end", |job| {
+        project.objects().len() == 200 && !job.processes().iter().any(Process::is_engine)
+    });
+    let mut output = String::new();
+    reader.read_to_string(&mut output).unwrap();
+    job.wait().expect_code(0);
+    assert_eq!(output.matches("Creation complete").count(), 200);
+    assert!(output.ends_with("200 added, 0 changed, 0 destroyed.\n"));
+}
+
+#[test]
+fn closed_standard_streams_do_no_harm() {
+    let project = Project::with_files(Terraform, 3);
+    project.shell("exec tfbelay terraform apply -auto-approve <&- >&- 2>&-").run().expect_code(0);
+    project.assert_nothing_lost(&project.state("terraform.tfstate"));
+}
+
+#[test]
+fn the_supervisor_is_killed_and_the_run_still_comes_down() {
+    let stack = Stack::new(OpenTofu, Http, 5);
+    let mut job = stack.start("");
+    let entry = job.pid();
+    let processes = job.processes();
+    processes.iter().filter(|it| it.name == "tfbelay" && it.pid != entry).for_each(|it| it.signal(SIGKILL));
+    assert_ne!(job.wait().code, 0);
+    stack.recover("").run().expect_code(123);
+    job.wait_for_all();
+    stack.assert_whole();
+}
