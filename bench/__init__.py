@@ -1,0 +1,1 @@
+"""tfbelay's benchmarks and demonstration. docs/benchmarks.md has the method and the figures."""
