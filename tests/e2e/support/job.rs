@@ -6,13 +6,14 @@ use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Child;
+use std::time::Instant;
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use super::capture::Capture;
 use super::processes::Family;
-use super::wait::eventually;
+use super::wait::{eventually, within};
 use super::{Process, Report, pty};
 
 /// Dropping a job kills whatever is left of it.
@@ -52,6 +53,15 @@ impl Job {
     /// Signals each of the job's processes, youngest first.
     pub fn signal_everything(&self, signal: Signal) {
         self.processes().iter().rev().for_each(|process| process.signal(signal));
+    }
+
+    /// Sends TERM to each process, youngest first, and waits for each until it ends or `deadline` says.
+    pub fn terminate_one_by_one(&self, deadline: impl Fn() -> Instant) {
+        for pid in self.processes().iter().rev().map(|process| process.pid) {
+            let living = || self.processes().into_iter().find(|process| process.pid == pid);
+            living().inspect(|process| process.signal(Signal::SIGTERM));
+            within(deadline().saturating_duration_since(Instant::now()), || living().is_none());
+        }
     }
 
     /// The living processes that descend from this command, itself included, oldest first.

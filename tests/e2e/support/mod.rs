@@ -3,7 +3,9 @@
 mod backend;
 pub mod blocks;
 mod capture;
+mod ci_env;
 mod ci_stop;
+mod dns;
 mod engine;
 mod job;
 mod launch;
@@ -14,10 +16,12 @@ mod pty;
 mod records;
 mod stack;
 mod stuck;
+mod units;
 mod wait;
 
 pub use backend::{Backend, Fault};
 pub use ci_stop::{CiStop, Stopped, Target};
+pub use dns::LateDns;
 pub use engine::{Engine, TFBELAY, cached};
 pub use job::{Finished, Job};
 pub use launch::Launch;
@@ -28,4 +32,5 @@ pub use project::Project;
 pub use records::{Report, State};
 pub use stack::{Stack, Storage};
 pub use stuck::Stuck;
+pub use units::Units;
 pub use wait::wait_until;

@@ -55,6 +55,22 @@ impl Project {
         self.prefix = prefix.into();
     }
 
+    pub fn env(&self, name: &str) -> &OsStr {
+        &self.env[name]
+    }
+
+    pub fn prepend_path(&mut self, directory: impl Into<PathBuf>) {
+        let path = [directory.into()].into_iter().chain(std::env::split_paths(self.env("PATH")));
+        self.set_env("PATH", std::env::join_paths(path).unwrap());
+    }
+
+    /// Lets a plain `init`, as a script or Terragrunt runs it, work with no network.
+    pub fn find_providers_offline(&mut self) {
+        let plugins = self.engine.plugin_dir();
+        let argument = format!("-plugin-dir={}", shell_words::quote(plugins.to_str().unwrap()));
+        self.set_env("TF_CLI_ARGS_init", argument);
+    }
+
     /// A path in the working directory.
     pub fn path(&self, relative: &str) -> PathBuf {
         self.outside("work").join(relative)
@@ -221,9 +237,12 @@ impl Project {
         files
     }
 
-    /// Whether a run in the default run directory has learnt that `id` is its remote lock.
+    /// Whether a run, in any run directory of this sandbox, has learnt that `id` is its remote lock.
     pub fn knows_lock(&self, id: &str) -> bool {
-        self.run_files_with("run.json", id) > 0
+        let files = Self::files_under(self.root.path());
+        files
+            .iter()
+            .any(|(path, text)| path.ends_with("run.json") && String::from_utf8_lossy(text).contains(id))
     }
 
     /// How many of [`Self::run_files`] hold `text`.

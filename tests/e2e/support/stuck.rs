@@ -52,12 +52,14 @@ impl Stuck {
         )
     }
 
-    /// Waits until one of the job's providers is inside the create.
+    /// Whether one of the job's providers is inside the create.
+    pub fn is_blocking(&self, job: &Job) -> bool {
+        job.processes().iter().any(|process| process.is_provider && process.has_open(&self.path))
+    }
+
     #[track_caller]
     pub fn wait_until_blocking(&self, job: &mut Job) {
-        job.wait_for(&format!("the create of {}", self.address()), |job| {
-            job.processes().iter().any(|process| process.is_provider && process.has_open(&self.path))
-        });
+        job.wait_for(&format!("the create of {}", self.address()), |job| self.is_blocking(job));
     }
 
     /// Lets a blocked create finish, if there is one. Later ones make an ordinary file.
