@@ -1,0 +1,71 @@
+# A Kubernetes Job. See docs/ci/kubernetes.md.
+#
+#   kubectl create configmap terraform-config --from-file=YOUR_MODULE/
+#   kubectl create secret generic terraform-credentials --from-env-file=YOUR_CREDENTIALS
+#   TOOLS_IMAGE=... envsubst '$TOOLS_IMAGE' < job.yml | kubectl apply -f -
+#
+# TOOLS_IMAGE holds terraform and tfbelay: see ../image/Dockerfile.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: terraform
+spec:
+  # One pod at a time can mount it, which is what makes --assume-dead true below.
+  accessModes: [ReadWriteOncePod]
+  resources:
+    requests:
+      storage: 2Gi
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: terraform-apply
+spec:
+  # A second pod cleans up after one that was evicted or ran out of memory.
+  backoffLimit: 1
+  template:
+    spec:
+      restartPolicy: Never
+      terminationGracePeriodSeconds: 60
+      volumes:
+        - name: data
+          persistentVolumeClaim: { claimName: terraform }
+        - name: config
+          configMap: { name: terraform-config }
+
+      # Fails, and so holds the apply back, while an earlier pod's objects need a person.
+      initContainers:
+        - name: recover
+          image: $TOOLS_IMAGE
+          workingDir: /data
+          command: [tfbelay, recover, --run-dir=runs, --assume-dead]
+          envFrom:
+            - secretRef: { name: terraform-credentials }
+          volumeMounts:
+            - { name: data, mountPath: /data }
+
+      containers:
+        - name: apply
+          image: $TOOLS_IMAGE
+          workingDir: /data
+          command:
+            - tfbelay
+            - --run-dir=runs
+            - --timeout=50m
+            # Just inside terminationGracePeriodSeconds.
+            - --grace=55s
+            - --
+            - sh
+            - -ec
+            - |
+              mkdir -p module
+              cd module
+              rm -f -- *.tf *.tfvars
+              cp /config/* .
+              terraform init -input=false
+              terraform apply -input=false -auto-approve
+          envFrom:
+            - secretRef: { name: terraform-credentials }
+          volumeMounts:
+            - { name: data, mountPath: /data }
+            - { name: config, mountPath: /config, readOnly: true }
