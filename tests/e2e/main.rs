@@ -1,6 +1,10 @@
 //! Black-box tests: the built binary, supervising real engines and providers. Run them with `scripts/test`.
 #![cfg(target_os = "linux")]
 
+mod ci;
+mod examples;
+mod retries;
+mod scripts;
 pub mod support;
 
 mod adoption;

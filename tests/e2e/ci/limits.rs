@@ -1,0 +1,86 @@
+//! Default grace periods, `--deadline auto`, and the heartbeat.
+
+use std::time::{Duration, SystemTime};
+
+use crate::support::{Engine::*, *};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// The default of nine seconds would overrun each of these windows.
+fn the_grace_follows_the_systems_window(variables: &[(&str, &str)], window: f64) {
+    let mut project = Project::new(Terraform);
+    let stuck = project.stuck("stuck");
+    project.configure(&[&project.files("f", 2), &stuck.config_after("local_file.f")]);
+    variables.iter().for_each(|(name, value)| project.set_env(name, value));
+    let mut job = project.belay("", "apply -auto-approve").spawn();
+    stuck.wait_until_blocking(&mut job);
+
+    let stop = CiStop(vec![(0.0, Signal::SIGTERM, Target::Entry), (window, Signal::SIGKILL, Target::Entry)]);
+
+    stop.replay(&mut job).in_time().expect_code(143);
+    project.assert_nothing_lost(&project.state("terraform.tfstate"));
+}
+crate::cases!(the_grace_follows_the_systems_window:
+    buildkite_3(&[("BUILDKITE", "true"), ("BUILDKITE_SIGNAL_GRACE_PERIOD_SECONDS", "5")], 5.0),
+    buildkite_4(&[("BUILDKITE", "true"), ("BUILDKITE_CANCEL_SIGNAL_TIMEOUT", "5s")], 5.0),
+    azure(&[("TF_BUILD", "True"), ("PROCESS_SIGINT_TIMEOUT", "4000"), ("PROCESS_SIGTERM_TIMEOUT", "1000")], 5.0),
+);
+
+/// The first RFC 3339 time on stderr.
+#[track_caller]
+fn printed_deadline(finished: &Finished) -> SystemTime {
+    let mut words = finished.stderr.split([' ', ',', ';', '(', ')', '\n']);
+    let time = words.find_map(|word| humantime::parse_rfc3339(word.trim_end_matches(['.', ':'])).ok());
+    time.unwrap_or_else(|| panic!("no deadline was printed\n{finished}"))
+}
+
+fn an_automatic_deadline_leaves_time_to_stop_and_to_upload(on_gitlab: bool) {
+    let mut project = Project::with_files(Terraform, 1);
+    let limit = SystemTime::now() + HOUR;
+    if on_gitlab {
+        project.on_gitlab(limit - 2 * HOUR, 2 * HOUR);
+    } else {
+        project.set_env("BUILDKITE", "true");
+        project.set_env("BUILDKITE_TIMEOUT", "60");
+    }
+
+    let finished = project.belay("--deadline auto --timeout-grace 10m", "apply -auto-approve").run();
+
+    let margin = limit.duration_since(printed_deadline(&finished.expect_code(0))).unwrap();
+    assert!(margin > HOUR / 6 && margin < HOUR / 2, "{margin:?}");
+}
+crate::cases!(an_automatic_deadline_leaves_time_to_stop_and_to_upload: gitlab(true), buildkite(false));
+
+#[test]
+fn a_job_at_its_limit_starts_no_apply_and_can_still_recover() {
+    let mut project = Project::with_files(Terraform, 1);
+    project.on_gitlab(SystemTime::now() - HOUR, HOUR + Duration::from_secs(5));
+    project.set_env("TFBELAY_DEADLINE", "auto");
+
+    project.belay("", "apply -auto-approve").run().expect_code(124);
+
+    assert_eq!(project.objects(), [].into());
+    project.recover("").run().expect_code(0);
+}
+
+#[test]
+fn where_no_limit_is_published_auto_warns_and_goes_on() {
+    let mut project = Project::with_files(Terraform, 1);
+    project.on_github();
+
+    project.belay("--deadline auto", "apply -auto-approve").run().expect_code(0).expect_text("deadline");
+}
+
+#[test]
+fn a_silent_run_has_a_heartbeat_on_stderr() {
+    let project = Project::new(Terraform);
+    project.configure(&[&project.files("f", 1)]);
+    let mut job = project.belay("", "apply").env("CI", "true").env("TFBELAY_HEARTBEAT", "200ms").spawn();
+    job.wait_for_text("Enter a value");
+
+    let earlier = job.output().matches("tfbelay:").count();
+    job.wait_for_count("tfbelay:", earlier + 2);
+
+    job.send("yes\n");
+    assert!(!job.wait().expect_code(0).stdout.contains("tfbelay:"));
+}

@@ -1,0 +1,78 @@
+//! Kubernetes: tfbelay is PID 1. It gets TERM, and when it ends or is killed, so is everything else.
+
+use std::fs;
+
+use yaml_rust2::Yaml;
+
+use super::site::{NEW_CONTAINER, Site};
+use super::{list, string, strings, yaml};
+use crate::support::*;
+
+struct Pod {
+    site: Site,
+    spec: Yaml,
+}
+
+impl Pod {
+    fn load() -> Self {
+        let site = Site::remote();
+        fs::create_dir(site.project.outside("data")).unwrap();
+        fs::rename(site.project.outside("work"), site.project.outside("config")).unwrap();
+        Self { site, spec: yaml("kubernetes/job.yml")["spec"]["template"]["spec"].clone() }
+    }
+
+    /// Each volume is the directory of its name, in place of a mount.
+    fn container(&self, kind: &str) -> Launch {
+        let (project, container) = (&self.site.project, &self.spec[kind][0]);
+        let mounted = |text: &str| {
+            list(&container["volumeMounts"]).iter().fold(text.to_owned(), |text, mount| {
+                let volume = project.outside(string(&mount["name"]));
+                text.replace(string(&mount["mountPath"]), volume.to_str().unwrap())
+            })
+        };
+        let command = shell_words::join(strings(&container["command"]).into_iter().map(mounted));
+        let directory = mounted(string(&container["workingDir"]));
+        project.command(&format!("{NEW_CONTAINER} {command}")).dir(directory).reporting()
+    }
+
+    fn run_until_hanging(&self) -> Option<Job> {
+        self.site.run_until_hanging([self.container("initContainers"), self.container("containers")])
+    }
+}
+
+#[test]
+fn a_deleted_pod_lets_the_create_finish_and_the_next_pod_passes() {
+    let pod = Pod::load();
+    let mut job = pod.run_until_hanging().unwrap();
+
+    let init = job.processes().into_iter().find(|process| process.parent == job.pid()).unwrap();
+    init.signal(Signal::SIGTERM);
+    job.wait_for_text("Interrupt received");
+    pod.site.stuck.release();
+
+    job.wait_for_all().expect_code(143);
+    pod.site.assert_deployed();
+    assert!(pod.run_until_hanging().is_none());
+}
+
+#[test]
+fn the_grace_is_inside_the_pods() {
+    let spec = Pod::load().spec;
+    let command = strings(&spec["containers"][0]["command"]);
+    let grace = command.iter().find_map(|word| word.strip_prefix("--grace=")).unwrap();
+    let pods = spec["terminationGracePeriodSeconds"].as_i64().unwrap();
+    assert!(humantime::parse_duration(grace).unwrap().as_secs() < pods.try_into().unwrap());
+}
+
+#[test]
+fn after_running_out_of_memory_the_next_pod_unlocks_and_holds_back() {
+    let pod = Pod::load();
+    let mut job = pod.run_until_hanging().unwrap();
+    pod.site.backend.wait_for_known_lock(&pod.site.project, &mut job);
+
+    job.kill_everything();
+    let recovered = pod.container("initContainers").run().expect_code(123);
+
+    pod.site.project.assert_accounted_for(&pod.site.backend.state(), &recovered.report());
+    assert_eq!(pod.site.backend.lock(), None, "{recovered}");
+}
