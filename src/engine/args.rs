@@ -3,7 +3,8 @@
 use crate::ci::Env;
 
 /// What a command does to state.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Role {
     /// Neither locks nor writes.
     Bystander,

@@ -1,12 +1,11 @@
 //! Which commands are engines, and where the real one is behind links, shims and wrappers.
 
-use crate::exit::Refusal;
+use crate::{exit::Refusal, sys::files::identity};
 use std::{
     env,
     ffi::OsStr,
     fs::{self, File},
     io::{self, Read},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -58,7 +57,6 @@ pub fn on_path(name: &OsStr) -> impl Iterator<Item = PathBuf> {
 
 /// This binary, or another install of it.
 pub fn is_tfbelay(path: &Path) -> bool {
-    let identity = |path: &Path| fs::metadata(path).map(|meta| (meta.dev(), meta.ino())).ok();
     let own = env::current_exe().ok().and_then(|own| identity(&own));
     (own.is_some() && identity(path) == own) || path.canonicalize().is_ok_and(|real| real.ends_with("tfbelay"))
 }

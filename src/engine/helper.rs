@@ -19,10 +19,17 @@ use std::{
 };
 
 /// Killing a call that locks can leave its lock, so only a call that hangs is killed.
-const TIME_LIMIT: Duration = Duration::from_secs(120);
+pub const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+const MARK_SUFFIX: &str = "/helper";
 
 pub fn mark_for(run: &str) -> String {
-    format!("{run}/helper")
+    format!("{run}{MARK_SUFFIX}")
+}
+
+/// Whether a helper call has led, through a wrapper, back to this tfbelay.
+pub fn is_calling() -> bool {
+    env::var(MARK).is_ok_and(|mark| mark.ends_with(MARK_SUFFIX))
 }
 
 #[derive(Clone)]
@@ -87,12 +94,6 @@ impl Helper {
         self.call(&["show", "-json", plan], &[])?.into_json()
     }
 
-    /// The error is the engine's summary of it.
-    pub fn import(&self, args: &[&str]) -> Result<(), String> {
-        let with_variables = self.run_once(&[&["import", "-input=false"], args].concat(), &[], true);
-        with_variables.map_err(|error| error.to_string())?.0.into_result().map(drop)
-    }
-
     /// The command that a person would paste to make a call themselves.
     pub fn pasteable(&self, args: &[&str]) -> String {
         let name = if binary::is_opentofu(&self.program) { "tofu" } else { "terraform" };
@@ -139,8 +140,7 @@ impl Helper {
         let (sender, end) = mpsc::channel();
         let placement = Placement { own_session: true, ..Placement::default() };
         let group = child::spawn(command, placement, move |ended| _ = sender.send(ended))?;
-        let limit = if args[0] == "import" { TIME_LIMIT * 10 } else { TIME_LIMIT };
-        let ended = end.recv_timeout(limit).inspect_err(|_| signals::send_to_group(group, Signal::SIGKILL)).ok();
+        let ended = end.recv_timeout(TIME_LIMIT).inspect_err(|_| signals::send_to_group(group, Signal::SIGKILL)).ok();
 
         let stderr = String::from_utf8_lossy(&anstream::adapter::strip_bytes(&contents(stderr)?).into_vec()).into_owned();
         Ok((Reply { ok: ended == Some(Ended::Code(0)), stdout: contents(stdout)?, stderr }, ended))

@@ -107,6 +107,20 @@ impl Inventory {
         Some(inventory)
     }
 
+    /// As [`Self::of`], with each output as one more object, at `output.NAME`.
+    pub fn with_outputs(bytes: &[u8]) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Outputs<'a> {
+            #[serde(borrow)]
+            outputs: Option<BTreeMap<String, &'a RawValue>>,
+        }
+        let mut inventory = Self::of(bytes, Detail::Content)?;
+        for (name, value) in serde_json::from_slice::<Outputs>(bytes).ok()?.outputs.into_iter().flatten() {
+            inventory.0.insert(format!("output.{name}"), vec![Object::new(None, Some(value), false, Detail::Content)]);
+        }
+        Some(inventory)
+    }
+
     /// The current and the deposed objects at an address. The engine moves a lone object between
     /// `a.b` and `a.b[0]` by itself, and 0.11 prints one for the other.
     pub fn at(&self, address: &str) -> &[Object] {
@@ -122,6 +136,11 @@ impl Inventory {
     pub fn holds(&self, address: &str, object: &Object) -> bool {
         let same = |other: &Object| (other.content, other.tainted) == (object.content, object.tainted);
         self.0.get(address).is_some_and(|objects| objects.iter().any(same))
+    }
+
+    /// Whether this object is here, perhaps updated since.
+    pub fn tracks(&self, address: &str, object: &Object) -> bool {
+        self.at(address).iter().any(|other| other.identity == object.identity)
     }
 
     /// The addresses at which the two are not the same.

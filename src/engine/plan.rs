@@ -3,6 +3,7 @@
 use super::address;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 
 #[derive(Debug, Default, Deserialize)]
 pub struct Plan {
@@ -10,6 +11,8 @@ pub struct Plan {
     variables: Map<String, Value>,
     #[serde(default)]
     resource_changes: Vec<Entry>,
+    #[serde(default)]
+    output_changes: BTreeMap<String, Change>,
     #[serde(default)]
     pub configuration: Value,
 }
@@ -51,6 +54,12 @@ impl Plan {
 
     pub fn changes(&self) -> impl Iterator<Item = &Entry> {
         self.resource_changes.iter().filter(|entry| entry.action() != "no-op")
+    }
+
+    /// The name and action of each output that changes.
+    pub fn changed_outputs(&self) -> impl Iterator<Item = (&str, &str)> {
+        let actions = self.output_changes.iter().filter_map(|(name, change)| Some((&**name, &**change.actions.first()?)));
+        actions.filter(|(_, action)| *action != "no-op")
     }
 
     /// The plan's variables as the content of a `.tfvars.json` file.

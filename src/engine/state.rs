@@ -36,6 +36,10 @@ pub enum Unusable {
     Missing,
     #[error("is empty")]
     Empty,
+    #[error("is empty but for white space, which the engine rejects")]
+    Blank,
+    #[error("has more data after the end of its JSON, at line {0}")]
+    Trailing(usize),
     #[error("is truncated: its JSON ends early, at line {0}")]
     Truncated(usize),
     #[error("is not valid JSON (line {0}, column {1})")]
@@ -48,7 +52,7 @@ pub enum Unusable {
     Utf16,
     #[error("is {0} bytes, past the limit of 2 GiB on a state's size")]
     TooLarge(u64),
-    #[error("is not a regular file")]
+    #[error("is a directory, a pipe or a device, and not a file")]
     NotAFile,
     #[error("cannot be read: {0}")]
     Unreadable(String),
@@ -80,6 +84,13 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Unusable> {
 
 pub fn inspect(path: &Path) -> Result<Summary, Unusable> {
     validate(&read(path)?)
+}
+
+/// The serial, from the first bytes of a state as an engine writes it.
+pub fn peek_serial(head: &[u8]) -> Option<u64> {
+    const KEY: &[u8] = b"\"serial\":";
+    let value = head[memchr::memmem::find(head, KEY)? + KEY.len()..].trim_ascii_start();
+    str::from_utf8(&value[..value.iter().position(|byte| !byte.is_ascii_digit())?]).ok()?.parse().ok()
 }
 
 #[derive(Deserialize)]
@@ -123,10 +134,17 @@ pub fn validate(bytes: &[u8]) -> Result<Summary, Unusable> {
         [] => return Err(Unusable::Empty),
         [0xef, 0xbb, 0xbf, ..] => return Err(Unusable::ByteOrderMark),
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, _, 0, ..] | [0, b'{', ..] => return Err(Unusable::Utf16),
+        _ if bytes.trim_ascii_start().is_empty() => return Err(Unusable::Blank),
         _ if bytes.trim_ascii_start().starts_with(b"[") => return not_state("it is a list"),
         _ => {}
     }
-    let outline: Outline = serde_json::from_slice(bytes).map_err(|error| match error.classify() {
+    let outline = serde_json::from_slice(bytes).or_else(|error| match error.to_string().starts_with("duplicate") {
+        // The engine lets the last of two equal keys win.
+        true => serde_json::from_value(serde_json::from_slice(bytes)?),
+        false => Err(error),
+    });
+    let outline: Outline = outline.map_err(|error| match error.classify() {
+        Category::Syntax if error.to_string().starts_with("trailing characters") => Unusable::Trailing(error.line()),
         Category::Eof => Unusable::Truncated(error.line()),
         Category::Data => Unusable::NotState(format!("line {} does not fit the format", error.line())),
         _ => Unusable::NotJson(error.line(), error.column()),
@@ -139,7 +157,7 @@ pub fn validate(bytes: &[u8]) -> Result<Summary, Unusable> {
         (Some(1..=3), modules) => {
             Some(modules.iter().flatten().flat_map(|module| &module.resources).map(BTreeMap::len).sum())
         }
-        (Some(version), _) => return not_state(&format!("its version is {version}, and states have 1 to 4")),
+        (Some(version), _) => return not_state(&format!("it has version {version}, and states have 1 to 4")),
     };
     if outline.backend.is_some() && resources == Some(0) {
         return not_state("it holds the backend settings that `init` records");

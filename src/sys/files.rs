@@ -3,7 +3,7 @@
 use nix::{sys::statvfs::statvfs, unistd};
 use std::{
     fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions},
-    io::{self, Read, Seek, Write},
+    io::{self, Read, Seek},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
@@ -23,9 +23,16 @@ pub fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)
 }
 
-/// Writes a file that only its owner can read, all at once and durably.
-pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    swap_in(path, &mut &*bytes, 0o600, None)
+/// What a write must survive.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outlast {
+    Kill,
+    PowerCut,
+}
+
+/// Writes a file that only its owner can read, all at once.
+pub fn write_private(path: &Path, bytes: &[u8], outlast: Outlast) -> io::Result<()> {
+    swap_in(path, &mut &*bytes, 0o600, None, outlast)
 }
 
 /// Replaces what `path` leads to, keeping its mode and owner. A new file gets `mode`.
@@ -43,7 +50,7 @@ pub fn replace(path: &Path, source: &mut (impl Read + Seek), mode: u32) -> io::R
     match &old {
         Some(old) if !old.is_file() => io::copy(source, &mut OpenOptions::new().append(true).open(&path)?).map(drop),
         Some(old) if old.nlink() > 1 => in_place(source),
-        _ => swap_in(&path, source, mode, old.as_ref()).or_else(|error| {
+        _ => swap_in(&path, source, mode, old.as_ref(), Outlast::PowerCut).or_else(|error| {
             use io::ErrorKind::*;
             match error.kind() {
                 ResourceBusy | CrossesDevices | PermissionDenied | ReadOnlyFilesystem if old.is_some() => {
@@ -56,7 +63,7 @@ pub fn replace(path: &Path, source: &mut (impl Read + Seek), mode: u32) -> io::R
     }
 }
 
-fn swap_in(path: &Path, source: &mut dyn Read, mode: u32, old: Option<&Metadata>) -> io::Result<()> {
+fn swap_in(path: &Path, source: &mut dyn Read, mode: u32, old: Option<&Metadata>, outlast: Outlast) -> io::Result<()> {
     // A fixed name, so that the next attempt clears away what a killed one left.
     let mut name = std::ffi::OsString::from(".");
     name.push(path.file_name().unwrap_or_default());
@@ -71,14 +78,38 @@ fn swap_in(path: &Path, source: &mut dyn Read, mode: u32, old: Option<&Metadata>
             fchown(&file, Some(old.uid()), Some(old.gid()))?;
         }
         file.set_permissions(Permissions::from_mode(old.map_or(mode, Metadata::mode) & 0o7777))?;
-        file.flush()?;
-        file.sync_all()?;
+        if outlast == Outlast::PowerCut {
+            file.sync_all()?;
+        }
         fs::rename(&temporary, path)
     };
     fill().inspect_err(|_| drop(fs::remove_file(&temporary)))?;
-    // Some file systems cannot sync a directory. The rename has happened all the same.
-    let _ = File::open(directory_of(path)).and_then(|directory| directory.sync_all());
+    if outlast == Outlast::PowerCut {
+        // Some file systems cannot sync a directory. The rename has happened all the same.
+        let _ = File::open(directory_of(path)).and_then(|directory| directory.sync_all());
+    }
     Ok(())
+}
+
+/// Tells one version of a file from the next.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Stamp(u64, i64, i64);
+
+pub fn stamp(path: &Path) -> Option<Stamp> {
+    fs::metadata(path).ok().map(|meta| Stamp(meta.len(), meta.mtime(), meta.mtime_nsec()))
+}
+
+/// Lasts through a move within a file system, and not through a copy.
+pub fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()))
+}
+
+/// The names in a directory, sorted. Empty if it cannot be read.
+pub fn names_in(directory: &Path) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort_unstable();
+    names
 }
 
 pub fn directory_of(path: &Path) -> &Path {
@@ -104,6 +135,9 @@ pub fn check_writable(path: &Path) -> io::Result<()> {
     let subject = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
     if subject != path && !subject.is_dir() {
         return Err(io::ErrorKind::NotADirectory.into());
+    }
+    if subject == path && subject.is_dir() {
+        return Err(io::ErrorKind::IsADirectory.into());
     }
     Ok(unistd::access(subject, unistd::AccessFlags::W_OK)?)
 }

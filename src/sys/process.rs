@@ -6,7 +6,7 @@ use nix::{
     sys::wait::{WaitPidFlag, WaitStatus, waitpid},
     unistd::{self, ForkResult, Pid},
 };
-use std::io;
+use std::{ffi::OsString, io};
 
 /// Returns the child's id in the parent and `None` in the child. No thread may have started yet.
 pub fn fork() -> io::Result<Option<i32>> {
@@ -15,6 +15,15 @@ pub fn fork() -> io::Result<Option<i32>> {
         ForkResult::Parent { child } => Some(child.as_raw()),
         ForkResult::Child => None,
     })
+}
+
+/// Removes the empty variables with this prefix. No thread may have started yet.
+pub fn unset_empty_variables(prefix: &str) {
+    let is_empty = |(name, value): &(OsString, OsString)| value.is_empty() && name.to_string_lossy().starts_with(prefix);
+    for (name, _) in std::env::vars_os().filter(is_empty) {
+        // SAFETY: the process has one thread.
+        unsafe { std::env::remove_var(name) };
+    }
 }
 
 /// Leaves the caller's session and group, which is what CI systems kill.

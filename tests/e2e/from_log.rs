@@ -39,7 +39,7 @@ fn the_ledger_is_the_same(log: impl AsRef<[u8]>) {
 }
 crate::cases!(the_ledger_is_the_same:
     as_printed(&*COLOURED),
-    without_colour(strip_ansi_escapes::strip_str(&*COLOURED)),
+    without_colour(anstream::adapter::strip_str(&COLOURED).to_string()),
     as_json(&*JSON),
     from_github(format!("\u{feff}{}", prefixed(&COLOURED, "2026-03-04T05:06:07.1234567Z "))),
     from_github_as_json(prefixed(&JSON, "2026-03-04T05:06:07.1234567Z ")),

@@ -1,12 +1,12 @@
 //! Black-box tests: the built binary, supervising real engines and providers. Run them with `scripts/test`.
 #![cfg(target_os = "linux")]
 
+pub mod support;
+
 mod ci;
 mod examples;
 mod retries;
 mod scripts;
-pub mod support;
-
 mod adoption;
 mod bad_input;
 mod check;

@@ -50,8 +50,7 @@ pub fn read(line: &str, diagnostics: &Collector, emit: &mut dyn FnMut(Event)) {
     let event = match &*record.kind {
         "apply_start" | "apply_progress" | "apply_complete" => record.hook.and_then(|hook| step(hook, &record.kind)),
         "refresh_start" => Some(Event::Working),
-        "version" => Some(Event::Planned),
-        "log" | "change_summary" | "state_lock_acquire" => progress::notice(record.message.trim_start()),
+        "log" | "change_summary" => progress::notice(record.message.trim_start()),
         "diagnostic" => record.diagnostic.filter(|found| found.severity == "error").map(|found| {
             let subject = found.address.map(|text| Subject::Address(address::canonical(&text)));
             Event::Problem(diagnostics.judge(&found.summary, &found.detail, subject))

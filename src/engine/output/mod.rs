@@ -48,12 +48,13 @@ pub enum Event {
     Working,
     /// A plan's summary. What follows belongs to another apply than what came before.
     Planned,
-    /// An apply's closing summary, and whether it counts any change.
-    Completed { changed: bool },
+    /// The plan changes an output.
+    OutputsPlanned,
+    /// An apply's closing summary.
+    Completed,
     Interrupted,
     /// A second interrupt or a panic: the engine left without its last write.
     Abandoned,
-    WaitedForLock,
     /// The address of a run on HCP Terraform.
     RemoteRun(String),
 }

@@ -61,9 +61,9 @@ pub fn notice(line: &str) -> Option<Event> {
     } else if starts(&["Plan: "]) {
         Some(Event::Planned)
     } else if starts(&["Apply complete!", "Destroy complete!"]) {
-        Some(Event::Completed { changed: line.contains(|c| matches!(c, '1'..='9')) })
-    } else if starts(&["Acquiring state lock"]) {
-        Some(Event::WaitedForLock)
+        Some(Event::Completed)
+    } else if line == "Changes to Outputs:" {
+        Some(Event::OutputsPlanned)
     } else if starts(&["https://"]) && line.contains("/runs/run-") && !line.contains([' ', '?', '@']) {
         Some(Event::RemoteRun(line.to_owned()))
     } else {

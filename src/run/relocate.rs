@@ -1,0 +1,56 @@
+//! Finds a run's files again after its volumes have been moved or mounted elsewhere.
+
+use super::Run;
+use crate::{engine::binary, sys::files};
+use std::{
+    env,
+    path::{Component, Path, PathBuf},
+};
+
+impl Run {
+    /// The copy that moved with the run directory comes first: it is the one that will be used.
+    pub fn find_file(&self, recorded: &Path) -> PathBuf {
+        let moved = self.moved(recorded);
+        let original_is_likelier = recorded.exists() || !files::directory_of(&moved).is_dir();
+        if !moved.exists() && original_is_likelier { recorded.to_owned() } else { moved }
+    }
+
+    pub(super) fn find_directory(&self, recorded: &Path) -> PathBuf {
+        let here = env::current_dir().ok().map(|here| shift(recorded, &self.record.cwd, &here));
+        let candidates = [Some(self.moved(recorded)), Some(recorded.to_owned()), here];
+        candidates.into_iter().flatten().find(|path| path.is_dir()).unwrap_or_else(|| recorded.to_owned())
+    }
+
+    pub(super) fn find_program(&self) -> PathBuf {
+        let recorded = &self.record.program;
+        let by_name = || binary::find(if binary::is_opentofu(recorded) { "tofu" } else { "terraform" }.as_ref(), &[]);
+        if recorded.is_file() { recorded.clone() } else { by_name().unwrap_or_else(|_| recorded.clone()) }
+    }
+
+    fn moved(&self, recorded: &Path) -> PathBuf {
+        shift(recorded, &self.record.root, files::directory_of(&self.dir))
+    }
+}
+
+/// The path that is to `new` as `path` was to `old`.
+fn shift(path: &Path, old: &Path, new: &Path) -> PathBuf {
+    let Some(relative) = pathdiff::diff_paths(path, old).filter(|_| old != new) else { return path.to_owned() };
+    relative.components().fold(new.to_owned(), |mut path, component| {
+        match component {
+            Component::ParentDir => drop(path.pop()),
+            other => path.push(other),
+        }
+        path
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_moves_with_the_run_directory() {
+        let shifted = shift("/build/a/repo/x.tfstate".as_ref(), "/build/a/out/runs".as_ref(), "/b/out/runs".as_ref());
+        assert_eq!(shifted, Path::new("/b/repo/x.tfstate"));
+    }
+}
