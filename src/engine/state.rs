@@ -86,6 +86,12 @@ pub fn inspect(path: &Path) -> Result<Summary, Unusable> {
     validate(&read(path)?)
 }
 
+/// Whether this is OpenTofu's encrypted envelope. A plain state is told at once.
+pub fn is_envelope(bytes: &[u8]) -> bool {
+    let suspect = memchr::memmem::find(bytes, b"\"encrypted_data\"").is_some();
+    suspect && validate(bytes).is_ok_and(|summary| summary.is_encrypted())
+}
+
 /// The serial, from the first bytes of a state as an engine writes it.
 pub fn peek_serial(head: &[u8]) -> Option<u64> {
     const KEY: &[u8] = b"\"serial\":";

@@ -1,0 +1,66 @@
+//! Local state. The engine empties its file before each write, so a kill can leave nothing.
+
+mod after;
+mod before;
+pub mod checkpoint;
+mod copies;
+mod decision;
+
+use super::{Context, Fate, Inventories};
+use crate::{
+    engine::{
+        encryption,
+        inventory::{Detail, Inventory},
+        state::{self, Unusable},
+    },
+    run::{
+        Run,
+        ledger::Ledger,
+        report::{Report, StateAction},
+    },
+};
+pub use after::settle;
+pub use before::{holder, prepare};
+
+/// `None` when there is nothing to compare: nothing was started, or all went well.
+pub(super) fn inventories(run: &Run, ledger: &Ledger, fate: &Fate, context: &Context, report: &Report) -> Option<Inventories> {
+    let file = run.record.files.first().filter(|_| ledger.started_a_change())?;
+    // An engine that cannot open its file reports success all the same.
+    let written = report.state.action == StateAction::Kept && report.state.serial > file.input.as_ref().map(|input| input.serial);
+    if fate.succeeded && written && context.fresh {
+        return None;
+    }
+    let decrypt = |envelope: &[u8]| encryption::decrypt(&run.helper(&context.variables), envelope, &run.dir);
+    Some(read_both(run, &decrypt))
+}
+
+/// As [`inventories`], without calling the engine.
+pub(super) fn peek(run: &Run) -> Option<(Option<Inventory>, Inventory)> {
+    read_both(run, &|_| Err(String::new())).ok()
+}
+
+fn read_both(run: &Run, decrypt: &dyn Fn(&[u8]) -> Result<Vec<u8>, String>) -> Inventories {
+    let file = run.record.files.first().ok_or("it is not local")?;
+    let list = |path: &std::path::Path| -> Result<Option<Inventory>, String> {
+        let bytes = match state::read(path) {
+            Err(Unusable::Missing) => return Ok(None),
+            other => other.map_err(|why| format!("{} {why}", path.display()))?,
+        };
+        let bytes = if state::is_envelope(&bytes) { decrypt(&bytes)? } else { bytes };
+        Ok(Inventory::of(&bytes, Detail::Identity))
+    };
+    let now = match list(&run.find_file(&file.output))? {
+        Some(now) => now,
+        // What a restore would bring back is not lost.
+        None if !run.record.progress.files_settled => {
+            let best = copies::newest(run, 0, None);
+            best.map(|copy| list(&copy.path)).transpose()?.flatten().unwrap_or_default()
+        }
+        None => Inventory::default(),
+    };
+    let before = match &file.input {
+        Some(_) => list(&run.path(&copies::input_name(0))).ok().flatten(),
+        None => Some(Inventory::default()),
+    };
+    Ok((before, now))
+}

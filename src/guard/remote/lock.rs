@@ -1,0 +1,123 @@
+//! Learns the ID of the run's own lock, and releases that lock and no other.
+
+use crate::{
+    engine::{
+        backend,
+        helper::{Helper, Probe},
+        lock_info::Holder,
+    },
+    run::{
+        Run,
+        record::Record,
+        report::{Lock, LockStatus, Report},
+    },
+    sys::host,
+};
+use std::time::{Duration, SystemTime};
+
+/// Whether the run takes a lock that a probe can learn and that is safe to release.
+pub fn is_learnable(record: &Record) -> bool {
+    let usable = |kind: &str| !backend::frees_its_own_lock(kind) && !backend::runs_at_a_server(kind);
+    let lasts = matches!(&*record.command, "apply" | "destroy" | "plan" | "refresh" | "import");
+    record.locking && lasts && record.remote.as_ref().is_some_and(|remote| remote.reachable && usable(&remote.kind))
+}
+
+/// The ID of the run's lock, from a probe that started after the engine was seen to be past locking.
+/// `outlived` says whether the engine was still alive when the probe had ended.
+pub fn learn(record: &Record, probe: Probe, outlived: bool) -> Option<String> {
+    let Probe::Held(holder) = probe else { return None };
+    is_ours(&holder, &record.command, record.started.into(), &host::name(), outlived).then_some(holder.id)
+}
+
+fn is_ours(holder: &Holder, command: &str, started: SystemTime, host: &str, outlived: bool) -> bool {
+    if holder.who.is_empty() {
+        return outlived;
+    }
+    let operation = match command {
+        "apply" | "destroy" => "OperationTypeApply",
+        "plan" => "OperationTypePlan",
+        "refresh" => "OperationTypeRefresh",
+        _ => &holder.operation,
+    };
+    // The engine stamps the lock by this machine's clock. A server may round that down to a second.
+    let during_the_run = started - Duration::from_secs(1)..=SystemTime::now();
+    let in_time = holder.created_at().is_some_and(|created| during_the_run.contains(&created));
+    // GitLab puts its own user's name in place of `user@host`, and keeps no operation.
+    let same_host = holder.who.rsplit_once('@').is_some_and(|(_, theirs)| theirs == host);
+    let rewritten = outlived && !holder.who.contains('@') && holder.operation.is_empty();
+    rewritten || (same_host && holder.operation == operation && in_time)
+}
+
+#[derive(PartialEq)]
+pub(super) enum Holding {
+    Free,
+    Ours,
+    Other(Holder),
+}
+
+pub(super) fn look(run: &Run, helper: &Helper) -> Result<Holding, String> {
+    // Their answer to a probe does not tell who holds the lock. A push waits for it all the same.
+    if run.record.remote.as_ref().is_some_and(|remote| backend::frees_its_own_lock(&remote.kind)) {
+        return Ok(Holding::Free);
+    }
+    match helper.probe() {
+        Probe::Free => Ok(Holding::Free),
+        Probe::Held(holder) if run.record.lock_id.as_ref() == Some(&holder.id) => Ok(Holding::Ours),
+        Probe::Held(holder) => Ok(Holding::Other(holder)),
+        Probe::Unknown(cause) => Err(cause),
+    }
+}
+
+pub(super) fn release(run: &mut Run, helper: &Helper, report: &mut Report) -> Result<(), String> {
+    // Terraform's `http` client does not send the ID, so the holder is checked at the last moment.
+    let (Holding::Ours, Some(id)) = (look(run, helper)?, run.record.lock_id.clone()) else {
+        return Err("the lock changed hands".to_owned());
+    };
+    helper.unlock(&id)?;
+    report.note(format!("Released the run's lock {id}."));
+    report.lock = Lock { status: LockStatus::Released, id: Some(id) };
+    run.record.progress.lock_settled = true;
+    Ok(())
+}
+
+pub(super) fn report_other(run: &Run, helper: &Helper, holder: &Holder, report: &mut Report) {
+    let whose = match (&run.record.lock_id, run.record.locking) {
+        (Some(_), _) | (None, false) => "It is not the lock that this run took",
+        (None, true) => "It may be this run's, but that cannot be proved",
+    };
+    report.lock = Lock { status: LockStatus::Held, id: Some(holder.id.clone()) };
+    let text = format!("The state is held by {holder}. {whose}, so it stays. If its holder is dead:");
+    report.ask(text, Some(helper.pasteable(&["force-unlock", &holder.id])));
+}
+
+pub(super) fn report_unreleased(run: &Run, cause: &str, command: Option<String>, report: &mut Report) {
+    report.lock = Lock { status: LockStatus::Held, id: run.record.lock_id.clone() };
+    let text = match &run.record.lock_id {
+        Some(id) => format!("The run's lock {id} is not released: {cause}."),
+        None => format!("The run may have left a lock, which could not be checked: {cause}."),
+    };
+    report.ask(text, command);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_holder_must_fit_in_host_operation_and_time() {
+        let started = humantime::parse_rfc3339("2020-01-02T03:04:05Z").unwrap();
+        let ours = Holder {
+            id: "id".into(),
+            who: "ci@host".into(),
+            operation: "OperationTypeApply".into(),
+            created: "2020-01-02 03:04:06.5 +0000 UTC".into(),
+        };
+        let fits = |holder: &Holder, outlived| is_ours(holder, "destroy", started, "host", outlived);
+        assert!(fits(&ours, false));
+        assert!(!fits(&Holder { who: "ci@other".into(), ..ours.clone() }, true));
+        assert!(!fits(&Holder { operation: "OperationTypePlan".into(), ..ours.clone() }, true));
+        assert!(!fits(&Holder { created: "2020-01-02 03:04:01 +0000 UTC".into(), ..ours.clone() }, true));
+        let only_an_id = Holder { id: "id".into(), ..Holder::default() };
+        assert!(fits(&only_an_id, true) && !fits(&only_an_id, false));
+    }
+}
