@@ -46,6 +46,10 @@ const NO_COMMAND: &[&str] = &["-v", "-version", "--version", "-h", "-help", "--h
 pub const VARIABLES: &[&str] = &["var", "var-file"];
 
 impl Invocation {
+    pub fn new(command: &str) -> Self {
+        Self { command: command.to_owned(), ..Self::default() }
+    }
+
     pub fn parse(args: &[String], env: Env) -> Self {
         let first_word = args.iter().position(|arg| !arg.starts_with('-')).unwrap_or(args.len());
         let (global, rest) = args.split_at(first_word);

@@ -23,6 +23,7 @@ pub struct Entry {
     mode: String,
     pub deposed: Option<String>,
     pub change: Change,
+    action_reason: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -72,6 +73,10 @@ impl Plan {
 impl Entry {
     pub fn does(&self, action: &str) -> bool {
         self.change.actions.iter().any(|step| step == action)
+    }
+
+    pub fn is_replaced_on_request(&self) -> bool {
+        self.action_reason.as_deref() == Some("replace_by_request")
     }
 
     pub fn action(&self) -> &str {

@@ -13,7 +13,7 @@ use crate::{
     },
     exit,
     run::{
-        Mark, Run,
+        KEPT, Mark, Run,
         ledger::Ledger,
         losses::{Evidence, Losses},
         report::{Lock, LockStatus, Outcome, Report},
@@ -97,6 +97,38 @@ pub fn preview(run: &Run, ledger: &Ledger, context: &Context) -> Report {
         report.lock = Lock { status: LockStatus::Held, id: run.record.lock_id.clone() };
     }
     report.with_losses(losses).finished()
+}
+
+/// Closes a run on a person's word. Each copy of state that was never put back is kept.
+pub fn dismiss(run: &Run, report: Report) -> Report {
+    let mut report = Report { needs_person: false, todo: Vec::new(), dismissed: true, ..report };
+    let unused = |name: &String| match name.starts_with("rescued") {
+        true => !run.record.progress.rescue_settled,
+        false => !run.record.progress.files_settled && !name.starts_with(KEPT),
+    };
+    for name in files::names_in(&run.dir).into_iter().filter(|name| name.ends_with(".tfstate")).filter(unused) {
+        let kept = run.path(&format!("{KEPT}{name}"));
+        if std::fs::rename(run.path(&name), &kept).is_err() {
+            return Report { dismissed: false, ..report }.finished();
+        }
+        report.note(format!("A copy of the state stays as {}.", kept.display()));
+    }
+    report.note("Dismissed: this run will not be reported again.");
+    conclude(run, &report);
+    report
+}
+
+/// Whether the state is whole and free, so that an import may add to it.
+pub fn may_write(run: &Run, context: &Context) -> Result<(), String> {
+    let progress = run.record.progress;
+    match run.record.remote {
+        Some(_) if remote::rescue::is_pending(run) => Err("the rescued state comes first".to_owned()),
+        Some(_) if !progress.lock_settled => Err("the state is locked".to_owned()),
+        Some(_) => remote::reach(run, &context.variables).map(drop),
+        None if !progress.files_settled => Err("the state is not mended".to_owned()),
+        None if local::has_left_local(run) => Err("the directory now uses a remote backend".to_owned()),
+        None => Ok(()),
+    }
 }
 
 pub fn recover_command(run: &Run, context: &Context, more: &[&str]) -> String {

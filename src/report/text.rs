@@ -40,7 +40,7 @@ pub fn headline(report: &Report) -> String {
         (StateAction::Kept, Some(serial)) => format!(" Its state is valid, at serial {serial}."),
         _ => String::new(),
     };
-    let unharmed = !report.needs_person && !matches!(report.outcome, Outcome::Completed | Outcome::Running | Outcome::Refused);
+    let unharmed = !report.needs_person && !report.dismissed && !matches!(report.outcome, Outcome::Completed | Outcome::Running | Outcome::Refused);
     let verdict = if unharmed && (report.run.is_some() || !report.runs.is_empty()) { " Nothing was lost." } else { "" };
     format!("{what}{place} {fate}.{state}{verdict}")
 }
@@ -86,7 +86,7 @@ pub fn next_steps(report: &Report) -> Vec<Todo> {
     let place: Vec<&str> = report.run_dir.iter().flat_map(|directory| ["--run-dir", directory]).collect();
     let command = |name, more: &[&str]| Some(command_line([&["tfbelay", name], &*place, more].concat()));
     let mut steps = report.todo.clone();
-    if report.outcome == Outcome::Running {
+    if report.outcome == Outcome::Running || report.dismissed {
         return steps;
     }
     let mut add = |text: &str, command| steps.push(Todo { text: text.to_owned(), command });

@@ -28,6 +28,8 @@ use std::{
 
 const RECORD: &str = "run.json";
 const REPORT: &str = "report.json";
+/// The report of the whole command, where that made several calls.
+const SUMMARY: &str = "summary.json";
 /// Exists until the run needs nothing more. Whoever is working on the run holds its lock.
 const OPEN: &str = "open.lock";
 /// The engine inherits this lock, so it is held for as long as the engine lives.
@@ -95,6 +97,10 @@ impl Run {
         read_json(&self.path(REPORT), report::VERSION).ok()
     }
 
+    pub fn summary(&self) -> Option<Report> {
+        read_json(&self.path(SUMMARY), report::VERSION).ok()
+    }
+
     pub fn save_report(&self, report: &Report) -> io::Result<()> {
         self.write_json(REPORT, report)
     }
@@ -122,7 +128,7 @@ impl Run {
 
     /// `None` while a supervisor or a `recover` is working on the run.
     pub fn claim(&self) -> io::Result<Option<Claim>> {
-        let file = files::open_private(&self.path(OPEN))?;
+        let file = File::options().append(true).open(self.path(OPEN))?;
         Ok(file.try_lock().ok().map(|()| Claim(file)))
     }
 

@@ -14,6 +14,16 @@ use std::{
 
 const PREFIX: &str = ".live-";
 
+fn scratch_beside(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    path.with_file_name(name.replacen(PREFIX, ".scratch-", 1))
+}
+
+fn remove(path: &Path) {
+    let _ = fs::remove_dir_all(scratch_beside(path));
+    let _ = fs::remove_file(path);
+}
+
 pub struct Presence {
     path: PathBuf,
     _lock: File,
@@ -47,11 +57,17 @@ impl Presence {
         });
         Ok(presence)
     }
+
+    /// A private directory that goes when the supervisor does, or when it is found dead.
+    pub fn scratch(&self) -> io::Result<PathBuf> {
+        let path = scratch_beside(&self.path);
+        files::create_private_dir(&path).map(|()| path)
+    }
 }
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        remove(&self.path);
     }
 }
 
@@ -74,7 +90,7 @@ impl Supervisor {
             let text = fs::read_to_string(&supervisor.path).ok()?;
             let directories: Vec<PathBuf> = serde_json::from_str(text.lines().next()?).ok()?;
             if !supervisor.is_alive() {
-                let _ = fs::remove_file(&supervisor.path);
+                remove(&supervisor.path);
                 return None;
             }
             root.covers(&directories.iter().map(PathBuf::as_path).collect::<Vec<&Path>>()).then_some(supervisor)

@@ -17,6 +17,7 @@ pub struct Record {
     pub id: String,
     /// Shared by all engine calls under one outermost tfbelay.
     pub job: String,
+    pub supervisor: String,
     pub started: jiff::Timestamp,
     pub command: String,
     pub role: Role,

@@ -25,6 +25,9 @@ pub struct Report {
     pub run_dir: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub from_log: bool,
+    /// A person has said that it needs nothing more.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dismissed: bool,
     pub state: State,
     pub lock: Lock,
     pub untracked: Vec<Object>,
@@ -170,15 +173,20 @@ impl Report {
     pub fn finished(self) -> Self {
         let doubt = self.uncertain.iter().any(|change| change.action == Action::Create) || !self.incomplete.is_empty();
         let work = !self.untracked.is_empty() || !self.todo.is_empty() || self.lock.status == LockStatus::Held;
-        Self { needs_person: doubt || work, ..self }
+        Self { needs_person: (doubt || work) && !self.dismissed, ..self }
+    }
+
+    pub fn run_ids(&self) -> Vec<&str> {
+        self.run.as_deref().into_iter().chain(self.runs.iter().flat_map(Self::run_ids)).collect()
+    }
+
+    /// As [`Self::gather`], but a single report stays as it is.
+    pub fn merge(reports: Vec<Self>) -> Self {
+        <[Self; 1]>::try_from(reports).map_or_else(Self::gather, |[only]| only)
     }
 
     /// One report for several runs. Where they differ in place, each item names its unit.
-    pub fn merge(reports: Vec<Self>) -> Self {
-        let reports = match <[Self; 1]>::try_from(reports) {
-            Ok([only]) => return only,
-            Err(reports) => reports,
-        };
+    pub fn gather(reports: Vec<Self>) -> Self {
         let mut merged = Self::new(Outcome::Completed, Some(0));
         let one_unit = reports.windows(2).all(|pair| pair[0].unit == pair[1].unit);
         for report in &reports {
@@ -195,7 +203,8 @@ impl Report {
             merged.run_dir = merged.run_dir.or(report.run_dir.clone());
             merged.absorb(report, report.unit.as_ref().filter(|_| !one_unit));
         }
-        Self { runs: reports, ..merged }.finished()
+        let dismissed = reports.iter().any(|it| it.dismissed) && !reports.iter().any(|it| it.needs_person);
+        Self { runs: reports, dismissed, ..merged }.finished()
     }
 
     fn absorb(&mut self, other: &Self, unit: Option<&String>) {

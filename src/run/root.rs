@@ -1,6 +1,6 @@
 //! The run directory: one subdirectory for each call of the engine.
 
-use super::{Claim, KEPT, OPEN, RECORD, Run, record::Record};
+use super::{Claim, KEPT, OPEN, RECORD, Run, presence::Supervisor, record::Record, report::Report};
 use crate::{
     ci::process_env,
     exit::{OrRefuse, Refusal},
@@ -93,8 +93,17 @@ impl Root {
         directories.filter(move |dir| dir.join(file).exists())
     }
 
+    /// Stores a report that covers several runs beside the last of them.
+    pub fn save_summary(&self, report: &Report) {
+        let last = report.run_ids().into_iter().max().and_then(|id| Run::open(self.path.join(id)).ok());
+        if let Some(run) = last.filter(|_| !report.runs.is_empty()) {
+            let _ = run.write_json(super::SUMMARY, report);
+        }
+    }
+
     /// Removes old runs, except those that are open or keep a file.
     pub fn prune(&self) {
+        Supervisor::all(self);
         let mut ids = files::names_in(&self.path);
         ids.retain(|name| is_id(name));
         let oldest_kept = time_prefix(SystemTime::now() - KEEP_FOR);

@@ -37,6 +37,11 @@ pub fn unblock_all() {
     let _ = SigSet::empty().thread_set_mask();
 }
 
+/// Takes the next of these signals, which every thread must have blocked.
+pub fn wait_for(signals: &[Signal]) -> Option<Signal> {
+    signals.iter().copied().collect::<SigSet>().wait().ok()
+}
+
 /// Signals one process. Ids below 2 would mean a group, everyone or init, and are dropped.
 pub fn send(pid: i32, signal: Signal) {
     if pid > 1 {

@@ -122,7 +122,7 @@ fn settle_file(run: &Run, file: usize, output: &Path, fate: &Fate, context: &Con
 }
 
 /// Whether `init` has pointed the directory at another backend since the run used its local one.
-fn has_left_local(run: &Run) -> bool {
+pub fn has_left_local(run: &Run) -> bool {
     let bypassed_the_backend = run.record.command.starts_with("state ");
     !bypassed_the_backend && !Backend::of_data_dir(&run.helper(&[]).data_dir).is_local()
 }

@@ -19,7 +19,7 @@ use crate::{
         report::{Report, StateAction},
     },
 };
-pub use after::settle;
+pub use after::{has_left_local, settle};
 pub use before::{holder, prepare};
 
 /// `None` when there is nothing to compare: nothing was started, or all went well.

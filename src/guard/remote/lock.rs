@@ -42,10 +42,8 @@ fn is_ours(holder: &Holder, command: &str, started: SystemTime, host: &str, outl
     // The engine stamps the lock by this machine's clock. A server may round that down to a second.
     let during_the_run = started - Duration::from_secs(1)..=SystemTime::now();
     let in_time = holder.created_at().is_some_and(|created| during_the_run.contains(&created));
-    // GitLab puts its own user's name in place of `user@host`, and keeps no operation.
     let same_host = holder.who.rsplit_once('@').is_some_and(|(_, theirs)| theirs == host);
-    let rewritten = outlived && !holder.who.contains('@') && holder.operation.is_empty();
-    rewritten || (same_host && holder.operation == operation && in_time)
+    same_host && holder.operation == operation && in_time
 }
 
 #[derive(PartialEq)]

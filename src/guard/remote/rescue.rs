@@ -47,7 +47,7 @@ fn covers(objects: &Inventory, ledger: &Ledger) -> bool {
     Losses::find(ledger, Evidence { now: Some(objects), ..Evidence::default() }).untracked.is_empty()
 }
 
-pub(super) fn is_pending(run: &Run) -> bool {
+pub fn is_pending(run: &Run) -> bool {
     !run.record.progress.rescue_settled && run.path(RESCUED).exists()
 }
 

@@ -1,0 +1,299 @@
+//! The supervisor's view of the world. Every signal, timer and message becomes an event in one
+//! queue, and whoever is driving a command takes them in turn.
+
+mod leaving;
+mod limits;
+mod outer;
+
+use super::{
+    entry::Caller,
+    options::Options,
+    relay::Relay,
+    wire::{self, FromEntry, FromInner, Request, ToEntry, ToInner},
+};
+use crate::{
+    ci,
+    engine::{family::Search, helper::{self, Helper}},
+    exit::{OrRefuse, Refusal},
+    guard,
+    run::{presence::Presence, record::Cause, report::Report, root::Root},
+    sys::{
+        child::Ended,
+        flag::Flag,
+        process,
+        say::say,
+        signals::{self, Signal},
+    },
+};
+pub use leaving::Verdict;
+use limits::Limit;
+pub use limits::spoken;
+use outer::Outer;
+use std::{
+    os::unix::net::UnixStream,
+    path::PathBuf,
+    sync::mpsc::{self, Receiver},
+    thread,
+    time::{Duration, Instant},
+};
+
+pub enum Event {
+    Stop(Request),
+    /// A person wants the next rung of the ladder.
+    Again,
+    Ended(Ended),
+    /// The engine has printed that it was interrupted.
+    Heard,
+    /// The engine has printed something that comes after taking its lock.
+    Working,
+    Probed,
+    Joined(usize, UnixStream),
+    /// `None` when that inner tfbelay has gone.
+    Inner(usize, Option<FromInner>),
+    /// Work in another thread is over.
+    Done,
+}
+
+/// What the session handles itself, and the events that it passes through.
+enum Input {
+    Event(Event),
+    Entry(Option<FromEntry>),
+    Outer(Option<ToInner>),
+    Signalled(Signal),
+    Recover(Option<Duration>),
+}
+
+#[derive(Clone)]
+pub struct Sender(mpsc::Sender<Input>);
+
+impl Sender {
+    pub fn send(&self, event: Event) {
+        let _ = self.0.send(Input::Event(event));
+    }
+}
+
+pub struct Session {
+    pub id: String,
+    /// The id of the outermost supervisor.
+    pub job: String,
+    pub options: Options,
+    pub relay: Relay,
+    pub sender: Sender,
+    /// The first reason to stop.
+    pub stop: Option<Cause>,
+    /// Where this is set, the entry process leaves on time with this report, and the supervisor stays.
+    pub when_late: Option<Box<dyn Fn() -> Report>>,
+    inputs: Receiver<Input>,
+    entry: UnixStream,
+    /// The container ends with the entry process.
+    pub is_init: bool,
+    outer: Outer,
+    limit: Option<Limit>,
+    outer_limit: Option<Instant>,
+    /// Just before the grace period ends.
+    leave_at: Option<Instant>,
+    has_left: bool,
+    halt: Flag,
+    place: Option<(Root, Presence)>,
+}
+
+impl Session {
+    pub fn start(id: String, options: Options, caller: &Caller, entry: UnixStream) -> Result<Self, Refusal> {
+        let (queue, inputs) = mpsc::channel();
+        let post = |wrap: fn(_) -> Input| {
+            let queue = queue.clone();
+            move |message| drop(queue.send(wrap(message)))
+        };
+        wire::listen(wire::messages(entry.try_clone().or_refuse("start the supervisor")?), post(Input::Entry));
+        let (stop_signals, for_signals) = (caller.stop_signals.clone(), queue.clone());
+        thread::spawn(move || {
+            while let Some(signal) = signals::wait_for(&stop_signals) {
+                let _ = for_signals.send(Input::Signalled(signal));
+            }
+        });
+        let relay = Relay::start(caller.person.as_ref()).or_refuse("take the standard streams")?;
+        let mut session = Self {
+            job: id.clone(),
+            id,
+            limit: limits::of(&options),
+            options,
+            relay,
+            sender: Sender(queue),
+            stop: None,
+            when_late: None,
+            inputs,
+            entry,
+            is_init: caller.entry == 1,
+            outer: Outer::None,
+            outer_limit: None,
+            leave_at: None,
+            has_left: false,
+            halt: Flag::default(),
+            place: None,
+        };
+        session.join_outer(caller.entry);
+        Ok(session)
+    }
+
+    /// Makes the run directory, and lets a `recover` in one of `directories` stop this session.
+    pub fn announce(&mut self, directories: &[PathBuf]) -> Result<Root, Refusal> {
+        let root = Root::prepare(self.options.run_dir.as_deref())?;
+        let queue = self.sender.0.clone();
+        let presence = Presence::announce(&root, &self.id, directories, move |grace| drop(queue.send(Input::Recover(grace))))
+            .or_refuse(format_args!("write to the run directory {}", root.path.display()))?;
+        self.place = Some((root.clone(), presence));
+        Ok(root)
+    }
+
+    pub fn root(&self) -> Option<Root> {
+        self.place.as_ref().map(|(root, _)| root.clone())
+    }
+
+    /// For files with secrets that only this session needs.
+    pub fn scratch(&self) -> Result<PathBuf, String> {
+        let (_, presence) = self.place.as_ref().ok_or("there is no run directory")?;
+        presence.scratch().map_err(|error| format!("cannot write to the run directory: {error}"))
+    }
+
+    pub fn context(&self, variables: Vec<String>) -> guard::Context {
+        let named_root = self.options.run_dir.is_some();
+        guard::Context { variables, fresh: false, verify_timeout: self.options.verify_timeout, halt: self.halt.clone(), named_root }
+    }
+
+    /// The time until this session's own limit, or that of the script around it.
+    pub fn time_left(&self) -> Option<Duration> {
+        let limits = self.limit.map(|limit| limit.at).into_iter().chain(self.outer_limit);
+        limits.min().map(|at| at.saturating_duration_since(Instant::now()))
+    }
+
+    pub fn leave_at(&self) -> Option<Instant> {
+        self.leave_at
+    }
+
+    /// The grace period for a stop that no person will follow up.
+    pub fn grace(&self) -> Duration {
+        self.options.grace.unwrap_or_else(|| ci::default_grace(&ci::process_env))
+    }
+
+    /// Every process that this supervisor has started and that still descends from it.
+    pub fn family(&self, mark: &str) -> Search {
+        Search { adopter: Some(process::id()), ..Search::marked(mark) }
+    }
+
+    /// The next event, or `None` once it is `until`.
+    pub fn next(&mut self, until: Option<Instant>) -> Option<Event> {
+        loop {
+            let now = Instant::now();
+            if let Some(Limit { grace, .. }) = self.limit.take_if(|limit| limit.at <= now) {
+                return Some(self.note(Request { cause: Cause::Timeout, grace: Some(grace), broadcast: false }));
+            }
+            let late_at = self.leave_at.filter(|_| self.when_late.is_some() && !self.has_left && !self.is_init);
+            if late_at.is_some_and(|at| at <= now) {
+                self.leave_early();
+                continue;
+            }
+            let input = match [until, self.limit.map(|limit| limit.at), late_at].into_iter().flatten().min() {
+                Some(wake) => self.inputs.recv_timeout(wake.saturating_duration_since(now)).ok(),
+                None => self.inputs.recv().ok(),
+            };
+            match input.map(|input| self.handle(input)) {
+                Some(Some(event)) => return Some(event),
+                None if until.is_some_and(|until| until <= Instant::now()) => return None,
+                _ => {}
+            }
+        }
+    }
+
+    /// Waits, but not once there is a stop request. Returns whether there is none.
+    pub fn pause(&mut self, length: Duration) -> bool {
+        let until = Instant::now() + length;
+        while self.stop.is_none() && self.next(Some(until)).is_some() {}
+        self.stop.is_none()
+    }
+
+    /// Does slow work in another thread, and meanwhile heeds signals and the grace period.
+    pub fn during<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
+        struct Finisher(Sender);
+        impl Drop for Finisher {
+            fn drop(&mut self) {
+                self.0.send(Event::Done);
+            }
+        }
+        let finisher = Finisher(self.sender.clone());
+        thread::scope(|scope| {
+            let worker = scope.spawn(move || (work(), drop(finisher)).0);
+            while !matches!(self.next(None), Some(Event::Done)) {}
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    /// As [`Self::during`], for a helper call that takes no lock, and that a stop request may kill.
+    pub fn unless_stopped<T: Send>(&mut self, helper: &Helper, work: impl FnOnce(&Helper) -> T + Send) -> T {
+        let (halt, done) = (self.halt.clone(), Flag::default());
+        self.during(|| {
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    while !done.wait(Duration::from_millis(50)) {
+                        if halt.is_raised() {
+                            Search::marked(helper::mark_for(&helper.run)).find().signal(Signal::SIGKILL);
+                        }
+                    }
+                });
+                (work(helper), done.raise()).0
+            })
+        })
+    }
+
+    /// Takes a stop request in, and returns it as an event.
+    pub fn note(&mut self, request: Request) -> Event {
+        if self.stop.is_none() && !self.outer.is_stopping() {
+            let within = request.grace.map(|grace| format!(" within {}", spoken(grace))).unwrap_or_default();
+            say(format!("{}. Stopping{within}.", request.cause));
+        }
+        self.stop.get_or_insert(request.cause);
+        self.halt.raise();
+        let leave_at = request.grace.map(|grace| Instant::now() + grace - (grace / 20).min(Duration::from_millis(300)));
+        self.leave_at = self.leave_at.into_iter().chain(leave_at).min();
+        Event::Stop(request)
+    }
+
+    fn handle(&mut self, input: Input) -> Option<Event> {
+        let usual = Some(self.grace());
+        let request = |cause, grace| Request { cause, grace, broadcast: false };
+        let request = match input {
+            Input::Event(event) => return Some(event),
+            Input::Outer(message) => return self.hear_outer(message),
+            Input::Entry(Some(FromEntry::Signal(signal))) => {
+                let by_key = self.relay.console.is_some() && [Signal::SIGINT, Signal::SIGQUIT].map(|it| it as i32).contains(&signal);
+                if by_key && self.stop.is_some() {
+                    return Some(Event::Again);
+                }
+                request(Cause::Signal(signal), if by_key { self.options.grace } else { usual })
+            }
+            Input::Entry(None | Some(FromEntry::ParentGone)) => request(Cause::CallerGone, usual),
+            Input::Entry(Some(message)) => {
+                self.follow_terminal(&message);
+                return None;
+            }
+            Input::Signalled(signal) => Request { broadcast: true, ..request(Cause::Signal(signal as i32), usual) },
+            Input::Recover(grace) => request(Cause::Recover, grace.or(usual)),
+        };
+        Some(self.note(request))
+    }
+
+    fn follow_terminal(&self, message: &FromEntry) {
+        let console = self.relay.console.iter();
+        match message {
+            FromEntry::Suspend => {
+                self.family(&self.id).find().signal(Signal::SIGSTOP);
+                console.for_each(|console| console.set_away(true));
+                wire::send(&self.entry, &ToEntry::Suspended);
+            }
+            FromEntry::Resume { foreground } => {
+                console.for_each(|console| console.set_away(!foreground));
+                self.family(&self.id).find().signal(Signal::SIGCONT);
+            }
+            _ => console.for_each(|console| console.resize()),
+        }
+    }
+}
