@@ -52,7 +52,9 @@ def kills(seeds: dict[str, range], jobs: int) -> None:
     results = {name: [o for o in store.load(name) if o.seed in seeds[name]] for name in seeds}
     print(tables.totals(results))
     print("\nKills that left a broken state, an unnamed loss or a lock:\n")
-    print(tables.by_stop(results), tables.our_misses(results), sep="\n\n")
+    print(tables.by_stop(results))
+    if any(CONTENDERS[name].ours for name in seeds):
+        print(f"\n{tables.our_misses(results)}")
 
 
 def replay(seed: int, contender: str) -> None:

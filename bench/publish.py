@@ -27,6 +27,9 @@ def publish() -> None:
         else:
             print(f"`scripts/bench {name}` has not run on this build: its table stays as it is")
     _fill(PAGE, blocks)
+    store.export(
+        [o for outcomes in results.values() for o in outcomes], PAGE.with_name("kills.csv")
+    )
 
     del results["tfbelay-script"]
     PAGE.with_name("kills.svg").write_text(chart.svg(results))

@@ -21,13 +21,17 @@ def run(seeds: dict[str, range], jobs: int) -> None:
         for seed in set(wanted) - {outcome.seed for outcome in store.load(contender)}
     )
     total = sum(map(len, seeds.values()))
-    started = time.monotonic()
+    started, failures = time.monotonic(), 0
     # Each worker is a process, so that its descendants are exactly those of its one trial.
     pool = ProcessPoolExecutor(jobs)
     try:
         futures = [pool.submit(_kill, contender, seed) for seed, contender in todo]
         for done, future in enumerate(as_completed(futures), 1):
-            store.add(future.result())
+            try:
+                store.add(future.result())
+            except RuntimeError as error:
+                failures += 1
+                print(error, file=sys.stderr)
             left = len(todo) - done
             minutes = (time.monotonic() - started) / done * left / 60
             if sys.stderr.isatty() or done % 20 == 0 or not left:
@@ -36,6 +40,8 @@ def run(seeds: dict[str, range], jobs: int) -> None:
                 print(progress, end=end, file=sys.stderr)
     finally:
         pool.shutdown(cancel_futures=True)
+    if failures:
+        raise SystemExit(f"{failures} kills could not be carried out. The others are stored.")
 
 
 def _kill(contender: str, seed: int) -> trial.Outcome:

@@ -9,6 +9,8 @@ def broken_by(damage: Damage) -> list[str]:
     checks = {
         "broken state": damage.broken_state,
         "unnamed loss": damage.unnamed,
+        "object wrongly called untracked": damage.falsely_untracked,
+        "second interrupt": damage.second_interrupt,
         "foreign lock touched": damage.foreign_lock_touched,
         "lock left, with the command to free it": damage.lock_left and damage.lock_named,
         "lock left": damage.lock_left and not damage.lock_named,

@@ -81,9 +81,11 @@ def _attempt(name: str, scenario: Scenario, work: Workload) -> Outcome | None:
             step.wait()
         if step.terminal:
             step.close_output()
+        if work.backend and scenario.rival and scenario.stop == "kill-all":
+            work.backend.break_own_lock()
         if contender.ours and scenario.stop == "kill-all":
             step.close_output()
-            step.log += _recover(work, scenario)
+            step.log += _recover(work)
         left = _settle(work, stopped_at)
         settled_at = time.monotonic()
         processes.clear()
@@ -94,8 +96,9 @@ def _attempt(name: str, scenario: Scenario, work: Workload) -> Outcome | None:
     while work.backend and not work.backend.idle_seconds():
         time.sleep(0.02)
     assert step.exited_at is not None
+    damage = audit(work, bytes(step.log), report_file(work) if contender.ours else None)
     return Outcome(
-        **dataclasses.asdict(audit(work, bytes(step.log), report_file(work))),
+        **dataclasses.asdict(damage),
         contender=name,
         seed=scenario.seed,
         processes_left=left,
@@ -108,17 +111,15 @@ def _attempt(name: str, scenario: Scenario, work: Workload) -> Outcome | None:
 def _reach_instant(step: Step, scenario: Scenario, work: Workload) -> bool:
     """False if the step ended first."""
     deadline = time.monotonic() + PATIENCE
-    while work.created() < scenario.after_objects:
-        if step.wait(0.004 if work.created() else 0.015):
+    while (created := work.created()) < scenario.after_objects:
+        if step.wait(0.004 if created else 0.015):
             return False
         if time.monotonic() > deadline:
             raise RuntimeError(f"the apply in {work.root} makes no progress")
     return not step.wait(scenario.delay)
 
 
-def _recover(work: Workload, scenario: Scenario) -> bytearray:
-    if work.backend and scenario.rival:
-        work.backend.break_own_lock()
+def _recover(work: Workload) -> bytearray:
     step = Step(recover_command(work), work.module, work.env, terminal=False)
     if not step.wait(PATIENCE):
         raise RuntimeError(f"recover hangs in {work.root}")
