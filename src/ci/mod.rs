@@ -76,10 +76,16 @@ mod tests {
     fn an_automatic_deadline_leaves_time_for_the_grace_and_uploads() {
         let at = |text| humantime::parse_rfc3339(text).unwrap();
         let (now, grace) = (at("2026-01-01T10:05:00Z"), Duration::from_secs(120));
-        let gitlab =
-            env(&[("GITLAB_CI", "true"), ("CI_JOB_STARTED_AT", "2026-01-01T12:00:00+02:00"), ("CI_JOB_TIMEOUT", "3600")]);
+        let gitlab = env(&[
+            ("GITLAB_CI", "true"),
+            ("CI_JOB_STARTED_AT", "2026-01-01T12:00:00+02:00"),
+            ("CI_JOB_TIMEOUT", "3600"),
+        ]);
         assert_eq!(auto_deadline(&gitlab, now, grace).unwrap().stop_at, at("2026-01-01T10:56:00Z"));
-        assert_eq!(auto_deadline(&env(&[("BUILDKITE", "true"), ("BUILDKITE_TIMEOUT", "false")]), now, grace), None);
+        assert_eq!(
+            auto_deadline(&env(&[("BUILDKITE", "true"), ("BUILDKITE_TIMEOUT", "false")]), now, grace),
+            None
+        );
         assert_eq!(auto_deadline(&env(&[("GITHUB_ACTIONS", "true")]), now, grace), None);
     }
 }

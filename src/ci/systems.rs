@@ -26,15 +26,18 @@ pub const ALL: &[System] = &[
         window: TEN_SECONDS,
         job_limit: |env, _| {
             let started: jiff::Timestamp = env("CI_JOB_STARTED_AT")?.parse().ok()?;
-            Some((started.into(), Duration::from_secs(number(env, "CI_JOB_TIMEOUT")?)))
+            Some((started.try_into().ok()?, Duration::from_secs(number(env, "CI_JOB_TIMEOUT")?)))
         },
     },
     System {
         name: "Buildkite",
         variable: "BUILDKITE",
         window: |env| {
-            let v4 = env("BUILDKITE_CANCEL_SIGNAL_TIMEOUT").and_then(|text| humantime::parse_duration(&text).ok());
-            v4.unwrap_or_else(|| Duration::from_secs(number(env, "BUILDKITE_SIGNAL_GRACE_PERIOD_SECONDS").unwrap_or(9)))
+            let v4 =
+                env("BUILDKITE_CANCEL_SIGNAL_TIMEOUT").and_then(|text| humantime::parse_duration(&text).ok());
+            v4.unwrap_or_else(|| {
+                Duration::from_secs(number(env, "BUILDKITE_SIGNAL_GRACE_PERIOD_SECONDS").unwrap_or(9))
+            })
         },
         // The job's start is not published, so this counts from ours.
         job_limit: |env, now| Some((now, Duration::from_secs(number(env, "BUILDKITE_TIMEOUT")? * 60))),

@@ -28,7 +28,11 @@ Exit codes:
 /// Runs Terraform or OpenTofu so that a cancelled job leaves no broken state, stuck lock or unnamed object
 #[derive(Parser)]
 #[command(name = "tfbelay", version, after_help = EXIT_CODES, max_term_width = 110)]
-#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, disable_help_subcommand = true)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    disable_help_subcommand = true
+)]
 #[command(subcommand_value_name = "SUBCOMMAND", subcommand_help_heading = "Subcommands")]
 struct Cli {
     #[command(flatten)]
@@ -48,7 +52,9 @@ enum Subcommand {
     Report(report::Args),
     Check(check::Args),
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
     /// Print the man page
     Man,
 }
@@ -63,7 +69,11 @@ pub fn main() -> u8 {
         Ok(cli) => dispatch(cli),
         Err(error) => {
             let _ = error.print();
-            return if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) { 0 } else { exit::REFUSED };
+            return if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
+                0
+            } else {
+                exit::REFUSED
+            };
         }
     };
     result.unwrap_or_else(|refusal| {
@@ -79,7 +89,9 @@ fn dispatch(cli: Cli) -> Result<u8, Refusal> {
         Some(Subcommand::Recover(args)) => return recover::run(args),
         Some(Subcommand::Check(args)) => return Ok(check::run(&args)),
         Some(Subcommand::Report(args)) => page = report::render(&args)?.into_bytes(),
-        Some(Subcommand::Completions { shell }) => clap_complete::generate(shell, &mut Cli::command(), "tfbelay", &mut page),
+        Some(Subcommand::Completions { shell }) => {
+            clap_complete::generate(shell, &mut Cli::command(), "tfbelay", &mut page)
+        }
         Some(Subcommand::Man) => man_page(&mut page).or_refuse("make the man page")?,
     }
     match say::write_all(io::stdout().as_fd(), &page) {
@@ -104,7 +116,10 @@ fn man_page(page: &mut Vec<u8>) -> io::Result<()> {
         let heading = format!(".SH \"TFBELAY {}\"\n{about}.", subcommand.get_name().to_uppercase());
         page.extend(String::from_utf8_lossy(&options).replacen(".SH OPTIONS", &heading, 1).bytes());
     }
-    page.extend(format!(".SH \"EXIT STATUS\"\n.nf\n{}\n.fi\n", EXIT_CODES.trim_start_matches("Exit codes:\n")).bytes());
+    page.extend(
+        format!(".SH \"EXIT STATUS\"\n.nf\n{}\n.fi\n", EXIT_CODES.trim_start_matches("Exit codes:\n"))
+            .bytes(),
+    );
     Ok(())
 }
 
@@ -114,7 +129,8 @@ mod tests {
 
     #[test]
     fn the_reference_and_the_man_page_name_every_option() {
-        let reference = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md")).unwrap();
+        let reference =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md")).unwrap();
         let mut page = Vec::new();
         man_page(&mut page).unwrap();
         let page = String::from_utf8(page).unwrap().replace("\\-", "-");

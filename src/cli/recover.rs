@@ -52,8 +52,16 @@ pub fn run(args: Args) -> Result<u8, Refusal> {
     if given != given.derive("apply", VARIABLES) {
         return Err(Refusal::new("after `--`, recover takes only -var and -var-file flags."));
     }
-    let variables = Invocation::parse(&["apply".to_owned()], &process_env).with_words(args.variables).words_of(VARIABLES);
-    let options = Options { grace: args.grace, run_dir: args.run_dir, report: args.report, ..Options::default() };
-    let wishes = Wishes { import: args.import, assume_dead: args.assume_dead, dismiss: args.dismiss, variables, after: args.after };
+    let variables =
+        Invocation::parse(&["apply".to_owned()], &process_env).with_words(args.variables).words_of(VARIABLES);
+    let options =
+        Options { grace: args.grace, run_dir: args.run_dir, report: args.report, ..Options::default() };
+    let wishes = Wishes {
+        import: args.import,
+        assume_dead: args.assume_dead,
+        dismiss: args.dismiss,
+        variables,
+        after: args.after,
+    };
     recover::run(options, &wishes)
 }

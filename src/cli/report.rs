@@ -74,7 +74,9 @@ fn of_log(log: &Path, state: Option<&Path>) -> Result<Report, Refusal> {
 }
 
 fn inventory(path: &Path) -> Result<Inventory, Refusal> {
-    let unusable = |why: &dyn std::fmt::Display| Refusal::new(format!("{} {why}. Give the output of `state pull`.", path.display()));
+    let unusable = |why: &dyn std::fmt::Display| {
+        Refusal::new(format!("{} {why}. Give the output of `state pull`.", path.display()))
+    };
     let bytes = state::read(path).map_err(|why| unusable(&why))?;
     if state::validate(&bytes).map_err(|why| unusable(&why))?.is_encrypted() {
         return Err(unusable(&"is encrypted"));
@@ -90,7 +92,8 @@ fn of_runs(named: Option<&Path>) -> Option<Report> {
     }
     runs.sort_by(|a, b| a.record.id.cmp(&b.record.id));
     let context = Context { named_root: named.is_some(), ..Context::default() };
-    let open: Vec<_> = runs.iter().filter(|run| run.is_open()).map(|run| of_open_run(run, &context)).collect();
+    let open: Vec<_> =
+        runs.iter().filter(|run| run.is_open()).map(|run| of_open_run(run, &context)).collect();
     match open.is_empty() {
         true => runs.last().and_then(|run| run.summary().or_else(|| run.report())),
         false => Some(Report::merge(open)),
@@ -103,7 +106,10 @@ fn of_open_run(run: &Run, context: &Context) -> Report {
         if run.is_claimed() || run.has_processes() {
             return Report { outcome: Outcome::Running, exit_code: None, needs_person: false, ..report };
         }
-        report.ask("Nothing has been mended or unlocked yet. First:", Some(guard::recover_command(run, context, &[])));
+        report.ask(
+            "Nothing has been mended or unlocked yet. First:",
+            Some(guard::recover_command(run, context, &[])),
+        );
         report.finished()
     })
 }

@@ -40,7 +40,9 @@ pub fn parse(text: &str) -> Option<Parsed<'_>> {
 
 /// The one spelling of a whole address. Text that is no address stays as it is.
 pub fn canonical(text: &str) -> String {
-    parse(text).filter(|parsed| parsed.rest.is_empty()).map_or_else(|| text.to_owned(), |parsed| parsed.address)
+    parse(text)
+        .filter(|parsed| parsed.rest.is_empty())
+        .map_or_else(|| text.to_owned(), |parsed| parsed.address)
 }
 
 /// `type.name`, without module or key.
@@ -86,7 +88,8 @@ struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     fn name(&mut self) -> Option<&'a str> {
         let is_part = |c: char| {
-            c.is_alphanumeric() || matches!(c, '_' | '-' | '\u{b7}' | '\u{300}'..='\u{36f}' | '\u{900}'..='\u{eff}')
+            c.is_alphanumeric()
+                || matches!(c, '_' | '-' | '\u{b7}' | '\u{300}'..='\u{36f}' | '\u{900}'..='\u{eff}')
         };
         let (name, rest) = self.rest.split_at(self.rest.find(|c| !is_part(c)).unwrap_or(self.rest.len()));
         self.address.push_str(name);
@@ -105,7 +108,9 @@ impl<'a> Cursor<'a> {
         let Some(inside) = self.rest.strip_prefix('[') else { return Some(()) };
         let (key, rest) = match inside.strip_prefix('"') {
             Some(string) => unquote(string).map(|(key, rest)| (quote(&key), rest))?,
-            None => Some(split_digits(inside)).filter(|(key, _)| !key.is_empty()).map(|(k, r)| (k.to_owned(), r))?,
+            None => Some(split_digits(inside))
+                .filter(|(key, _)| !key.is_empty())
+                .map(|(k, r)| (k.to_owned(), r))?,
         };
         self.rest = rest.strip_prefix(']')?;
         let _ = write!(self.address, "[{key}]");
@@ -129,7 +134,13 @@ fn unquote(text: &str) -> Option<(String, &str)> {
                 'v' => '\x0b',
                 'f' => '\x0c',
                 kind @ ('x' | 'u' | 'U') => {
-                    let length = if kind == 'x' { 2 } else if kind == 'u' { 4 } else { 8 };
+                    let length = if kind == 'x' {
+                        2
+                    } else if kind == 'u' {
+                        4
+                    } else {
+                        8
+                    };
                     let digits: String = characters.by_ref().take(length).collect();
                     char::from_u32(u32::from_str_radix(&digits, 16).ok()?)?
                 }

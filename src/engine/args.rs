@@ -35,10 +35,37 @@ pub struct Invocation {
 }
 
 const TAKE_A_VALUE: &[&str] = &[
-    "backend-config", "backup", "backup-out", "config", "deprecation", "exclude", "exclude-file", "filter",
-    "from-module", "generate-config-out", "id", "invoke", "json-into", "junit-xml", "lock-timeout", "lockfile",
-    "module", "module-depth", "out", "parallelism", "plugin-dir", "policies", "provider", "replace", "state",
-    "state-out", "target", "target-file", "test-directory", "var", "var-file",
+    "backend-config",
+    "backup",
+    "backup-out",
+    "config",
+    "deprecation",
+    "exclude",
+    "exclude-file",
+    "filter",
+    "from-module",
+    "generate-config-out",
+    "id",
+    "invoke",
+    "json-into",
+    "junit-xml",
+    "lock-timeout",
+    "lockfile",
+    "module",
+    "module-depth",
+    "out",
+    "parallelism",
+    "plugin-dir",
+    "policies",
+    "provider",
+    "replace",
+    "state",
+    "state-out",
+    "target",
+    "target-file",
+    "test-directory",
+    "var",
+    "var-file",
 ];
 const HAVE_SUBCOMMANDS: &[&str] = &["state", "workspace", "env"];
 const NO_COMMAND: &[&str] = &["-v", "-version", "--version", "-h", "-help", "--help"];
@@ -96,7 +123,9 @@ impl Invocation {
             "state push" => Role::Replaces,
             "plan" => Role::Reads,
             "init" | "state migrate" => Role::Migrates,
-            "workspace new" | "workspace delete" | "env new" | "env delete" | "test" | "query" => Role::Unguarded,
+            "workspace new" | "workspace delete" | "env new" | "env delete" | "test" | "query" => {
+                Role::Unguarded
+            }
             "workspace select" if self.is_on("or-create") => Role::Unguarded,
             _ => Role::Bystander,
         }
@@ -186,7 +215,13 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_flag_is_read() {
-        for line in ["apply -state=a", "apply -state a", "apply --state=a", "apply --state a", "apply -state=b -state a"] {
+        for line in [
+            "apply -state=a",
+            "apply -state a",
+            "apply --state=a",
+            "apply --state a",
+            "apply -state=b -state a",
+        ] {
             assert_eq!(parsed(line).value("state"), Some("a"), "{line}");
         }
         assert_eq!(parsed("apply -var -state=a").value("state"), None);
@@ -202,7 +237,8 @@ mod tests {
             "TF_CLI_ARGS" => Some("-state=general -backup 'general one' -chdir=never".to_owned()),
             _ => None,
         };
-        let call = Invocation::parse(&["-chdir=d", "state", "rm", "-state=line", "a.b"].map(String::from), &env);
+        let call =
+            Invocation::parse(&["-chdir=d", "state", "rm", "-state=line", "a.b"].map(String::from), &env);
         assert_eq!((call.chdir.as_deref(), &*call.command), (Some("d"), "state rm"));
         let values = ["state", "backup", "lock-timeout"].map(|name| call.value(name));
         assert_eq!(values, [Some("line"), Some("general one"), Some("1s")]);
@@ -210,7 +246,9 @@ mod tests {
 
     #[test]
     fn help_and_version_do_nothing_to_state() {
-        for line in ["", "-version", "apply -help", "apply -v", "state", "state list", "output -json", "console"] {
+        for line in
+            ["", "-version", "apply -help", "apply -v", "state", "state list", "output -json", "console"]
+        {
             assert_eq!(parsed(line).role(), Role::Bystander, "{line}");
         }
     }

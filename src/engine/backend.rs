@@ -7,9 +7,29 @@ use serde_json::{Map, Value};
 use std::{collections::BTreeMap, fs, path::Path};
 
 const LOCATION_SETTINGS: &[&str] = &[
-    "address", "bucket", "config_context", "conn_str", "container_name", "dynamodb_table", "endpoint", "host",
-    "hostname", "key", "lock_address", "namespace", "organization", "path", "prefix", "region", "schema_name",
-    "secret_suffix", "storage_account_name", "table_name", "unlock_address", "workspace_dir", "workspace_key_prefix",
+    "address",
+    "bucket",
+    "config_context",
+    "conn_str",
+    "container_name",
+    "dynamodb_table",
+    "endpoint",
+    "host",
+    "hostname",
+    "key",
+    "lock_address",
+    "namespace",
+    "organization",
+    "path",
+    "prefix",
+    "region",
+    "schema_name",
+    "secret_suffix",
+    "storage_account_name",
+    "table_name",
+    "unlock_address",
+    "workspace_dir",
+    "workspace_key_prefix",
 ];
 
 /// Variables that stand in for settings that the configuration leaves out.
@@ -69,7 +89,8 @@ impl Backend {
 
     /// Equal for two backends that keep state in the same place.
     pub fn fingerprint(&self, env: Env) -> String {
-        let variables = LOCATION_VARIABLES.iter().filter(|(kind, _)| *kind == self.kind).flat_map(|entry| entry.1);
+        let variables =
+            LOCATION_VARIABLES.iter().filter(|(kind, _)| *kind == self.kind).flat_map(|entry| entry.1);
         let variables: Vec<_> = variables.filter_map(|name| Some((name, env(name)?))).collect();
         super::digest(serde_json::json!([self.kind, self.settings, variables]).to_string())
     }
@@ -87,5 +108,8 @@ pub fn frees_its_own_lock(kind: &str) -> bool {
 
 pub fn current_workspace(data_dir: &Path, env: Env) -> String {
     let selected = || Some(fs::read_to_string(data_dir.join("environment")).ok()?.trim().to_owned());
-    env("TF_WORKSPACE").or_else(selected).filter(|name| !name.is_empty()).unwrap_or_else(|| "default".to_owned())
+    env("TF_WORKSPACE")
+        .or_else(selected)
+        .filter(|name| !name.is_empty())
+        .unwrap_or_else(|| "default".to_owned())
 }

@@ -14,7 +14,8 @@ pub const NAMES: [&str; 2] = ["terraform", "tofu"];
 /// `terraform` and `tofu`, also with a version or `-bin` after the name, but not `terraform-docs`.
 pub fn is_engine(program: impl AsRef<OsStr>) -> bool {
     let name = Path::new(&program).file_name().unwrap_or_default().to_string_lossy();
-    let mut suffixes = ["terraform", "tofu", "opentofu"].iter().filter_map(|engine| name.strip_prefix(engine));
+    let mut suffixes =
+        ["terraform", "tofu", "opentofu"].iter().filter_map(|engine| name.strip_prefix(engine));
     suffixes.any(|suffix| {
         let version = suffix.trim_start_matches(['-', '_', '@', '.']).trim_start_matches('v');
         matches!(suffix, "" | "-bin") || version.starts_with(|c: char| c.is_ascii_digit())
@@ -36,7 +37,9 @@ pub fn find(program: &OsStr, visited: &[PathBuf]) -> Result<PathBuf, Refusal> {
     let has_directory = name != program;
     if has_directory && !is_tfbelay(given) {
         return std::path::absolute(given)
-            .and_then(|path| nix::unistd::access(&path, nix::unistd::AccessFlags::X_OK).map(|()| path).map_err(Into::into))
+            .and_then(|path| {
+                nix::unistd::access(&path, nix::unistd::AccessFlags::X_OK).map(|()| path).map_err(Into::into)
+            })
             .map(behind_wrapper)
             .map_err(|error| Refusal::cannot_start(given.display(), &error));
     }
@@ -58,7 +61,8 @@ pub fn on_path(name: &OsStr) -> impl Iterator<Item = PathBuf> {
 /// This binary, or another install of it.
 pub fn is_tfbelay(path: &Path) -> bool {
     let own = env::current_exe().ok().and_then(|own| identity(&own));
-    (own.is_some() && identity(path) == own) || path.canonicalize().is_ok_and(|real| real.ends_with("tfbelay"))
+    (own.is_some() && identity(path) == own)
+        || path.canonicalize().is_ok_and(|real| real.ends_with("tfbelay"))
 }
 
 /// setup-terraform and setup-opentofu put a script in the engine's place that passes no signal on
@@ -70,7 +74,8 @@ fn behind_wrapper(path: PathBuf) -> PathBuf {
         _ => return path,
     };
     let sibling = path.with_file_name(real);
-    let named = env::var_os(variable).map(|directory| Path::new(&directory).join(real)).filter(|real| real.is_file());
+    let named =
+        env::var_os(variable).map(|directory| Path::new(&directory).join(real)).filter(|real| real.is_file());
     match named {
         Some(_) if sibling.is_file() && is_script(&path) => sibling,
         Some(named) if first_line(&path).contains("node") => named,
@@ -97,10 +102,14 @@ mod tests {
 
     #[test]
     fn engines_are_told_from_tools_named_after_them() {
-        for name in ["terraform", "/opt/tofu", "terraform-bin", "terraform_1.5.7", "terraform0.11", "tofu-v1.9"] {
+        for name in
+            ["terraform", "/opt/tofu", "terraform-bin", "terraform_1.5.7", "terraform0.11", "tofu-v1.9"]
+        {
             assert!(is_engine(name), "{name}");
         }
-        for name in ["terragrunt", "terraform-docs", "terraform.sh", "terraform-provider-aws_v5", "terraform/run"] {
+        for name in
+            ["terragrunt", "terraform-docs", "terraform.sh", "terraform-provider-aws_v5", "terraform/run"]
+        {
             assert!(!is_engine(name), "{name}");
         }
     }

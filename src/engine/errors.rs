@@ -37,54 +37,129 @@ pub enum Verdict {
 type Rule = (Verdict, &'static [&'static [&'static str]]);
 
 const SERVER_ERROR: &[&str] = &[
-    "5xx internal server error", "5xx bad gateway", "5xx service unavailable", "5xx gateway timeout",
-    "statuscode: 5xx", "statuscode=5xx", "status code: 5xx", "status code 5xx", "status 5xx", "status: 5xx",
-    "status=5xx", "error 5xx", "error: 5xx", "http 5xx", "response code 5xx", "response code: 5xx",
-    "ServiceUnavailable", "InternalServerError",
+    "5xx internal server error",
+    "5xx bad gateway",
+    "5xx service unavailable",
+    "5xx gateway timeout",
+    "statuscode: 5xx",
+    "statuscode=5xx",
+    "status code: 5xx",
+    "status code 5xx",
+    "status 5xx",
+    "status: 5xx",
+    "status=5xx",
+    "error 5xx",
+    "error: 5xx",
+    "http 5xx",
+    "response code 5xx",
+    "response code: 5xx",
+    "ServiceUnavailable",
+    "InternalServerError",
 ];
 const BROKEN_CONNECTION: &[&str] = &[
-    "connection reset by peer", "tls handshake timeout", "client.timeout exceeded", "i/o timeout", "unexpected eof",
-    "RequestTimeout", "connection timed out",
+    "connection reset by peer",
+    "tls handshake timeout",
+    "client.timeout exceeded",
+    "i/o timeout",
+    "unexpected eof",
+    "RequestTimeout",
+    "connection timed out",
 ];
-const TOO_MANY_REQUESTS: &[&str] = &["too many requests", "TooManyRequests", "statuscode: 429", "statuscode=429"];
+const TOO_MANY_REQUESTS: &[&str] =
+    &["too many requests", "TooManyRequests", "statuscode: 429", "statuscode=429"];
 const SDK_GAVE_UP: &[&str] = &["timeout while waiting for state to become 'success'"];
 
 use {Class::*, Verdict::*};
 
 /// The first match counts, so what only looks transient comes first.
 const RULES: &[Rule] = &[
-    (Lasting("the credentials are expired or missing"), &[&["ExpiredToken", "ExpiredTokenException", "NoCredentialProviders"]]),
-    (Lasting("the state is locked; -lock-timeout waits for that"), &[&["error acquiring the state lock"], &["lock info"]]),
+    (
+        Lasting("the credentials are expired or missing"),
+        &[&["ExpiredToken", "ExpiredTokenException", "NoCredentialProviders"]],
+    ),
+    (
+        Lasting("the state is locked; -lock-timeout waits for that"),
+        &[&["error acquiring the state lock"], &["lock info"]],
+    ),
     (Lasting("the saved plan is stale"), &[&["saved plan is stale"]]),
-    (Lasting("a plugin crashed or was stopped"), &[&["plugin did not respond", "signal: killed", "context canceled"]]),
+    (
+        Lasting("a plugin crashed or was stopped"),
+        &[&["plugin did not respond", "signal: killed", "context canceled"]],
+    ),
     (Lasting("the disk is full"), &[&["no space left on device"]]),
     (Lasting("the stored state does not match its digest"), &[&["does not have the expected content"]]),
-    (Lasting("a checksum or signature is wrong"), &[&["checksum", "checksums", "signature"], &["failed to install provider"], &["match", "invalid"]]),
-    (Transient(Consistency, "an object is not visible yet"), &[&["inconsistent result after apply"], &["was present, but now absent"]]),
+    (
+        Lasting("a checksum or signature is wrong"),
+        &[&["checksum", "checksums", "signature"], &["failed to install provider"], &["match", "invalid"]],
+    ),
+    (
+        Transient(Consistency, "an object is not visible yet"),
+        &[&["inconsistent result after apply"], &["was present, but now absent"]],
+    ),
     (Transient(Consistency, "the final plan was inconsistent"), &[&["inconsistent final plan"]]),
-    (Transient(Consistency, "a permission has not propagated"), &[&["unable to assume role", "cannot be assumed by", "PrincipalNotFound"]]),
-    (Transient(Throttle, "AWS rate limit"), &[&[
-        "Throttling", "ThrottlingException", "ThrottledException", "RequestThrottled", "RequestThrottledException",
-        "RequestLimitExceeded", "TooManyRequestsException", "SlowDown", "ProvisionedThroughputExceededException",
-        "PriorRequestNotComplete", "EC2ThrottledException", "rate exceeded",
-    ]]),
+    (
+        Transient(Consistency, "a permission has not propagated"),
+        &[&["unable to assume role", "cannot be assumed by", "PrincipalNotFound"]],
+    ),
+    (
+        Transient(Throttle, "AWS rate limit"),
+        &[&[
+            "Throttling",
+            "ThrottlingException",
+            "ThrottledException",
+            "RequestThrottled",
+            "RequestThrottledException",
+            "RequestLimitExceeded",
+            "TooManyRequestsException",
+            "SlowDown",
+            "ProvisionedThroughputExceededException",
+            "PriorRequestNotComplete",
+            "EC2ThrottledException",
+            "rate exceeded",
+        ]],
+    ),
     (Transient(Throttle, "AWS resource busy"), &[&["OperationAborted", "TooManyUpdates"]]),
     (Transient(Throttle, "the provider gave up on a refused call"), &[SDK_GAVE_UP]),
-    (Transient(Throttle, "Azure resource busy"), &[&[
-        "RetryableError", "ReferencedResourceNotProvisioned", "AnotherOperationInProgress",
-        "StorageAccountOperationInProgress",
-    ]]),
-    (Transient(Throttle, "Google rate limit"), &[&["RATE_LIMIT_EXCEEDED", "rateLimitExceeded", "userRateLimitExceeded"]]),
-    (Transient(Throttle, "Google rate limit"), &[&["quota exceeded"], &["per minute", "per second", "per 100 seconds"]]),
-    (Transient(Throttle, "Google resource busy"), &[&[
-        "operationInProgress", "resourceNotReady", "invalid fingerprint", "peering operation in progress",
-        "too many concurrent edits",
-    ]]),
+    (
+        Transient(Throttle, "Azure resource busy"),
+        &[&[
+            "RetryableError",
+            "ReferencedResourceNotProvisioned",
+            "AnotherOperationInProgress",
+            "StorageAccountOperationInProgress",
+        ]],
+    ),
+    (
+        Transient(Throttle, "Google rate limit"),
+        &[&["RATE_LIMIT_EXCEEDED", "rateLimitExceeded", "userRateLimitExceeded"]],
+    ),
+    (
+        Transient(Throttle, "Google rate limit"),
+        &[&["quota exceeded"], &["per minute", "per second", "per 100 seconds"]],
+    ),
+    (
+        Transient(Throttle, "Google resource busy"),
+        &[&[
+            "operationInProgress",
+            "resourceNotReady",
+            "invalid fingerprint",
+            "peering operation in progress",
+            "too many concurrent edits",
+        ]],
+    ),
     (Lasting("a quota is used up"), &[&["LimitExceededException", "quota exceeded", "QuotaExceeded"]]),
-    (Transient(Network, "a registry is limiting requests"), &[
-        &["failed to install provider", "could not query provider registry", "failed to request discovery document", "failed to download module"],
-        &["429", "too many requests"],
-    ]),
+    (
+        Transient(Network, "a registry is limiting requests"),
+        &[
+            &[
+                "failed to install provider",
+                "could not query provider registry",
+                "failed to request discovery document",
+                "failed to download module",
+            ],
+            &["429", "too many requests"],
+        ],
+    ),
     (Transient(Throttle, "HTTP 429"), &[TOO_MANY_REQUESTS]),
     (Transient(Network, "a plugin was slow to start"), &[&["timeout while waiting for plugin to start"]]),
     (Transient(Network, "a server error"), &[SERVER_ERROR]),
@@ -96,9 +171,24 @@ const UNCLEAR: &[&[&str]] = &[
     SERVER_ERROR,
     BROKEN_CONNECTION,
     &[
-        "timeout", "timed out", "deadline exceeded", "canceled", "cancelled", "interrupted", "eof", "broken pipe",
-        "did not respond", "plugin error", "rpc error", "transport is closing", "connection is shut down",
-        "inconsistent result", "invalid result object", "invalid object", "waiting for", "polling",
+        "timeout",
+        "timed out",
+        "deadline exceeded",
+        "canceled",
+        "cancelled",
+        "interrupted",
+        "eof",
+        "broken pipe",
+        "did not respond",
+        "plugin error",
+        "rpc error",
+        "transport is closing",
+        "connection is shut down",
+        "inconsistent result",
+        "invalid result object",
+        "invalid object",
+        "waiting for",
+        "polling",
     ],
 ];
 
@@ -136,7 +226,8 @@ impl Text {
     fn has(&self, phrase: &str) -> bool {
         let text = if phrase.contains(char::is_uppercase) { &self.exact } else { &self.lower };
         let is_word = |c: char| c.is_alphanumeric() || c == '_';
-        let whole = |at: usize| !text[..at].ends_with(is_word) && !text[at + phrase.len()..].starts_with(is_word);
+        let whole =
+            |at: usize| !text[..at].ends_with(is_word) && !text[at + phrase.len()..].starts_with(is_word);
         text.match_indices(phrase).any(|(at, _)| whole(at))
     }
 }
@@ -151,10 +242,16 @@ mod tests {
             ("creating IAM Role: api error Throttling: Rate\n exceeded", Some(Throttle)),
             ("timeout while waiting for state to become 'success' (timeout: 2m0s)", Some(Throttle)),
             ("unexpected status 429 (429 Too Many Requests)", Some(Throttle)),
-            ("Error 403: Quota exceeded for quota metric 'Writes' and limit 'Writes per minute'", Some(Throttle)),
+            (
+                "Error 403: Quota exceeded for quota metric 'Writes' and limit 'Writes per minute'",
+                Some(Throttle),
+            ),
             ("Failed to install provider: could not query provider registry: 502 Bad Gateway", Some(Network)),
             ("Failed to load state: dial tcp 10.0.0.1:443: i/o timeout", Some(Network)),
-            ("Provider produced inconsistent result after apply: Root object was\npresent, but now absent", Some(Consistency)),
+            (
+                "Provider produced inconsistent result after apply: Root object was\npresent, but now absent",
+                Some(Consistency),
+            ),
             ("timeout while waiting for state to become 'available'", None),
             ("Invalid value for throttling_burst_limit", None),
             ("Error 429: Quota exceeded for CPUS", None),
@@ -164,7 +261,8 @@ mod tests {
             ("listening on port 5030: error 5030", None),
         ];
         for (text, class) in cases {
-            let found = if let Transient(class, _) = Text::new(text).verdict(&[]) { Some(class) } else { None };
+            let found =
+                if let Transient(class, _) = Text::new(text).verdict(&[]) { Some(class) } else { None };
             assert_eq!(found, class, "{text}");
         }
     }

@@ -59,10 +59,17 @@ impl Search {
 
     /// What the engine may be stuck on: its plugins, and of the processes in `running_at_stop`
     /// those that it started. One that it starts later may be fetching credentials to save with.
-    pub fn obstacles(&self, family: &Family, first: Option<i32>, running_at_stop: &BTreeSet<i32>) -> Vec<i32> {
+    pub fn obstacles(
+        &self,
+        family: &Family,
+        first: Option<i32>,
+        running_at_stop: &BTreeSet<i32>,
+    ) -> Vec<i32> {
         let engines: BTreeSet<i32> = self.engines(family).iter().map(|engine| engine.pid).collect();
-        let tops = family.0.values().filter(|process| engines.contains(&process.pid) || Some(process.pid) == first);
-        let spared: BTreeSet<i32> = tops.flat_map(|top| family.line_of(top)).map(|process| process.pid).collect();
+        let tops =
+            family.0.values().filter(|process| engines.contains(&process.pid) || Some(process.pid) == first);
+        let spared: BTreeSet<i32> =
+            tops.flat_map(|top| family.line_of(top)).map(|process| process.pid).collect();
         let is_obstacle = |process: &&Process| {
             let line = || family.line_of(process);
             let orphan = self.command.is_some() && !line().any(|p| spared.contains(&p.pid));
@@ -91,7 +98,9 @@ impl Search {
                 return family.0.is_empty();
             }
             each_round(&family);
-            thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(100)));
+            thread::sleep(
+                (started.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(100)),
+            );
         }
     }
 }

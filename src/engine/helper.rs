@@ -75,14 +75,17 @@ impl Helper {
 
     /// Asks who holds the lock. It writes nothing, but takes a free lock for a moment.
     pub fn probe(&self) -> Probe {
-        let reply = match self.call(&["state", "rm", "-dry-run", "-lock-timeout=0s", "tfbelay_probe.none"], &[]) {
-            Ok(reply) => reply,
-            Err(cause) => return Probe::Unknown(cause),
-        };
+        let reply =
+            match self.call(&["state", "rm", "-dry-run", "-lock-timeout=0s", "tfbelay_probe.none"], &[]) {
+                Ok(reply) => reply,
+                Err(cause) => return Probe::Unknown(cause),
+            };
         let says = |texts: &[&str]| texts.iter().any(|text| reply.stderr.contains(text));
         if says(&["Error acquiring the state lock", "Error locking state"]) {
             Holder::parse(&reply.stderr).map_or_else(|| Probe::Unknown(reply.cause()), Probe::Held)
-        } else if reply.ok || says(&["No state file was found", "Invalid target address", "No matching objects"]) {
+        } else if reply.ok
+            || says(&["No state file was found", "Invalid target address", "No matching objects"])
+        {
             Probe::Free
         } else {
             Probe::Unknown(reply.cause())
@@ -115,7 +118,8 @@ impl Helper {
             let (reply, ended) = self
                 .run_once(args, input, with_variables)
                 .map_err(|error| format!("cannot run {}: {error}", self.program.display()))?;
-            let complaint = if with_variables { "flag provided but not defined" } else { "required variable" };
+            let complaint =
+                if with_variables { "flag provided but not defined" } else { "required variable" };
             match ended {
                 None => return Err(format!("no answer within {}", humantime::format_duration(TIME_LIMIT))),
                 // Some CI systems signal every process in the container, once a second.
@@ -129,7 +133,12 @@ impl Helper {
         Err("the call was killed again and again".to_owned())
     }
 
-    fn run_once(&self, args: &[&str], input: &[u8], with_variables: bool) -> io::Result<(Reply, Option<Ended>)> {
+    fn run_once(
+        &self,
+        args: &[&str],
+        input: &[u8],
+        with_variables: bool,
+    ) -> io::Result<(Reply, Option<Ended>)> {
         // Files and not pipes, so that the call can finish and unlock even if tfbelay is killed.
         let (mut stdin, stdout, stderr) = (files::anonymous()?, files::anonymous()?, files::anonymous()?);
         stdin.write_all(input)?;
@@ -140,9 +149,11 @@ impl Helper {
         let (sender, end) = mpsc::channel();
         let placement = Placement { own_session: true, ..Placement::default() };
         let group = child::spawn(command, placement, move |ended| _ = sender.send(ended))?;
-        let ended = end.recv_timeout(TIME_LIMIT).inspect_err(|_| signals::send_to_group(group, Signal::SIGKILL)).ok();
+        let ended =
+            end.recv_timeout(TIME_LIMIT).inspect_err(|_| signals::send_to_group(group, Signal::SIGKILL)).ok();
 
-        let stderr = String::from_utf8_lossy(&anstream::adapter::strip_bytes(&contents(stderr)?).into_vec()).into_owned();
+        let stderr = String::from_utf8_lossy(&anstream::adapter::strip_bytes(&contents(stderr)?).into_vec())
+            .into_owned();
         Ok((Reply { ok: ended == Some(Ended::Code(0)), stdout: contents(stdout)?, stderr }, ended))
     }
 
@@ -150,12 +161,16 @@ impl Helper {
         let mut command = Command::new(&self.program);
         clear_extra_args(&mut command);
         // A log would be mixed into the answer, and tenv copies output into GitHub's step outputs.
-        let is_noise = |name: &str| name.starts_with("TF_LOG") || matches!(name, "GITHUB_OUTPUT" | "GITHUB_ACTIONS");
+        let is_noise =
+            |name: &str| name.starts_with("TF_LOG") || matches!(name, "GITHUB_OUTPUT" | "GITHUB_ACTIONS");
         for (name, _) in env::vars_os().filter(|(name, _)| is_noise(&name.to_string_lossy())) {
             command.env_remove(name);
         }
         command.env(MARK, mark_for(&self.run)).env("TF_INPUT", "0").env("CHECKPOINT_DISABLE", "1");
-        command.env("TF_DATA_DIR", &self.data_dir).env("TF_WORKSPACE", &self.workspace).current_dir(&self.cwd);
+        command
+            .env("TF_DATA_DIR", &self.data_dir)
+            .env("TF_WORKSPACE", &self.workspace)
+            .current_dir(&self.cwd);
         if with_variables && !self.variables.is_empty() {
             // Not on the command line, which every user of the machine can read.
             command.env("TF_CLI_ARGS", command_line(&self.variables));
@@ -191,7 +206,8 @@ impl Reply {
         let mut bytes = self.into_result()?;
         let start = if bytes.starts_with(b"{") { Some(0) } else { memchr::memmem::find(&bytes, b"\n{") };
         let Some(start) = start else { return Ok(Vec::new()) };
-        let mut values = serde_json::Deserializer::from_slice(&bytes[start..]).into_iter::<serde::de::IgnoredAny>();
+        let mut values =
+            serde_json::Deserializer::from_slice(&bytes[start..]).into_iter::<serde::de::IgnoredAny>();
         values.next().and_then(Result::ok).ok_or("its answer was not JSON")?;
         bytes.truncate(start + values.byte_offset());
         bytes.drain(..start);
@@ -200,9 +216,13 @@ impl Reply {
 
     /// The error's heading alone: its detail can quote values, and a URL can carry a token.
     fn cause(&self) -> String {
-        let lines = || self.stderr.lines().map(|line| line.trim_matches(['╷', '│', ' '])).filter(|line| !line.is_empty());
-        let heading = lines().find(|line| line.starts_with("Error") || line.starts_with("Failed")).or(lines().next());
-        let words = heading.unwrap_or("it failed and gave no reason").trim_start_matches("Error: ").split(' ');
+        let lines = || {
+            self.stderr.lines().map(|line| line.trim_matches(['╷', '│', ' '])).filter(|line| !line.is_empty())
+        };
+        let heading =
+            lines().find(|line| line.starts_with("Error") || line.starts_with("Failed")).or(lines().next());
+        let words =
+            heading.unwrap_or("it failed and gave no reason").trim_start_matches("Error: ").split(' ');
         let words: Vec<&str> = words.map(|word| if word.contains("://") { "<url>" } else { word }).collect();
         words.join(" ").chars().take(200).collect()
     }

@@ -81,10 +81,15 @@ impl Inventory {
         let state: State = serde_json::from_slice(bytes).ok()?;
         let mut inventory = Self::default();
         let mut add = |address: &str, object| {
-            inventory.0.entry(address::canonical(address)).or_insert_with(|| Vec::with_capacity(1)).push(object);
+            inventory
+                .0
+                .entry(address::canonical(address))
+                .or_insert_with(|| Vec::with_capacity(1))
+                .push(object);
         };
         for resource in state.resources.into_iter().flatten().filter(|resource| resource.mode == "managed") {
-            let module = resource.module.filter(|module| !module.is_empty()).map_or(String::new(), |name| name + ".");
+            let module =
+                resource.module.filter(|module| !module.is_empty()).map_or(String::new(), |name| name + ".");
             for instance in resource.instances.into_iter().flatten() {
                 let key = match instance.index_key {
                     Some(serde_json::Value::String(key)) => format!("[{}]", address::quote(&key)),
@@ -92,15 +97,22 @@ impl Inventory {
                     None => String::new(),
                 };
                 let tainted = instance.status.as_deref() == Some("tainted");
-                let object = Object::new(instance.attributes.and_then(label), instance.attributes, tainted, detail);
+                let object =
+                    Object::new(instance.attributes.and_then(label), instance.attributes, tainted, detail);
                 add(&format!("{module}{}.{}{key}", resource.kind, resource.name), object);
             }
         }
         for module in state.modules.into_iter().flatten() {
-            let prefix: String = module.path.iter().flatten().skip(1).map(|name| format!("module.{name}.")).collect();
-            for (name, resource) in module.resources.into_iter().flatten().filter(|(name, _)| !name.starts_with("data.")) {
+            let prefix: String =
+                module.path.iter().flatten().skip(1).map(|name| format!("module.{name}.")).collect();
+            for (name, resource) in
+                module.resources.into_iter().flatten().filter(|(name, _)| !name.starts_with("data."))
+            {
                 for old in resource.primary.into_iter().chain(resource.deposed.into_iter().flatten()) {
-                    add(&format!("{prefix}{name}"), Object::new(old.id, old.attributes, old.tainted == Some(true), detail));
+                    add(
+                        &format!("{prefix}{name}"),
+                        Object::new(old.id, old.attributes, old.tainted == Some(true), detail),
+                    );
                 }
             }
         }
@@ -116,7 +128,10 @@ impl Inventory {
         }
         let mut inventory = Self::of(bytes, Detail::Content)?;
         for (name, value) in serde_json::from_slice::<Outputs>(bytes).ok()?.outputs.into_iter().flatten() {
-            inventory.0.insert(format!("output.{name}"), vec![Object::new(None, Some(value), false, Detail::Content)]);
+            inventory.0.insert(
+                format!("output.{name}"),
+                vec![Object::new(None, Some(value), false, Detail::Content)],
+            );
         }
         Some(inventory)
     }
@@ -124,7 +139,11 @@ impl Inventory {
     /// The current and the deposed objects at an address. The engine moves a lone object between
     /// `a.b` and `a.b[0]` by itself, and 0.11 prints one for the other.
     pub fn at(&self, address: &str) -> &[Object] {
-        let twin = || address.strip_suffix("[0]").map_or_else(|| self.0.get(&format!("{address}[0]")), |a| self.0.get(a));
+        let twin = || {
+            address
+                .strip_suffix("[0]")
+                .map_or_else(|| self.0.get(&format!("{address}[0]")), |a| self.0.get(a))
+        };
         self.0.get(address).or_else(twin).map_or(&[], Vec::as_slice)
     }
 
@@ -147,7 +166,8 @@ impl Inventory {
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let ours = self.objects().filter(|(address, object)| !other.holds(address, object));
         let theirs = other.objects().filter(|(address, object)| !self.holds(address, object));
-        let addresses: std::collections::BTreeSet<_> = ours.chain(theirs).map(|(address, _)| address).collect();
+        let addresses: std::collections::BTreeSet<_> =
+            ours.chain(theirs).map(|(address, _)| address).collect();
         addresses.into_iter().map(str::to_owned).collect()
     }
 }
@@ -156,7 +176,12 @@ impl Object {
     fn new(label: Option<String>, attributes: Option<&RawValue>, tainted: bool, detail: Detail) -> Self {
         let wanted = detail == Detail::Content || label.is_none();
         let content = attributes.filter(|_| wanted).map_or(0, |json| hash(&without_layout(json.get())));
-        Self { identity: label.as_ref().map_or(content, |label| hash(label.as_bytes())), label, content, tainted }
+        Self {
+            identity: label.as_ref().map_or(content, |label| hash(label.as_bytes())),
+            label,
+            content,
+            tainted,
+        }
     }
 }
 
@@ -191,10 +216,13 @@ fn without_layout(json: &str) -> Vec<u8> {
 #[cfg(test)]
 pub fn holding(objects: &[(&str, &str)]) -> Inventory {
     let resource = |(name, attributes): &(&str, &str)| {
-        format!(r#"{{"mode":"managed","type":"x","name":"{name}","instances":[{{"attributes":{attributes}}}]}}"#)
+        format!(
+            r#"{{"mode":"managed","type":"x","name":"{name}","instances":[{{"attributes":{attributes}}}]}}"#
+        )
     };
     let resources: Vec<_> = objects.iter().map(resource).collect();
-    Inventory::of(format!(r#"{{"resources":[{}]}}"#, resources.join(",")).as_bytes(), Detail::Content).unwrap()
+    Inventory::of(format!(r#"{{"resources":[{}]}}"#, resources.join(",")).as_bytes(), Detail::Content)
+        .unwrap()
 }
 
 #[cfg(test)]
@@ -213,13 +241,15 @@ mod tests {
         let state = r#"{"modules":[{"path":["root","m"],"resources":{
             "x.y.1":{"primary":{"id":"one"}},"data.x.z":{"primary":{"id":"read"}}}}]}"#;
         let inventory = Inventory::of(state.as_bytes(), Detail::Identity).unwrap();
-        let listed: Vec<_> = inventory.objects().map(|(address, object)| (address, object.label.as_deref())).collect();
+        let listed: Vec<_> =
+            inventory.objects().map(|(address, object)| (address, object.label.as_deref())).collect();
         assert_eq!(listed, [("module.m.x.y[1]", Some("one"))]);
     }
 
     #[test]
     fn a_stored_inventory_holds_no_value() {
-        let stored = serde_json::to_string(&holding(&[("a", r#"{"id":"secret","password":"secret"}"#)])).unwrap();
+        let stored =
+            serde_json::to_string(&holding(&[("a", r#"{"id":"secret","password":"secret"}"#)])).unwrap();
         assert!(stored.contains("x.a") && !stored.contains("secret"));
     }
 }

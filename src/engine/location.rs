@@ -22,11 +22,9 @@ pub struct Location {
     pub data_dir: PathBuf,
     pub workspace: String,
     pub saved_plan: Option<PathBuf>,
-    /// The data directory's backend, which is the one that helper calls reach.
-    pub initialised: Backend,
     /// The backend that this command uses: a saved plan brings its own.
     pub backend: Backend,
-    /// Whether the two are known to be the same.
+    /// Whether that is known to be the data directory's, which is the one that helper calls reach.
     pub same_backend: bool,
     pub files: Vec<StateFiles>,
     pub uses_remote_state: bool,
@@ -50,24 +48,35 @@ impl Location {
             }
         };
         let (files, uses_remote_state) = state_files(call, &backend, &workspace, &work_dir);
-        Self { work_dir, data_dir, workspace, saved_plan, initialised, backend, same_backend, files, uses_remote_state }
+        Self { work_dir, data_dir, workspace, saved_plan, backend, same_backend, files, uses_remote_state }
     }
 }
 
 /// The local files that the command touches, and whether it touches remote state.
-fn state_files(call: &Invocation, backend: &Backend, workspace: &str, work_dir: &Path) -> (Vec<StateFiles>, bool) {
+fn state_files(
+    call: &Invocation,
+    backend: &Backend,
+    workspace: &str,
+    work_dir: &Path,
+) -> (Vec<StateFiles>, bool) {
     if matches!(call.role(), Role::Bystander | Role::Unguarded) {
         return (Vec::new(), false);
     }
     let flag = |name| call.value(name).map(|path| work_dir.join(path));
     let by_backend = work_dir.join(match workspace {
         "default" => PathBuf::from(backend.setting("path").unwrap_or("terraform.tfstate")),
-        _ => [backend.setting("workspace_dir").unwrap_or("terraform.tfstate.d"), workspace, "terraform.tfstate"]
-            .iter()
-            .collect(),
+        _ => [
+            backend.setting("workspace_dir").unwrap_or("terraform.tfstate.d"),
+            workspace,
+            "terraform.tfstate",
+        ]
+        .iter()
+        .collect(),
     });
-    let files = |input: PathBuf, output: PathBuf| {
-        StateFiles { input, output, backup: flag("backup").filter(|_| call.value("backup") != Some("-")) }
+    let files = |input: PathBuf, output: PathBuf| StateFiles {
+        input,
+        output,
+        backup: flag("backup").filter(|_| call.value("backup") != Some("-")),
     };
     let in_place = |path: PathBuf| files(path.clone(), path);
 
@@ -96,7 +105,13 @@ mod tests {
         let config = serde_json::json!({"path": "custom.tfstate", "workspace_dir": "spaces"});
         let backend = Backend::new(kind, config.as_object().unwrap());
         let (files, remote) = state_files(&parsed(line), &backend, workspace, Path::new(""));
-        (files.iter().map(|files| format!("{}>{}", files.input.display(), files.output.display())).collect(), remote)
+        (
+            files
+                .iter()
+                .map(|files| format!("{}>{}", files.input.display(), files.output.display()))
+                .collect(),
+            remote,
+        )
     }
 
     #[test]

@@ -20,11 +20,19 @@ impl Holder {
             let value = info.lines().find_map(|line| line.trim_start_matches(['│', ' ']).strip_prefix(name));
             value.unwrap_or_default().trim().to_owned()
         };
-        let shown = Self { id: field("ID:"), who: field("Who:"), operation: field("Operation:"), created: field("Created:") };
+        let shown = Self {
+            id: field("ID:"),
+            who: field("Who:"),
+            operation: field("Operation:"),
+            created: field("Created:"),
+        };
 
         // Older `http` backends show the asker's own details, and the holder's ID only in the message.
         let flat = text.split_whitespace().filter(|word| *word != "│").collect::<Vec<_>>().join(" ");
-        match flat.split_once("already locked: ID=").map(|(_, rest)| rest.split(' ').next().unwrap_or_default()) {
+        match flat
+            .split_once("already locked: ID=")
+            .map(|(_, rest)| rest.split(' ').next().unwrap_or_default())
+        {
             Some(id) if id != shown.id => Some(Self { id: id.to_owned(), ..Self::default() }),
             None if flat.contains("already locked, failed to") => None,
             _ => Some(shown),
@@ -65,6 +73,9 @@ mod tests {
     fn the_askers_own_details_are_not_the_holders() {
         let holder = Holder::parse(&format!("HTTP remote state already locked:\nID=real\n{INFO}"));
         assert_eq!(holder, Some(Holder { id: "real".into(), ..Holder::default() }));
-        assert_eq!(Holder::parse(&format!("HTTP remote state already locked, failed to unmarshal body\n{INFO}")), None);
+        assert_eq!(
+            Holder::parse(&format!("HTTP remote state already locked, failed to unmarshal body\n{INFO}")),
+            None
+        );
     }
 }

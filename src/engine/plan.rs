@@ -42,7 +42,8 @@ pub struct Change {
 
 impl Plan {
     pub fn parse(json: &[u8]) -> Result<Self, String> {
-        let mut plan: Self = serde_json::from_slice(json).map_err(|_| "the plan's JSON has an unknown shape")?;
+        let mut plan: Self =
+            serde_json::from_slice(json).map_err(|_| "the plan's JSON has an unknown shape")?;
         plan.resource_changes.retain(|entry| entry.mode == "managed");
         plan.resource_changes.iter_mut().for_each(|entry| entry.address = address::canonical(&entry.address));
         Ok(plan)
@@ -59,13 +60,19 @@ impl Plan {
 
     /// The name and action of each output that changes.
     pub fn changed_outputs(&self) -> impl Iterator<Item = (&str, &str)> {
-        let actions = self.output_changes.iter().filter_map(|(name, change)| Some((&**name, &**change.actions.first()?)));
+        let actions = self
+            .output_changes
+            .iter()
+            .filter_map(|(name, change)| Some((&**name, &**change.actions.first()?)));
         actions.filter(|(_, action)| *action != "no-op")
     }
 
     /// The plan's variables as the content of a `.tfvars.json` file.
     pub fn variable_file(&self) -> String {
-        let values = self.variables.iter().filter_map(|(name, entry)| Some((name.clone(), entry.get("value")?.clone())));
+        let values = self
+            .variables
+            .iter()
+            .filter_map(|(name, entry)| Some((name.clone(), entry.get("value")?.clone())));
         Value::from(values.collect::<Map<_, _>>()).to_string()
     }
 }
@@ -94,7 +101,12 @@ impl Entry {
         if let (true, Some(before), Some(after)) =
             (names.is_empty(), self.change.before.as_object(), self.change.after.as_object())
         {
-            names.extend(after.iter().filter(|(name, value)| before.get(*name) != Some(value)).map(|(name, _)| &**name));
+            names.extend(
+                after
+                    .iter()
+                    .filter(|(name, value)| before.get(*name) != Some(value))
+                    .map(|(name, _)| &**name),
+            );
             if names.is_empty() && self.action() == "update" {
                 names.extend(before.keys().filter(|name| !after.contains_key(*name)).map(|name| &**name));
             }

@@ -39,13 +39,19 @@ struct Dynamic {
 /// `None` for a plan that cannot be looked into: an encrypted one, a cloud bookmark, one from 0.11.
 pub fn read(path: &Path) -> Option<PlanFile> {
     let mut bytes = Vec::new();
-    zip::ZipArchive::new(File::open(path).ok()?).ok()?.by_name("tfplan").ok()?.read_to_end(&mut bytes).ok()?;
+    zip::ZipArchive::new(File::open(path).ok()?)
+        .ok()?
+        .by_name("tfplan")
+        .ok()?
+        .read_to_end(&mut bytes)
+        .ok()?;
     let plan = Plan::decode(&*bytes).ok()?;
     let backend = plan.backend?;
     let config = rmpv::decode::read_value(&mut &*backend.config?.msgpack).ok()?;
     let strings = config.as_map().into_iter().flatten();
-    let strings: Map<String, Value> =
-        strings.filter_map(|(name, value)| Some((name.as_str()?.to_owned(), value.as_str()?.into()))).collect();
+    let strings: Map<String, Value> = strings
+        .filter_map(|(name, value)| Some((name.as_str()?.to_owned(), value.as_str()?.into())))
+        .collect();
     let mode_flag = match plan.mode {
         1 => Some("-destroy"),
         2 => Some("-refresh-only"),

@@ -139,18 +139,23 @@ pub fn validate(bytes: &[u8]) -> Result<Summary, Unusable> {
     match bytes {
         [] => return Err(Unusable::Empty),
         [0xef, 0xbb, 0xbf, ..] => return Err(Unusable::ByteOrderMark),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, _, 0, ..] | [0, b'{', ..] => return Err(Unusable::Utf16),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, _, 0, ..] | [0, b'{', ..] => {
+            return Err(Unusable::Utf16);
+        }
         _ if bytes.trim_ascii_start().is_empty() => return Err(Unusable::Blank),
         _ if bytes.trim_ascii_start().starts_with(b"[") => return not_state("it is a list"),
         _ => {}
     }
-    let outline = serde_json::from_slice(bytes).or_else(|error| match error.to_string().starts_with("duplicate") {
-        // The engine lets the last of two equal keys win.
-        true => serde_json::from_value(serde_json::from_slice(bytes)?),
-        false => Err(error),
-    });
+    let outline =
+        serde_json::from_slice(bytes).or_else(|error| match error.to_string().starts_with("duplicate") {
+            // The engine lets the last of two equal keys win.
+            true => serde_json::from_value(serde_json::from_slice(bytes)?),
+            false => Err(error),
+        });
     let outline: Outline = outline.map_err(|error| match error.classify() {
-        Category::Syntax if error.to_string().starts_with("trailing characters") => Unusable::Trailing(error.line()),
+        Category::Syntax if error.to_string().starts_with("trailing characters") => {
+            Unusable::Trailing(error.line())
+        }
         Category::Eof => Unusable::Truncated(error.line()),
         Category::Data => Unusable::NotState(format!("line {} does not fit the format", error.line())),
         _ => Unusable::NotJson(error.line(), error.column()),
@@ -159,7 +164,9 @@ pub fn validate(bytes: &[u8]) -> Result<Summary, Unusable> {
         (None, _) if outline.encryption_version.is_some() && outline.encrypted_data.is_some() => None,
         (None, _) => return not_state("it has no \"version\""),
         (Some(4), _) => Some(outline.resources.map_or(0, |resources| resources.len())),
-        (Some(1..=3), None) if outline.serial.is_none() => return not_state("it has no \"serial\" and no \"modules\""),
+        (Some(1..=3), None) if outline.serial.is_none() => {
+            return not_state("it has no \"serial\" and no \"modules\"");
+        }
         (Some(1..=3), modules) => {
             Some(modules.iter().flatten().flat_map(|module| &module.resources).map(BTreeMap::len).sum())
         }
@@ -168,7 +175,11 @@ pub fn validate(bytes: &[u8]) -> Result<Summary, Unusable> {
     if outline.backend.is_some() && resources == Some(0) {
         return not_state("it holds the backend settings that `init` records");
     }
-    Ok(Summary { lineage: outline.lineage.unwrap_or_default(), serial: outline.serial.unwrap_or(0), resources })
+    Ok(Summary {
+        lineage: outline.lineage.unwrap_or_default(),
+        serial: outline.serial.unwrap_or(0),
+        resources,
+    })
 }
 
 #[cfg(test)]
@@ -184,9 +195,15 @@ mod tests {
         assert_eq!(resources(V4), Some(1));
         assert_eq!(resources(r#"{"version":4}"#), Some(0));
         for version in 1..=3 {
-            assert_eq!(resources(&format!(r#"{{"version":{version},"modules":[{{"resources":{{"a.b":{{}}}}}}]}}"#)), Some(1));
+            assert_eq!(
+                resources(&format!(r#"{{"version":{version},"modules":[{{"resources":{{"a.b":{{}}}}}}]}}"#)),
+                Some(1)
+            );
         }
-        assert_eq!(resources(r#"{"serial":1,"lineage":"l","encrypted_data":"AA","encryption_version":"v0"}"#), None);
+        assert_eq!(
+            resources(r#"{"serial":1,"lineage":"l","encrypted_data":"AA","encryption_version":"v0"}"#),
+            None
+        );
     }
 
     #[test]
@@ -209,7 +226,10 @@ mod tests {
         ];
         for text in others {
             let error = validate(text.as_bytes()).unwrap_err();
-            assert!(matches!(error, Unusable::NotState(_)) && !error.to_string().contains("secret"), "{text}");
+            assert!(
+                matches!(error, Unusable::NotState(_)) && !error.to_string().contains("secret"),
+                "{text}"
+            );
         }
     }
 }

@@ -47,7 +47,8 @@ pub fn settle(run: &mut Run, ledger: &Ledger, context: &Context) -> Report {
     let mut report = blank(run, &fate, context);
     if let Some(earlier) = &earlier {
         (report.state, report.notes) = (earlier.state.clone(), earlier.notes.clone());
-        report.lock = Some(earlier.lock.clone()).filter(|lock| lock.status == LockStatus::Released).unwrap_or_default();
+        report.lock =
+            Some(earlier.lock.clone()).filter(|lock| lock.status == LockStatus::Released).unwrap_or_default();
     }
     let blind = blind_spots(run, ledger, &fate);
     let may_have_changed = ledger.started_a_change() || !blind.is_empty();
@@ -62,7 +63,9 @@ pub fn settle(run: &mut Run, ledger: &Ledger, context: &Context) -> Report {
     let earlier = earlier.filter(|_| run.record.progress.losses_known);
     let losses = match (inventories, earlier) {
         (None, _) => Losses::default(),
-        (Some(Err(_)), Some(Report { untracked, uncertain, unrecorded, .. })) => Losses { untracked, uncertain, unrecorded },
+        (Some(Err(_)), Some(Report { untracked, uncertain, unrecorded, .. })) => {
+            Losses { untracked, uncertain, unrecorded }
+        }
         (Some(inventories), earlier) => {
             let losses = compare(ledger, &fate, inventories, context.fresh, &mut report);
             earlier.into_iter().fold(losses, within)
@@ -106,7 +109,8 @@ pub fn dismiss(run: &Run, report: Report) -> Report {
         true => !run.record.progress.rescue_settled,
         false => !run.record.progress.files_settled && !name.starts_with(KEPT),
     };
-    for name in files::names_in(&run.dir).into_iter().filter(|name| name.ends_with(".tfstate")).filter(unused) {
+    for name in files::names_in(&run.dir).into_iter().filter(|name| name.ends_with(".tfstate")).filter(unused)
+    {
         let kept = run.path(&format!("{KEPT}{name}"));
         if std::fs::rename(run.path(&name), &kept).is_err() {
             return Report { dismissed: false, ..report }.finished();
@@ -151,25 +155,37 @@ fn blank(run: &Run, fate: &Fate, context: &Context) -> Report {
     report
 }
 
-fn compare(ledger: &Ledger, fate: &Fate, inventories: Inventories, fresh: bool, report: &mut Report) -> Losses {
+fn compare(
+    ledger: &Ledger,
+    fate: &Fate,
+    inventories: Inventories,
+    fresh: bool,
+    report: &mut Report,
+) -> Losses {
     let evidence = Evidence { ended_by_itself: fate.by_itself, fresh, ..Evidence::default() };
     let cause = match inventories {
-        Ok((before, now)) => return Losses::find(ledger, Evidence { now: Some(&now), before: before.as_ref(), ..evidence }),
+        Ok((before, now)) => {
+            return Losses::find(ledger, Evidence { now: Some(&now), before: before.as_ref(), ..evidence });
+        }
         Err(cause) => cause,
     };
     let mut losses = Losses::find(ledger, evidence);
     if fate.saved {
         losses.uncertain.retain(|change| ledger.open.contains_key(&(change.address.clone(), change.action)));
     } else if !ledger.created.is_empty() {
-        report.incomplete.push(format!("all that the run created is listed as uncertain, since its state is unknown: {cause}"));
+        report.incomplete.push(format!(
+            "all that the run created is listed as uncertain, since its state is unknown: {cause}"
+        ));
     }
     losses
 }
 
 /// What an earlier report did not name was in the state then. If it has gone since, someone meant it to.
 fn within(mut losses: Losses, earlier: Report) -> Losses {
-    let changes = earlier.uncertain.iter().chain(&earlier.unrecorded).map(|change| (&*change.address, change.action));
-    let named: BTreeSet<_> = earlier.untracked.iter().map(|object| (&*object.address, Action::Create)).chain(changes).collect();
+    let changes =
+        earlier.uncertain.iter().chain(&earlier.unrecorded).map(|change| (&*change.address, change.action));
+    let named: BTreeSet<_> =
+        earlier.untracked.iter().map(|object| (&*object.address, Action::Create)).chain(changes).collect();
     losses.untracked.retain(|object| named.contains(&(&*object.address, Action::Create)));
     for changes in [&mut losses.uncertain, &mut losses.unrecorded] {
         changes.retain(|change| named.contains(&(&*change.address, change.action)));
@@ -185,9 +201,13 @@ fn blind_spots(run: &Run, ledger: &Ledger, fate: &Fate) -> Vec<String> {
     let doubtful = !fate.succeeded && (!fate.saved || stopped || unclear);
     let at_a_server = record.remote.as_ref().is_some_and(|remote| backend::runs_at_a_server(&remote.kind));
     let changes_objects = record.applies() && !(at_a_server && ledger.remote_run.is_some());
-    let gap = run.is_marked(Mark::Gap) || (fate.outcome == Outcome::Killed && files::free_space(&run.dir) == Some(0));
+    let gap = run.is_marked(Mark::Gap)
+        || (fate.outcome == Outcome::Killed && files::free_space(&run.dir) == Some(0));
     let spots = [
-        (changes_objects && doubtful && record.concise, "with -concise the engine prints no progress, so the ledger is blind"),
+        (
+            changes_objects && doubtful && record.concise,
+            "with -concise the engine prints no progress, so the ledger is blind",
+        ),
         (
             changes_objects && !fate.succeeded && gap && !ledger.saw(ProblemKind::LockRefused),
             "the run directory ran out of space, so some of the engine's output may be missing",

@@ -24,7 +24,9 @@ pub fn publish(report: &Report) {
         return;
     }
     say::unmarked(annotations(report));
-    let used = process_env("GITHUB_STEP_SUMMARY").and_then(|path| fs::metadata(path).ok()).map_or(0, |meta| meta.len());
+    let used = process_env("GITHUB_STEP_SUMMARY")
+        .and_then(|path| fs::metadata(path).ok())
+        .map_or(0, |meta| meta.len());
     let room = SUMMARY_LIMIT.saturating_sub(used);
     let summary = markdown::render(report, (room / 2).min(OUR_SUMMARY_LIMIT) as usize);
     if (summary.len() as u64) < room {
@@ -49,8 +51,15 @@ fn outputs(report: &Report) -> String {
 fn annotations(report: &Report) -> String {
     let lists = text::lists(report).into_iter().filter(|list| !list.items.is_empty());
     let lists = lists.map(|list| format!("{} ({}): {}", list.title, list.meaning, some_of(&list.items, 20)));
-    let refusals = report.notes.iter().filter(|_| report.outcome == Outcome::Refused).map(|note| note.replace('\n', " "));
-    let tasks = report.todo.iter().map(|todo| format!("{} {}", todo.text, todo.command.as_deref().unwrap_or_default()));
+    let refusals = report
+        .notes
+        .iter()
+        .filter(|_| report.outcome == Outcome::Refused)
+        .map(|note| note.replace('\n', " "));
+    let tasks = report
+        .todo
+        .iter()
+        .map(|todo| format!("{} {}", todo.text, todo.command.as_deref().unwrap_or_default()));
     let incomplete = report.incomplete.iter().map(|why| format!("The record is incomplete: {why}."));
     let messages = refusals.chain(lists).chain(tasks).chain(incomplete).take(ANNOTATIONS);
     let annotation = |message: String| {
@@ -63,7 +72,8 @@ fn annotations(report: &Report) -> String {
 /// In one write, so that a kill leaves no half record.
 fn append(variable: &str, text: &str) {
     let Some(path) = process_env(variable) else { return };
-    if let Err(error) = OpenOptions::new().append(true).open(path).and_then(|mut file| file.write_all(text.as_bytes()))
+    if let Err(error) =
+        OpenOptions::new().append(true).open(path).and_then(|mut file| file.write_all(text.as_bytes()))
         && error.kind() != std::io::ErrorKind::NotFound
     {
         say::say(format!("cannot write to {variable}: {error}"));

@@ -8,20 +8,28 @@ use crate::{
 
 /// One piece of HCL for each object, ending in a blank line. One with no usable id gets a comment.
 pub fn blocks(report: &Report) -> impl Iterator<Item = String> {
-    let place = |unit: &Option<String>| unit.as_ref().map(|unit| format!("# In {}\n", inert(unit))).unwrap_or_default();
+    let place = |unit: &Option<String>| {
+        unit.as_ref().map(|unit| format!("# In {}\n", inert(unit))).unwrap_or_default()
+    };
     let untracked = report.untracked.iter().map(move |object| {
         let block = match object.id.as_deref().filter(|id| losses::is_whole(id)) {
             Some(id) => {
-                let block = format!("import {{\n  to = {}\n  id = {}\n}}\n", object.address, address::quote(id));
+                let block =
+                    format!("import {{\n  to = {}\n  id = {}\n}}\n", object.address, address::quote(id));
                 break_commands(&block, "#\\u0023")
             }
             None => format!("# {} exists, but its id was not printed in full.\n", inert(&object.address)),
         };
         format!("{}{block}\n", place(&object.unit))
     });
-    let uncertain = report.uncertain.iter().filter(|change| change.action == Action::Create).map(move |change| {
-        let id = change.id.as_ref().map(|id| format!(", with the id {}", inert(id))).unwrap_or_default();
-        format!("{}# {} may exist outside the state{id}.\n\n", place(&change.unit), inert(&change.address))
-    });
+    let uncertain =
+        report.uncertain.iter().filter(|change| change.action == Action::Create).map(move |change| {
+            let id = change.id.as_ref().map(|id| format!(", with the id {}", inert(id))).unwrap_or_default();
+            format!(
+                "{}# {} may exist outside the state{id}.\n\n",
+                place(&change.unit),
+                inert(&change.address)
+            )
+        });
     untracked.chain(uncertain)
 }

@@ -24,7 +24,8 @@ pub fn render(report: &Report, budget: usize) -> String {
         page += &format!("#### What to do\n\n{steps}");
     }
     if !report.untracked.is_empty() {
-        page += &format!("#### Import blocks\n\n{}", code("hcl", share * 2 - share / 8, imports::blocks(report)));
+        page +=
+            &format!("#### Import blocks\n\n{}", code("hcl", share * 2 - share / 8, imports::blocks(report)));
     }
     page
 }
@@ -43,7 +44,8 @@ fn up_to(budget: usize, mut pieces: impl Iterator<Item = String>) -> (String, us
 /// No line starts with a backtick, so none can close the fence.
 fn code(language: &str, budget: usize, pieces: impl Iterator<Item = String>) -> String {
     let (text, left_out) = up_to(budget, pieces);
-    let more = if left_out > 0 { format!("And {left_out} more, in `tfbelay report`.\n\n") } else { String::new() };
+    let more =
+        if left_out > 0 { format!("And {left_out} more, in `tfbelay report`.\n\n") } else { String::new() };
     format!("```{language}\n{}\n```\n\n{more}", text.trim_end())
 }
 

@@ -15,7 +15,10 @@ pub struct List {
 
 pub fn is_noteworthy(report: &Report) -> bool {
     let ordinary = matches!(report.outcome, Outcome::Completed | Outcome::Failed);
-    !ordinary || report.needs_person || !report.notes.is_empty() || lists(report).iter().any(|list| !list.items.is_empty())
+    !ordinary
+        || report.needs_person
+        || !report.notes.is_empty()
+        || lists(report).iter().any(|list| !list.items.is_empty())
 }
 
 pub fn headline(report: &Report) -> String {
@@ -40,8 +43,11 @@ pub fn headline(report: &Report) -> String {
         (StateAction::Kept, Some(serial)) => format!(" Its state is valid, at serial {serial}."),
         _ => String::new(),
     };
-    let unharmed = !report.needs_person && !report.dismissed && !matches!(report.outcome, Outcome::Completed | Outcome::Running | Outcome::Refused);
-    let verdict = if unharmed && (report.run.is_some() || !report.runs.is_empty()) { " Nothing was lost." } else { "" };
+    let unharmed = !report.needs_person
+        && !report.dismissed
+        && !matches!(report.outcome, Outcome::Completed | Outcome::Running | Outcome::Refused);
+    let verdict =
+        if unharmed && (report.run.is_some() || !report.runs.is_empty()) { " Nothing was lost." } else { "" };
     format!("{what}{place} {fate}.{state}{verdict}")
 }
 
@@ -52,16 +58,22 @@ pub fn lists(report: &Report) -> [List; 4] {
     };
     let id = |id: &Option<String>| id.as_ref().map(|id| format!("id {id}"));
     let unit = |unit: &Option<String>| unit.as_ref().map(|unit| format!("in {unit}"));
-    let change = |it: &Change| item(&it.address, [Some(it.action.name().to_owned()), id(&it.id), unit(&it.unit)]);
+    let change =
+        |it: &Change| item(&it.address, [Some(it.action.name().to_owned()), id(&it.id), unit(&it.unit)]);
     let unsettled = |it: &Unsettled| {
-        let attributes = (!it.attributes.is_empty()).then(|| format!("because of {}", it.attributes.join(" and ")));
+        let attributes =
+            (!it.attributes.is_empty()).then(|| format!("because of {}", it.attributes.join(" and ")));
         item(&it.address, [Some(it.action.clone()), attributes, None])
     };
     [
         List {
             title: "Untracked",
             meaning: "created, and not in the state",
-            items: report.untracked.iter().map(|it| item(&it.address, [id(&it.id), unit(&it.unit), None])).collect(),
+            items: report
+                .untracked
+                .iter()
+                .map(|it| item(&it.address, [id(&it.id), unit(&it.unit), None]))
+                .collect(),
         },
         List {
             title: "Uncertain",
@@ -91,14 +103,23 @@ pub fn next_steps(report: &Report) -> Vec<Todo> {
     }
     let mut add = |text: &str, command| steps.push(Todo { text: text.to_owned(), command });
     if !report.untracked.is_empty() && report.from_log {
-        add("Another apply would create the untracked objects again. For import blocks, add --format imports.", None);
+        add(
+            "Another apply would create the untracked objects again. For import blocks, add --format imports.",
+            None,
+        );
     } else if !report.untracked.is_empty() {
-        add("Another apply would create the untracked objects again. To adopt them:", command("recover", &["--import"]));
+        add(
+            "Another apply would create the untracked objects again. To adopt them:",
+            command("recover", &["--import"]),
+        );
         add("Or, to get import blocks:", command("report", &["--format", "imports"]));
     }
     let creates = report.uncertain.iter().any(|change| change.action == Action::Create);
     if creates {
-        add("Each uncertain create may exist already. Look for it at the provider, and import it if it does.", None);
+        add(
+            "Each uncertain create may exist already. Look for it at the provider, and import it if it does.",
+            None,
+        );
     }
     if (creates || !report.incomplete.is_empty()) && !report.from_log {
         add("When you have seen to all of this:", command("recover", &["--dismiss"]));
@@ -114,7 +135,9 @@ pub fn lines(report: &Report, limit: usize) -> Vec<String> {
     for List { title, meaning, items } in lists(report).into_iter().filter(|list| !list.items.is_empty()) {
         lines.push(format!("{title}, {}: {meaning}", items.len()));
         lines.extend(items.iter().take(limit).map(|item| format!("  {item}")));
-        lines.extend((items.len() > limit).then(|| format!("  and {} more, in `tfbelay report`", items.len() - limit)));
+        lines.extend(
+            (items.len() > limit).then(|| format!("  and {} more, in `tfbelay report`", items.len() - limit)),
+        );
     }
     lines.extend(report.incomplete.iter().map(|why| format!("This record is incomplete: {why}.")));
     let steps = next_steps(report);

@@ -31,7 +31,9 @@ pub fn report(log: impl Read, state: Option<&Inventory>) -> io::Result<Report> {
             match &mut event {
                 Event::Completed if state.is_none() => ledger.forget_current_apply(),
                 // A cut can fall just after a bracket inside the id.
-                Event::Step(step) if !finished => step.id = step.id.take().filter(|id| !id.contains(['[', '('])),
+                Event::Step(step) if !finished => {
+                    step.id = step.id.take().filter(|id| !id.contains(['[', '(']))
+                }
                 _ => {}
             }
             ledger.add(event);
@@ -45,14 +47,17 @@ pub fn report(log: impl Read, state: Option<&Inventory>) -> io::Result<Report> {
     for (unit, (mut reader, mut ledger)) in units {
         reader.finish(&mut |event| ledger.add(event));
         if ledger.started_a_change() || ledger.completed {
-            reports.push(Report { unit: Some(unit).filter(|unit| !unit.is_empty()), ..of_unit(&ledger, state) });
+            reports
+                .push(Report { unit: Some(unit).filter(|unit| !unit.is_empty()), ..of_unit(&ledger, state) });
         }
     }
     let blind = reports.is_empty();
     let mut report = Report { exit_code: None, from_log: true, ..Report::merge(reports) };
     if blind {
         report.outcome = Outcome::Unknown;
-        report.incomplete.push("the log has no progress lines of an apply, so it cannot tell what was created".into());
+        report
+            .incomplete
+            .push("the log has no progress lines of an apply, so it cannot tell what was created".into());
     } else if state.is_none() && !report.untracked.is_empty() {
         let note = "No state was given, so all that an unfinished apply created is listed. Add --state FILE to compare.";
         report.notes.push(note.into());
@@ -64,7 +69,8 @@ fn of_unit(ledger: &Ledger, state: Option<&Inventory>) -> Report {
     let empty = Inventory::default();
     let ended_by_itself = ledger.saw(ProblemKind::Halted) && !ledger.abandoned;
     let evidence = Evidence { now: state.or(Some(&empty)), ended_by_itself, ..Evidence::default() };
-    let outcome = match (ledger.completed, ledger.problems.is_empty() || ledger.abandoned, ledger.interrupted) {
+    let outcome = match (ledger.completed, ledger.problems.is_empty() || ledger.abandoned, ledger.interrupted)
+    {
         (true, ..) => Outcome::Completed,
         (_, true, _) => Outcome::Killed,
         (_, _, true) => Outcome::Stopped,
@@ -79,7 +85,9 @@ fn decoded(log: impl Read) -> io::Result<impl Read> {
     let mark: &[u8] = match log.fill_buf()? {
         [1..=0x7f, 0, 1..=0x7f, 0, ..] => b"\xff\xfe",
         [0, 1..=0x7f, 0, 1..=0x7f, ..] => b"\xfe\xff",
-        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => return Err(io::Error::other("it is compressed; unpack it first")),
+        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => {
+            return Err(io::Error::other("it is compressed; unpack it first"));
+        }
         _ => b"",
     };
     Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(mark.chain(log)))

@@ -34,7 +34,8 @@ pub struct Created {
 
 impl Ledger {
     pub fn add(&mut self, event: Event) {
-        self.working |= matches!(event, Event::Step(_) | Event::Working | Event::Planned | Event::OutputsPlanned);
+        self.working |=
+            matches!(event, Event::Step(_) | Event::Working | Event::Planned | Event::OutputsPlanned);
         match event {
             Event::Step(step) => self.step(step),
             Event::Problem(problem) => {
@@ -94,7 +95,10 @@ impl Ledger {
     }
 
     pub fn started_a_change(&self) -> bool {
-        !(self.open.is_empty() && self.created.is_empty() && self.updated.is_empty() && self.deleted.is_empty())
+        !(self.open.is_empty()
+            && self.created.is_empty()
+            && self.updated.is_empty()
+            && self.deleted.is_empty())
     }
 
     pub fn open_creates(&self) -> impl Iterator<Item = &str> {

@@ -40,7 +40,8 @@ impl Losses {
                     losses.uncertain.push(Change::new(address, Action::Create, id.clone()));
                     continue;
                 };
-                let mut moved = || strays.get_or_insert_with(|| Strays::new(ledger, now, evidence)).take(address, id);
+                let mut moved =
+                    || strays.get_or_insert_with(|| Strays::new(ledger, now, evidence)).take(address, id);
                 if !evidence.tracks(address, id.as_deref(), ledger.completed) && !moved() {
                     losses.untracked.push(Object { address: address.clone(), id: id.clone(), unit: None });
                 }
@@ -57,7 +58,9 @@ impl Losses {
                 losses.uncertain.push(Change::new(address, *action, id.clone()));
             }
         }
-        for (address, id) in ledger.deleted.iter().filter(|(address, _)| !ledger.created.contains_key(*address)) {
+        for (address, id) in
+            ledger.deleted.iter().filter(|(address, _)| !ledger.created.contains_key(*address))
+        {
             let objects = evidence.now.map_or(&[][..], |now| now.at(address));
             // A deposed object can have the id of the current one.
             let as_before = evidence.before.is_none_or(|before| before.at(address).len() == objects.len());
@@ -89,7 +92,10 @@ impl Evidence<'_> {
 
 /// CI systems mask secrets as `***`, and Terraform 0.11 cuts the middle out of a long id.
 fn gap_in(id: &str) -> Option<&'static str> {
-    ["***", "[MASKED]"].into_iter().find(|mask| id.contains(mask)).or((id.len() == 80 && id.contains("...")).then_some("..."))
+    ["***", "[MASKED]"]
+        .into_iter()
+        .find(|mask| id.contains(mask))
+        .or((id.len() == 80 && id.contains("...")).then_some("..."))
 }
 
 /// Whether an id was printed in full.
@@ -98,7 +104,8 @@ pub fn is_whole(id: &str) -> bool {
 }
 
 fn shows(printed: &str, label: &str) -> bool {
-    let ends = gap_in(printed).and_then(|gap| Some((printed.split_once(gap)?.0, printed.rsplit_once(gap)?.1)));
+    let ends =
+        gap_in(printed).and_then(|gap| Some((printed.split_once(gap)?.0, printed.rsplit_once(gap)?.1)));
     printed == label || ends.is_some_and(|(start, end)| label.starts_with(start) && label.ends_with(end))
 }
 
@@ -123,7 +130,10 @@ impl<'a> Strays<'a> {
     }
 
     fn take(&mut self, address: &str, id: &'a Option<String>) -> bool {
-        let count = id.as_deref().filter(|_| !self.0.is_empty()).and_then(|id| self.0.get_mut(&(type_of(address), id)));
+        let count = id
+            .as_deref()
+            .filter(|_| !self.0.is_empty())
+            .and_then(|id| self.0.get_mut(&(type_of(address), id)));
         count.filter(|count| **count > 0).map(|count| *count -= 1).is_some()
     }
 }
@@ -151,7 +161,8 @@ impl<'a> Blame<'a> {
     }
 
     fn leaves_doubt(&self, address: &str, ended_by_itself: bool) -> bool {
-        let by_block = || self.unclear.get(&Subject::Block(address::block(address))).filter(|_| ended_by_itself);
+        let by_block =
+            || self.unclear.get(&Subject::Block(address::block(address))).filter(|_| ended_by_itself);
         let blamed = self.unclear.get(&Subject::Address(address.to_owned())).or_else(by_block);
         // The engine announces a change before it checks whether it has been told to halt.
         blamed.copied().unwrap_or(!(ended_by_itself && self.halted))

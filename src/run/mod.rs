@@ -171,11 +171,14 @@ impl Run {
         };
         // A variable file that is a pipe can be read only once, and that is for the engine.
         let rereadable = |word: &&String| {
-            word.strip_prefix("-var-file=").is_none_or(|file| !file.starts_with("/dev/") && work_dir.join(file).is_file())
+            word.strip_prefix("-var-file=")
+                .is_none_or(|file| !file.starts_with("/dev/") && work_dir.join(file).is_file())
         };
         Helper {
             program: self.find_program(),
-            cwd: Some(self.find_directory(&record.cwd)).filter(|cwd| cwd.is_dir()).unwrap_or(work_dir.clone()),
+            cwd: Some(self.find_directory(&record.cwd))
+                .filter(|cwd| cwd.is_dir())
+                .unwrap_or(work_dir.clone()),
             variables: variables.iter().filter(rereadable).cloned().collect(),
             workspace: record.workspace.clone(),
             run: record.id.clone(),

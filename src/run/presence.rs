@@ -93,7 +93,8 @@ impl Supervisor {
                 remove(&supervisor.path);
                 return None;
             }
-            root.covers(&directories.iter().map(PathBuf::as_path).collect::<Vec<&Path>>()).then_some(supervisor)
+            root.covers(&directories.iter().map(PathBuf::as_path).collect::<Vec<&Path>>())
+                .then_some(supervisor)
         });
         found.collect()
     }

@@ -23,7 +23,8 @@ impl Run {
 
     pub(super) fn find_program(&self) -> PathBuf {
         let recorded = &self.record.program;
-        let by_name = || binary::find(if binary::is_opentofu(recorded) { "tofu" } else { "terraform" }.as_ref(), &[]);
+        let by_name =
+            || binary::find(if binary::is_opentofu(recorded) { "tofu" } else { "terraform" }.as_ref(), &[]);
         if recorded.is_file() { recorded.clone() } else { by_name().unwrap_or_else(|_| recorded.clone()) }
     }
 
@@ -34,7 +35,9 @@ impl Run {
 
 /// The path that is to `new` as `path` was to `old`.
 fn shift(path: &Path, old: &Path, new: &Path) -> PathBuf {
-    let Some(relative) = pathdiff::diff_paths(path, old).filter(|_| old != new) else { return path.to_owned() };
+    let Some(relative) = pathdiff::diff_paths(path, old).filter(|_| old != new) else {
+        return path.to_owned();
+    };
     relative.components().fold(new.to_owned(), |mut path, component| {
         match component {
             Component::ParentDir => drop(path.pop()),
@@ -50,7 +53,8 @@ mod tests {
 
     #[test]
     fn a_path_moves_with_the_run_directory() {
-        let shifted = shift("/build/a/repo/x.tfstate".as_ref(), "/build/a/out/runs".as_ref(), "/b/out/runs".as_ref());
+        let shifted =
+            shift("/build/a/repo/x.tfstate".as_ref(), "/build/a/out/runs".as_ref(), "/b/out/runs".as_ref());
         assert_eq!(shifted, Path::new("/b/repo/x.tfstate"));
     }
 }

@@ -171,8 +171,10 @@ impl Report {
 
     /// Works `needs_person` out. An uncertain update or destroy needs nobody: the next plan finds out.
     pub fn finished(self) -> Self {
-        let doubt = self.uncertain.iter().any(|change| change.action == Action::Create) || !self.incomplete.is_empty();
-        let work = !self.untracked.is_empty() || !self.todo.is_empty() || self.lock.status == LockStatus::Held;
+        let doubt = self.uncertain.iter().any(|change| change.action == Action::Create)
+            || !self.incomplete.is_empty();
+        let work =
+            !self.untracked.is_empty() || !self.todo.is_empty() || self.lock.status == LockStatus::Held;
         Self { needs_person: (doubt || work) && !self.dismissed, ..self }
     }
 
@@ -211,7 +213,9 @@ impl Report {
         let own = |inner: &Option<String>| inner.as_ref().or(unit).cloned();
         let placed = |text: &String| unit.map_or_else(|| text.clone(), |unit| format!("{unit}: {text}"));
         let change = |change: &Change| Change { unit: own(&change.unit), ..change.clone() };
-        self.untracked.extend(other.untracked.iter().map(|object| Object { unit: own(&object.unit), ..object.clone() }));
+        self.untracked.extend(
+            other.untracked.iter().map(|object| Object { unit: own(&object.unit), ..object.clone() }),
+        );
         self.uncertain.extend(other.uncertain.iter().map(change));
         self.unrecorded.extend(other.unrecorded.iter().map(change));
         self.unsettled.extend_from_slice(&other.unsettled);

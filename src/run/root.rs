@@ -52,7 +52,9 @@ impl Root {
         let private = || make(&temporary).ok().filter(|_| files::is_private_dir(&temporary));
         let path = state_directory().and_then(|path| make(&path).ok()).or_else(private).ok_or_else(|| {
             let tried = temporary.display();
-            Refusal::new(format!("neither the user's state directory nor {tried} can hold the runs. Give --run-dir."))
+            Refusal::new(format!(
+                "neither the user's state directory nor {tried} can hold the runs. Give --run-dir."
+            ))
         })?;
         Ok(Self { path, named: false })
     }
@@ -61,7 +63,9 @@ impl Root {
     pub fn existing(named: Option<&Path>) -> Vec<Self> {
         let paths = match named {
             Some(path) => [Some(path.to_owned()), None],
-            None => [state_directory(), Some(temporary_directory()).filter(|path| files::is_private_dir(path))],
+            None => {
+                [state_directory(), Some(temporary_directory()).filter(|path| files::is_private_dir(path))]
+            }
         };
         let paths = paths.into_iter().flatten().filter_map(|path| path.canonicalize().ok());
         paths.map(|path| Self { path, named: named.is_some() }).collect()
@@ -69,7 +73,8 @@ impl Root {
 
     /// Whether work in these directories is the business of a `recover` or `report` started here.
     pub fn covers(&self, directories: &[&Path]) -> bool {
-        self.named || env::current_dir().is_ok_and(|here| directories.iter().any(|path| path.starts_with(&here)))
+        self.named
+            || env::current_dir().is_ok_and(|here| directories.iter().any(|path| path.starts_with(&here)))
     }
 
     /// The record is not stored until [`Run::save`].
@@ -140,7 +145,13 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let old = |suffix| format!("20200101T000000.000Z-00000{suffix}");
         let recent = new_id();
-        let runs = [(old(1), "x"), (old(2), OPEN), (old(3), "kept-0.tfstate"), (recent.clone(), "x"), ("own".into(), "x")];
+        let runs = [
+            (old(1), "x"),
+            (old(2), OPEN),
+            (old(3), "kept-0.tfstate"),
+            (recent.clone(), "x"),
+            ("own".into(), "x"),
+        ];
         for (name, file) in runs {
             fs::create_dir(dir.path().join(&name)).unwrap();
             [RECORD, file].iter().for_each(|file| fs::write(dir.path().join(&name).join(file), "").unwrap());

@@ -7,11 +7,7 @@ use crate::engine::output::{
     lines::Lines,
 };
 use regex_lite::Regex;
-use std::{
-    fs::File,
-    io::Read,
-    sync::Arc,
-};
+use std::{fs::File, io::Read, sync::Arc};
 
 /// Also takes stderr, where the caller's two streams are one.
 pub const STDOUT: &str = "output";
@@ -89,9 +85,32 @@ mod tests {
     use proptest::prelude::*;
 
     const PIECES: &[&str] = &[
-        "x.y", "[0]", "[\"é: ]\"]", "module.m.", ": Creating...", ": Creation complete after 1s", " [id=a]", " (ID: b)",
-        ": Destroying...", ": Destruction complete", " (deposed object 1a2b3c4d)", "\n", "\n", "\n", "\r\n", "\x1b[1m",
-        "\x1b[", "Error: ", "│ ", "╷", "  with x.y,", "* ", "Plan: ", "o = <<EOT", "EOT", "Interrupt received",
+        "x.y",
+        "[0]",
+        "[\"é: ]\"]",
+        "module.m.",
+        ": Creating...",
+        ": Creation complete after 1s",
+        " [id=a]",
+        " (ID: b)",
+        ": Destroying...",
+        ": Destruction complete",
+        " (deposed object 1a2b3c4d)",
+        "\n",
+        "\n",
+        "\n",
+        "\r\n",
+        "\x1b[1m",
+        "\x1b[",
+        "Error: ",
+        "│ ",
+        "╷",
+        "  with x.y,",
+        "* ",
+        "Plan: ",
+        "o = <<EOT",
+        "EOT",
+        "Interrupt received",
         r#"{"@level":"info","type":"apply_start","hook":{"resource":{"addr":"x.z"},"action":"create"}}"#,
         r#"{"@level":"error","@message":""#,
     ];

@@ -18,7 +18,13 @@ use std::{collections::BTreeSet, sync::Arc};
 const UNSUPPORTED: &str = "(?i)(not|n't) support import|import not implemented";
 
 /// Returns the run's report as it is afterwards.
-pub fn untracked(session: &mut Session, root: &Root, run: &mut Run, mut report: Report, context: &Context) -> Report {
+pub fn untracked(
+    session: &mut Session,
+    root: &Root,
+    run: &mut Run,
+    mut report: Report,
+    context: &Context,
+) -> Report {
     if report.untracked.is_empty() {
         return report;
     }
@@ -27,7 +33,8 @@ pub fn untracked(session: &mut Session, root: &Root, run: &mut Run, mut report: 
         return report;
     }
     let patterns: Arc<[Regex]> = Regex::new(UNSUPPORTED).into_iter().collect();
-    let (mut unsupported, mut adopted, mut refused, mut trouble) = (BTreeSet::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut unsupported, mut adopted, mut refused, mut trouble) =
+        (BTreeSet::new(), Vec::new(), Vec::new(), Vec::new());
     for object in &report.untracked {
         let kind = losses::type_of(&object.address);
         let id = object.id.as_deref().filter(|id| losses::is_whole(id) && !unsupported.contains(&kind));
@@ -73,14 +80,19 @@ pub fn untracked(session: &mut Session, root: &Root, run: &mut Run, mut report: 
 
 fn import(run: &Run, context: &Context, address: &str, id: &str) -> Call {
     let helper = run.helper(&context.variables);
-    let state = run.record.files.first().map(|file| format!("-state={}", run.find_file(&file.output).display()));
+    let state =
+        run.record.files.first().map(|file| format!("-state={}", run.find_file(&file.output).display()));
     let flags = ["-input=false".to_owned()].into_iter().chain(state).chain(helper.variables.clone());
     let mut invocation = Invocation::new("import").with_words(flags);
-    invocation.chdir = (helper.work_dir != helper.cwd).then(|| helper.work_dir.to_string_lossy().into_owned());
+    invocation.chdir =
+        (helper.work_dir != helper.cwd).then(|| helper.work_dir.to_string_lossy().into_owned());
     invocation.operands = vec![address.to_owned(), id.to_owned()];
 
     let mut call = Call::new(helper.program, invocation, helper.cwd);
-    call.environment = vec![("TF_DATA_DIR", helper.data_dir.to_string_lossy().into_owned()), ("TF_WORKSPACE", helper.workspace)];
+    call.environment = vec![
+        ("TF_DATA_DIR", helper.data_dir.to_string_lossy().into_owned()),
+        ("TF_WORKSPACE", helper.workspace),
+    ];
     call.quiet = true;
     call
 }

@@ -22,23 +22,39 @@ pub fn check(session: &mut Session, planner: &Planner, apply: &Call, report: Rep
         Ok(Replanned::NoChanges(_)) => return report,
         Ok(Replanned::Changes(plan, _)) => match unsettled(&plan, approved) {
             nothing if nothing.is_empty() => return report,
-            unsettled => (unsettled, "The apply succeeded but has not converged. Mend the configuration, or use ignore_changes.".into(), None),
+            unsettled => (
+                unsettled,
+                "The apply succeeded but has not converged. Mend the configuration, or use ignore_changes."
+                    .into(),
+                None,
+            ),
         },
-        Ok(Replanned::Failed(finished)) => (Vec::new(), unproved("the second plan did not finish"), Some(finished.report)),
+        Ok(Replanned::Failed(finished)) => {
+            (Vec::new(), unproved("the second plan did not finish"), Some(finished.report))
+        }
         Err(why) => (Vec::new(), unproved(&why), None),
     };
     let (outcome, command) = (report.outcome, report.command.clone());
     let runs = [report].into_iter().chain(plan_report).collect();
-    let mut report = Report { outcome, command, exit_code: Some(exit::NEEDS_PERSON), unsettled, ..Report::gather(runs) };
+    let mut report =
+        Report { outcome, command, exit_code: Some(exit::NEEDS_PERSON), unsettled, ..Report::gather(runs) };
     report.ask(text, None);
     report.finished()
 }
 
 /// A saved plan does not show its targets, so only the addresses in it are judged.
 fn unsettled(plan: &Plan, approved: Option<&Plan>) -> Vec<Unsettled> {
-    let judged: Option<BTreeSet<&str>> = approved.map(|approved| approved.entries().iter().map(|entry| &*entry.address).collect());
-    let resources = plan.changes().filter(|entry| judged.as_ref().is_none_or(|judged| judged.contains(&*entry.address)));
+    let judged: Option<BTreeSet<&str>> =
+        approved.map(|approved| approved.entries().iter().map(|entry| &*entry.address).collect());
+    let resources =
+        plan.changes().filter(|entry| judged.as_ref().is_none_or(|judged| judged.contains(&*entry.address)));
     let resources = resources.map(|entry| (entry.address.clone(), entry.action(), entry.attributes()));
-    let outputs = plan.changed_outputs().filter(|_| approved.is_none()).map(|(name, action)| (format!("output.{name}"), action, Vec::new()));
-    resources.chain(outputs).map(|(address, action, attributes)| Unsettled { address, action: action.to_owned(), attributes }).collect()
+    let outputs = plan
+        .changed_outputs()
+        .filter(|_| approved.is_none())
+        .map(|(name, action)| (format!("output.{name}"), action, Vec::new()));
+    resources
+        .chain(outputs)
+        .map(|(address, action, attributes)| Unsettled { address, action: action.to_owned(), attributes })
+        .collect()
 }

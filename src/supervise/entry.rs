@@ -22,7 +22,6 @@ use signal_hook_tokio::Signals;
 use std::{
     env, future, io,
     os::unix::{net::UnixStream, process::CommandExt},
-    pin::Pin,
     process::Command,
     time::Duration,
 };
@@ -61,7 +60,11 @@ impl Caller {
 
 /// Does `work` in the supervisor, and returns its exit code here. Should the supervisor be killed,
 /// this process becomes a `recover` of its runs, with `variables`, unless that is `None`.
-pub fn fork(options: Options, variables: Option<&[String]>, work: impl FnOnce(&mut Session) -> Verdict) -> Result<u8, Refusal> {
+pub fn fork(
+    options: Options,
+    variables: Option<&[String]>,
+    work: impl FnOnce(&mut Session) -> Verdict,
+) -> Result<u8, Refusal> {
     let caller = Caller::observe();
     signals::block_all();
     signals::restore_default(SIGCHLD);
@@ -80,7 +83,10 @@ pub fn fork(options: Options, variables: Option<&[String]>, work: impl FnOnce(&m
     drop(theirs);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.and_then(|runtime| runtime.block_on(relay(&caller, ours))).or_refuse("listen for signals")? {
+    match runtime
+        .and_then(|runtime| runtime.block_on(relay(&caller, ours)))
+        .or_refuse("listen for signals")?
+    {
         Some((code, true)) => Ok(code),
         Some((code, false)) => {
             process::wait_for(supervisor);
@@ -120,7 +126,7 @@ async fn relay(caller: &Caller, socket: UnixStream) -> io::Result<Option<(u8, bo
                 Some(Ok(ToEntry::Suspended)) => signals::suspend_self(),
                 Some(Err(_)) | None => return Ok(None),
             },
-            Some(number) = future::poll_fn(|context| Pin::new(&mut signals).poll_next(context)) => {
+            Some(number) = future::poll_fn(|context| std::pin::Pin::new(&mut signals).poll_next(context)) => {
                 match Signal::try_from(number)? {
                     SIGCHLD => process::reap_ended(),
                     PARENT_GONE => {}

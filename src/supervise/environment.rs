@@ -29,10 +29,13 @@ pub fn enter(supervisor: &str, command: &mut Command) {
 /// An engine that a provisioner starts is that provisioner's business, and not the script's.
 pub fn leave_script(command: &mut Command) {
     command.env_remove(OUTER).env_remove("TFBELAY_REPORT");
-    let is_shims = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(SHIMS));
-    let paths: Vec<_> = env::var_os("PATH").map(|paths| env::split_paths(&paths).collect()).unwrap_or_default();
+    let is_shims =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(SHIMS));
+    let paths: Vec<_> =
+        env::var_os("PATH").map(|paths| env::split_paths(&paths).collect()).unwrap_or_default();
     if paths.iter().any(is_shims) {
-        command.envs(env::join_paths(paths.iter().filter(|path| !is_shims(path))).map(|paths| ("PATH", paths)));
+        command
+            .envs(env::join_paths(paths.iter().filter(|path| !is_shims(path))).map(|paths| ("PATH", paths)));
     }
 }
 
@@ -46,8 +49,10 @@ pub struct Loop {
 impl Loop {
     pub fn check(cwd: &Path, invocation: &Invocation) -> Self {
         let call = engine::digest(format!("{cwd:?} {:?} {}", invocation.chdir, invocation.command));
-        let earlier = process_env(CALL).and_then(|text| serde_json::from_str::<(String, Vec<PathBuf>)>(&text).ok());
-        let visited = earlier.filter(|(earlier, _)| *earlier == call).map(|(_, visited)| visited).unwrap_or_default();
+        let earlier =
+            process_env(CALL).and_then(|text| serde_json::from_str::<(String, Vec<PathBuf>)>(&text).ok());
+        let visited =
+            earlier.filter(|(earlier, _)| *earlier == call).map(|(_, visited)| visited).unwrap_or_default();
         Self { call, visited }
     }
 
@@ -61,7 +66,8 @@ impl Loop {
     }
 
     pub fn pass_on(&self, engine: &Path, command: &mut Command) {
-        let visited: Vec<_> = self.visited.iter().map(PathBuf::as_path).chain([engine]).map(Path::to_string_lossy).collect();
+        let visited: Vec<_> =
+            self.visited.iter().map(PathBuf::as_path).chain([engine]).map(Path::to_string_lossy).collect();
         command.env(CALL, serde_json::json!([self.call, visited]).to_string());
     }
 }

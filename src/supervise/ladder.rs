@@ -14,7 +14,10 @@ const fn seconds(count: u64) -> Duration {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Input {
-    Stop { grace: Option<Duration>, broadcast: bool },
+    Stop {
+        grace: Option<Duration>,
+        broadcast: bool,
+    },
     /// A person asks for the next rung.
     Again,
     /// The engine has had an interrupt from someone else.
@@ -70,7 +73,11 @@ impl Ladder {
         if kill_providers {
             self.providers = Some(now + SWEEP_AGAIN);
         }
-        let acts = [(interrupt, Act::Interrupt), (kill_providers, Act::KillProviders), (kill_engine, Act::KillEngine)];
+        let acts = [
+            (interrupt, Act::Interrupt),
+            (kill_providers, Act::KillProviders),
+            (kill_engine, Act::KillEngine),
+        ];
         let acts = acts.into_iter().filter(|(taken, _)| *taken).map(|(_, act)| act);
         self.rung = self.rung.max(acts.clone().max());
         acts.filter(|act| *act != Act::Interrupt || !self.heard).collect()
@@ -79,7 +86,11 @@ impl Ladder {
     /// When a [`Input::Tick`] is next needed.
     pub fn wake_at(&self) -> Option<Instant> {
         let interrupt = self.interrupt.filter(|_| self.rung.is_none());
-        [interrupt, self.providers, self.engine].into_iter().flatten().min().filter(|_| self.rung < Some(Act::KillEngine))
+        [interrupt, self.providers, self.engine]
+            .into_iter()
+            .flatten()
+            .min()
+            .filter(|_| self.rung < Some(Act::KillEngine))
     }
 
     pub fn rung(&self) -> Option<Act> {
@@ -88,7 +99,8 @@ impl Ladder {
 
     /// A later request can only bring each kill forward.
     fn schedule(&mut self, grace: Option<Duration>, broadcast: bool, now: Instant) {
-        let earlier = |old: Option<Instant>, new: Duration| Some(old.map_or(now + new, |old| old.min(now + new)));
+        let earlier =
+            |old: Option<Instant>, new: Duration| Some(old.map_or(now + new, |old| old.min(now + new)));
         let Some(grace) = grace else {
             self.interrupt = Some(now);
             return;
@@ -169,7 +181,8 @@ mod tests {
                     prop_assert!(first(&acts, Act::KillProviders).is_some_and(|time| time <= now + *grace));
                 }
             }
-            prop_assert!(if asked { heard || interrupts == 1 } else { acts.is_empty() });
+            prop_assert!(asked || acts.is_empty());
+            prop_assert!(!asked || heard || interrupts == 1);
         }
     }
 
@@ -177,8 +190,10 @@ mod tests {
     fn the_default_grace_has_these_times() {
         let times = |remote, broadcast| {
             let stop = |broadcast| (Duration::ZERO, Input::Stop { grace: Some(seconds(9)), broadcast });
-            let acts = play(Profile { remote, ..Profile::default() }, &[stop(false), stop(broadcast), stop(false)]);
-            [Act::Interrupt, Act::KillProviders, Act::KillEngine].map(|act| first(&acts, act).unwrap().as_secs_f64())
+            let acts =
+                play(Profile { remote, ..Profile::default() }, &[stop(false), stop(broadcast), stop(false)]);
+            [Act::Interrupt, Act::KillProviders, Act::KillEngine]
+                .map(|act| first(&acts, act).unwrap().as_secs_f64())
         };
         assert_eq!(times(false, false), [0.25, 6.0, 7.5]);
         assert_eq!(times(true, false), [0.25, 4.5, 129.0]);

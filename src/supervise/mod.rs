@@ -45,7 +45,9 @@ pub fn run(options: Options, program: &OsStr, args: &[OsString]) -> Result<u8, R
     }
     let cwd = env::current_dir().or_refuse("tell the current directory")?;
     if !binary::is_engine(program) {
-        return supervised(options, &[], |session| script::run(session, &cwd, program, args).map(Verdict::of_script));
+        return supervised(options, &[], |session| {
+            script::run(session, &cwd, program, args).map(Verdict::of_script)
+        });
     }
     let words: Vec<String> = args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
     let invocation = Invocation::parse(&words, &process_env);
@@ -63,7 +65,9 @@ pub fn run(options: Options, program: &OsStr, args: &[OsString]) -> Result<u8, R
     if bystander {
         // It keeps the caller's streams, and needs a supervisor only for the time limit.
         let engine = engine?;
-        return supervised(options, &[], |session| script::run(session, &cwd, engine.as_os_str(), args).map(Verdict::silent));
+        return supervised(options, &[], |session| {
+            script::run(session, &cwd, engine.as_os_str(), args).map(Verdict::silent)
+        });
     }
     supervised(options, &invocation.words_of(VARIABLES), |session| {
         retry::run(session, Call::as_typed(engine?, args, invocation.clone(), cwd)).map(Verdict::of)

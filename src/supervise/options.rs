@@ -85,13 +85,19 @@ impl Options {
             ("TFBELAY_REPORT", None),
             ("TFBELAY_GRACE", self.grace.map(time)),
             ("TFBELAY_TIMEOUT_GRACE", Some(time(self.timeout_grace))),
-            ("TFBELAY_RUN_DIR", self.run_dir.as_ref().and_then(|path| std::path::absolute(path).ok()).map(Into::into)),
+            (
+                "TFBELAY_RUN_DIR",
+                self.run_dir.as_ref().and_then(|path| std::path::absolute(path).ok()).map(Into::into),
+            ),
             ("TFBELAY_VERIFY_TIMEOUT", Some(time(self.verify_timeout))),
             ("TFBELAY_HEARTBEAT", self.heartbeat.map(time)),
             ("TFBELAY_RETRIES", Some(self.retries.to_string().into())),
             ("TFBELAY_RETRY_DELAY", Some(time(self.retry_delay))),
             ("TFBELAY_RETRY_ON", list(self.retry_on.iter().map(|class| class.name()).collect(), ",")),
-            ("TFBELAY_RETRY_PATTERN", list(self.retry_pattern.iter().flatten().map(Regex::as_str).collect(), "\n")),
+            (
+                "TFBELAY_RETRY_PATTERN",
+                list(self.retry_pattern.iter().flatten().map(Regex::as_str).collect(), "\n"),
+            ),
             ("TFBELAY_CONVERGE", Some(self.converge.to_string().into())),
         ]
     }
@@ -100,7 +106,9 @@ impl Options {
 pub fn duration(text: &str) -> Result<Duration, String> {
     let is_number = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     let parsed = humantime::parse_duration(&if is_number { format!("{text}s") } else { text.to_owned() });
-    parsed.map(|duration| duration.min(LONGEST)).map_err(|error| format!("{error}. Write it like 90, 90s or \"1h 30m\""))
+    parsed
+        .map(|duration| duration.min(LONGEST))
+        .map_err(|error| format!("{error}. Write it like 90, 90s or \"1h 30m\""))
 }
 
 fn deadline(text: &str) -> Result<Deadline, String> {
@@ -108,7 +116,8 @@ fn deadline(text: &str) -> Result<Deadline, String> {
         "auto" => Ok(Deadline::Auto),
         _ => text
             .parse::<jiff::Timestamp>()
-            .map(|time| Deadline::At(SystemTime::from(time).min(SystemTime::now() + LONGEST)))
+            .and_then(SystemTime::try_from)
+            .map(|time| Deadline::At(time.min(SystemTime::now() + LONGEST)))
             .map_err(|_| "write \"auto\", or a time with its zone, like 2030-01-31T18:00:00Z".to_owned()),
     }
 }

@@ -54,7 +54,8 @@ pub fn run(options: Options, wishes: &Wishes) -> Result<u8, Refusal> {
             (Some(cause), _) => cause.exit_code(),
             (None, Some(supervisor)) => {
                 Search::marked(supervisor).kill_all(super::call::hands::DYING_TIME);
-                (report.outcome, report.exit_code) = (Outcome::Killed, Some(exit::for_signal(Signal::SIGKILL as i32)));
+                (report.outcome, report.exit_code) =
+                    (Outcome::Killed, Some(exit::for_signal(Signal::SIGKILL as i32)));
                 exit::for_signal(Signal::SIGKILL as i32)
             }
             (None, None) if report.needs_person => exit::NEEDS_PERSON,
@@ -87,7 +88,12 @@ fn all_in(session: &mut Session, root: &Root, wishes: &Wishes) -> Vec<Report> {
             Err(_) if wishes.after.is_some() => {}
             Err(damage) => {
                 let mut report = Report::new(Outcome::Completed, Some(0));
-                report.ask(format!("{damage}. Look through its directory, and delete that when it holds nothing of use."), None);
+                report.ask(
+                    format!(
+                        "{damage}. Look through its directory, and delete that when it holds nothing of use."
+                    ),
+                    None,
+                );
                 reports.push(report.finished());
             }
         }
@@ -97,23 +103,36 @@ fn all_in(session: &mut Session, root: &Root, wishes: &Wishes) -> Vec<Report> {
 
 fn stop_supervisors(session: &mut Session, root: &Root) {
     let mut live = Supervisor::all(root);
-    live.retain(|supervisor| !environment::is_within(&supervisor.id) && supervisor.ask_to_stop(session.options.grace).is_ok());
+    live.retain(|supervisor| {
+        !environment::is_within(&supervisor.id) && supervisor.ask_to_stop(session.options.grace).is_ok()
+    });
     if !live.is_empty() {
         say("a run is still going. Stopping it, and waiting for it.");
     }
     let give_up = session.options.grace.map(|grace| Instant::now() + grace + 2 * LINGER);
-    while live.iter().any(Supervisor::is_alive) && give_up.is_none_or(|at| Instant::now() < at) && session.pause(POLL) {}
+    while live.iter().any(Supervisor::is_alive)
+        && give_up.is_none_or(|at| Instant::now() < at)
+        && session.pause(POLL)
+    {}
 }
 
 fn one(session: &mut Session, root: &Root, run: &mut Run, wishes: &Wishes, context: &Context) -> Report {
     let give_up = Instant::now() + session.grace() + 2 * LINGER;
     let _claim = loop {
         match run.claim() {
-            _ if !run.is_open() => return run.report().unwrap_or_else(|| Report::new(Outcome::Completed, Some(0))),
+            _ if !run.is_open() => {
+                return run.report().unwrap_or_else(|| Report::new(Outcome::Completed, Some(0)));
+            }
             Ok(Some(claim)) => break claim,
             Ok(None) if Instant::now() < give_up && session.pause(POLL) => {}
             Ok(None) => return unfinished(run, context, "Another tfbelay is still working on this run."),
-            Err(error) => return unfinished(run, context, &format!("{} cannot be written to: {error}.", run.dir.display())),
+            Err(error) => {
+                return unfinished(
+                    run,
+                    context,
+                    &format!("{} cannot be written to: {error}.", run.dir.display()),
+                );
+            }
         }
     };
     run.reload();
@@ -122,7 +141,11 @@ fn one(session: &mut Session, root: &Root, run: &mut Run, wishes: &Wishes, conte
         let stopped = stop_orphans(run, context, grace);
         match clear_remains(run) {
             true => settle(run, context, wishes.assume_dead, stopped),
-            false => unfinished(run, context, "Its engine is still running, in a container that cannot be reached from here."),
+            false => unfinished(
+                run,
+                context,
+                "Its engine is still running, in a container that cannot be reached from here.",
+            ),
         }
     });
     if wishes.import && run.record.ended.is_some() {
@@ -217,7 +240,14 @@ fn settle(run: &mut Run, context: &Context, assume_dead: bool, stopped: bool) ->
 }
 
 fn unfinished(run: &Run, context: &Context, why: &str) -> Report {
-    let mut report = Report { outcome: Outcome::Running, exit_code: None, ..guard::preview(run, &transcript::replay(run), context) };
-    report.ask(format!("{why} Nothing was changed. When that has ended:"), Some(guard::recover_command(run, context, &[])));
+    let mut report = Report {
+        outcome: Outcome::Running,
+        exit_code: None,
+        ..guard::preview(run, &transcript::replay(run), context)
+    };
+    report.ask(
+        format!("{why} Nothing was changed. When that has ended:"),
+        Some(guard::recover_command(run, context, &[])),
+    );
     report.finished()
 }

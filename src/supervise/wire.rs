@@ -31,7 +31,10 @@ pub enum FromEntry {
 pub enum ToEntry {
     Suspended,
     /// With `lingering`, the supervisor stays on for an engine that is still saving.
-    Exit { code: u8, lingering: bool },
+    Exit {
+        code: u8,
+        lingering: bool,
+    },
 }
 
 /// From the tfbelay of one engine call to that of the script around it.
@@ -43,7 +46,11 @@ pub enum FromInner {
 
 #[derive(Serialize, Deserialize)]
 pub enum ToInner {
-    Welcome { job: String, time_left: Option<Duration>, stop: Option<Request> },
+    Welcome {
+        job: String,
+        time_left: Option<Duration>,
+        stop: Option<Request>,
+    },
     Stop(Request),
     Again,
     /// The script has been told to end, so the call may return to it.
@@ -64,6 +71,9 @@ pub fn messages<T: DeserializeOwned>(socket: UnixStream) -> impl Iterator<Item =
 }
 
 /// Hands each message over from a thread of its own, and `None` when the peer has gone.
-pub fn listen<T>(messages: impl Iterator<Item = T> + Send + 'static, each: impl Fn(Option<T>) + Send + 'static) {
+pub fn listen<T>(
+    messages: impl Iterator<Item = T> + Send + 'static,
+    each: impl Fn(Option<T>) + Send + 'static,
+) {
     thread::spawn(move || messages.map(Some).chain([None]).for_each(each));
 }

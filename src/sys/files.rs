@@ -14,8 +14,9 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 
 /// Whether this is a real directory that only the current user can enter.
 pub fn is_private_dir(path: &Path) -> bool {
-    fs::symlink_metadata(path)
-        .is_ok_and(|meta| meta.is_dir() && meta.uid() == unistd::geteuid().as_raw() && meta.mode() & 0o077 == 0)
+    fs::symlink_metadata(path).is_ok_and(|meta| {
+        meta.is_dir() && meta.uid() == unistd::geteuid().as_raw() && meta.mode() & 0o077 == 0
+    })
 }
 
 /// Opens for reading and appending, and creates with mode 0600.
@@ -48,7 +49,9 @@ pub fn replace(path: &Path, source: &mut (impl Read + Seek), mode: u32) -> io::R
         file.sync_all()
     };
     match &old {
-        Some(old) if !old.is_file() => io::copy(source, &mut OpenOptions::new().append(true).open(&path)?).map(drop),
+        Some(old) if !old.is_file() => {
+            io::copy(source, &mut OpenOptions::new().append(true).open(&path)?).map(drop)
+        }
         Some(old) if old.nlink() > 1 => in_place(source),
         _ => swap_in(&path, source, mode, old.as_ref(), Outlast::PowerCut).or_else(|error| {
             use io::ErrorKind::*;
@@ -63,7 +66,13 @@ pub fn replace(path: &Path, source: &mut (impl Read + Seek), mode: u32) -> io::R
     }
 }
 
-fn swap_in(path: &Path, source: &mut dyn Read, mode: u32, old: Option<&Metadata>, outlast: Outlast) -> io::Result<()> {
+fn swap_in(
+    path: &Path,
+    source: &mut dyn Read,
+    mode: u32,
+    old: Option<&Metadata>,
+    outlast: Outlast,
+) -> io::Result<()> {
     // A fixed name, so that the next attempt clears away what a killed one left.
     let mut name = std::ffi::OsString::from(".");
     name.push(path.file_name().unwrap_or_default());

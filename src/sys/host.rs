@@ -7,7 +7,8 @@ pub fn boot_id() -> Option<String> {
     #[cfg(not(target_os = "linux"))]
     let id = {
         let _registry = super::child::pause_reaper();
-        let query = std::process::Command::new("/usr/sbin/sysctl").args(["-n", "kern.bootsessionuuid"]).output();
+        let query =
+            std::process::Command::new("/usr/sbin/sysctl").args(["-n", "kern.bootsessionuuid"]).output();
         query.ok()?.stdout
     };
     Some(String::from_utf8_lossy(&id).trim().to_owned()).filter(|id| !id.is_empty())

@@ -19,7 +19,8 @@ pub fn fork() -> io::Result<Option<i32>> {
 
 /// Removes the empty variables with this prefix. No thread may have started yet.
 pub fn unset_empty_variables(prefix: &str) {
-    let is_empty = |(name, value): &(OsString, OsString)| value.is_empty() && name.to_string_lossy().starts_with(prefix);
+    let is_empty =
+        |(name, value): &(OsString, OsString)| value.is_empty() && name.to_string_lossy().starts_with(prefix);
     for (name, _) in std::env::vars_os().filter(is_empty) {
         // SAFETY: the process has one thread.
         unsafe { std::env::remove_var(name) };

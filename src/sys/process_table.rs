@@ -35,7 +35,8 @@ impl Process {
 pub fn read() -> Vec<Process> {
     use std::fs;
 
-    let ours = fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == &*std::process::id().to_string());
+    let ours =
+        fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == &*std::process::id().to_string());
     let Some(entries) = fs::read_dir("/proc").ok().filter(|_| ours) else { return Vec::new() };
     let read_one = |pid: i32| {
         let text = |name: &str| {
@@ -62,7 +63,9 @@ pub fn read() -> Vec<Process> {
 pub fn read() -> Vec<Process> {
     let listing = {
         let _registry = super::child::pause_reaper();
-        std::process::Command::new("/bin/ps").args(["-axEww", "-o", "pid=,ppid=,pgid=,stat=,command="]).output()
+        std::process::Command::new("/bin/ps")
+            .args(["-axEww", "-o", "pid=,ppid=,pgid=,stat=,command="])
+            .output()
     };
     let Ok(listing) = listing else { return Vec::new() };
     let read_one = |line: &str| {

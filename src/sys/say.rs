@@ -64,11 +64,12 @@ pub fn write_all(fd: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
 
 /// A command line to paste into a shell.
 pub fn command_line<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
-    let quote = |word: &str| match word.contains(|c: char| !c.is_ascii_alphanumeric() && !"-_./=:,@+".contains(c)) {
-        true => format!("'{}'", word.replace('\'', r"'\''")),
-        false if word.is_empty() => "''".to_owned(),
-        false => word.to_owned(),
-    };
+    let quote =
+        |word: &str| match word.contains(|c: char| !c.is_ascii_alphanumeric() && !"-_./=:,@+".contains(c)) {
+            true => format!("'{}'", word.replace('\'', r"'\''")),
+            false if word.is_empty() => "''".to_owned(),
+            false => word.to_owned(),
+        };
     let line = words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ");
     break_commands(&line, "#''#")
 }

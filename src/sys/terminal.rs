@@ -35,25 +35,25 @@ pub fn window() -> Winsize {
 
 /// The settings of the caller's terminal.
 #[derive(Clone)]
-pub struct Modes(Termios);
+pub struct Modes(libc::termios);
 
 impl Modes {
     pub fn current() -> io::Result<Self> {
-        Ok(Self(termios::tcgetattr(io::stdin())?))
+        Ok(Self(termios::tcgetattr(io::stdin())?.into()))
     }
 
     pub fn restore(&self) {
-        let _ = termios::tcsetattr(io::stdin(), SetArg::TCSANOW, &self.0);
+        let _ = termios::tcsetattr(io::stdin(), SetArg::TCSANOW, &self.0.into());
     }
 
     /// Passes each key on unedited and without echo. Ctrl-C and Ctrl-Z still send their signals.
     pub fn pass_keys(&self) {
-        let mut modes = self.0.clone();
+        let mut modes = Termios::from(self.0);
         modes.local_flags.remove(LocalFlags::ICANON | LocalFlags::ECHO | LocalFlags::IEXTEN);
         modes.input_flags.remove(InputFlags::ICRNL);
         modes.control_chars[SpecialCharacterIndices::VMIN as usize] = 1;
         modes.control_chars[SpecialCharacterIndices::VTIME as usize] = 0;
-        Self(modes).restore();
+        let _ = termios::tcsetattr(io::stdin(), SetArg::TCSANOW, &modes);
     }
 }
 
@@ -65,7 +65,7 @@ pub struct Pty {
 impl Pty {
     /// Makes a terminal like the caller's, as the controlling one of this session leader.
     pub fn take(like: &Modes) -> io::Result<Self> {
-        let mut modes = like.0.clone();
+        let mut modes = Termios::from(like.0);
         // The caller's terminal turns each newline into two bytes. Once is enough.
         modes.output_flags.remove(OutputFlags::OPOST);
         let pair = openpty(&window(), &modes)?;

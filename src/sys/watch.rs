@@ -28,7 +28,8 @@ impl Watch {
     /// Watches files, and in directories the file named `only`. The first path must exist.
     pub fn new(paths: Vec<PathBuf>, only: Option<OsString>) -> io::Result<(Self, Ender)> {
         let (ended, ender) = io::pipe()?;
-        let watch = Self { made: Instant::now(), not_yet_watched: Some((paths, only)), notifier: None, ended };
+        let watch =
+            Self { made: Instant::now(), not_yet_watched: Some((paths, only)), notifier: None, ended };
         Ok((watch, Ender(ender)))
     }
 
@@ -77,7 +78,8 @@ mod notifier {
 
             let events = AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_MOVED_TO;
             let watched = |path: &PathBuf| inotify.add_watch(path, events).is_ok();
-            let complete = watched(paths.first()?) && paths[1..].iter().all(|path| watched(path) || !path.exists());
+            let complete =
+                watched(paths.first()?) && paths[1..].iter().all(|path| watched(path) || !path.exists());
             complete.then_some(Self { inotify, only })
         }
 

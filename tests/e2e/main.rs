@@ -3,16 +3,14 @@
 
 pub mod support;
 
-mod ci;
-mod examples;
-mod retries;
-mod scripts;
 mod adoption;
 mod bad_input;
 mod check;
 mod checkpoints;
+mod ci;
 mod container;
 mod encryption;
+mod examples;
 mod founding_case;
 mod from_log;
 mod full_disk;
@@ -27,8 +25,10 @@ mod recover;
 mod remote_locks;
 mod reports;
 mod rescued_state;
+mod retries;
 mod s3;
 mod saved_plan;
+mod scripts;
 mod state_location;
 mod terminal;
 mod timeouts;

@@ -38,11 +38,19 @@ pub enum Subject {
 
 const KINDS: &[(ProblemKind, &[&str])] = &[
     (ProblemKind::Halted, &["execution halted"]),
-    (ProblemKind::SaveFailed, &[
-        "Failed to save state", "Failed to persist state", "Failed to create local state file",
-        "Error saving current state", "Failed to write state", "Error writing state", "Error saving the state",
-        "Failed to serialize state",
-    ]),
+    (
+        ProblemKind::SaveFailed,
+        &[
+            "Failed to save state",
+            "Failed to persist state",
+            "Failed to create local state file",
+            "Error saving current state",
+            "Failed to write state",
+            "Error writing state",
+            "Error saving the state",
+            "Failed to serialize state",
+        ],
+    ),
     (ProblemKind::LockRefused, &["Error acquiring the state lock", "Error locking state"]),
     (ProblemKind::UnlockFailed, &["Error releasing the state lock", "Error unlocking state"]),
 ];
@@ -112,7 +120,9 @@ impl Collector {
     }
 
     fn in_list(&self) -> bool {
-        self.open.as_ref().is_some_and(|open| open.is_list_heading() || (open.subject.is_some() && open.detail.is_empty()))
+        self.open
+            .as_ref()
+            .is_some_and(|open| open.is_list_heading() || (open.subject.is_some() && open.detail.is_empty()))
     }
 
     pub fn close(&mut self, emit: &mut dyn FnMut(Event)) {
@@ -141,11 +151,15 @@ impl Open {
     fn add(&mut self, line: &str) {
         let indented = line.strip_prefix("  ").map(str::trim_start).unwrap_or_default();
         let is_source = indented.split_once(':').is_some_and(|(number, _)| number.parse::<u32>().is_ok());
-        if let Some(parsed) = indented.strip_prefix("with ").and_then(address::parse).filter(|p| p.rest == ",") {
+        if let Some(parsed) =
+            indented.strip_prefix("with ").and_then(address::parse).filter(|p| p.rest == ",")
+        {
             self.subject.get_or_insert(Subject::Address(parsed.address));
         } else if indented.starts_with("on ") && indented.contains(" line ") {
-            let block = indented.split_once(", in resource \"").map(|(_, block)| block.trim_end_matches("\":"));
-            self.subject = self.subject.take().or(block.map(|block| Subject::Block(block.replace("\" \"", "."))));
+            let block =
+                indented.split_once(", in resource \"").map(|(_, block)| block.trim_end_matches("\":"));
+            self.subject =
+                self.subject.take().or(block.map(|block| Subject::Block(block.replace("\" \"", "."))));
         } else if !is_source && !indented.starts_with(['│', '├']) && self.detail.len() < TEXT_LIMIT {
             self.detail.push(' ');
             self.detail.extend(line.chars().take(TEXT_LIMIT));

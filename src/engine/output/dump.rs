@@ -61,7 +61,10 @@ impl Filter {
                 }
                 Place::Deciding => self.decide(byte, emit),
                 Place::InDump { .. } => {
-                    let length = bytes.iter().position(|byte| self.ends_dump(*byte)).map_or(bytes.len(), |end| end + 1);
+                    let length = bytes
+                        .iter()
+                        .position(|byte| self.ends_dump(*byte))
+                        .map_or(bytes.len(), |end| end + 1);
                     emit(Piece::Dump(&bytes[..length]));
                     length
                 }
@@ -81,7 +84,8 @@ impl Filter {
         if !(byte.is_ascii_whitespace() || (shape == b'#' && self.outline.last() == Some(&b'#'))) {
             self.outline.push(shape);
         }
-        if self.held.len() > HOLD_LIMIT || !OPENINGS.iter().any(|opening| opening.starts_with(&self.outline)) {
+        if self.held.len() > HOLD_LIMIT || !OPENINGS.iter().any(|opening| opening.starts_with(&self.outline))
+        {
             let at_line_start = self.held.ends_with(b"\n");
             self.finish(emit);
             self.place = if at_line_start { Place::LineStart } else { Place::InLine };
@@ -91,7 +95,10 @@ impl Filter {
         if OPENINGS.contains(&&*self.outline) {
             emit(Piece::DumpStarts);
             emit(Piece::Dump(&self.held));
-            *self = Self { place: Place::InDump { depth: 1, in_string: false, escaped: false }, ..Self::default() };
+            *self = Self {
+                place: Place::InDump { depth: 1, in_string: false, escaped: false },
+                ..Self::default()
+            };
         }
         1
     }
@@ -120,7 +127,9 @@ pub fn state_in(dump: Vec<u8>) -> Vec<u8> {
         #[serde(borrow)]
         state: &'a serde_json::value::RawValue,
     }
-    serde_json::from_slice::<Record>(&dump).map(|record| record.state.get().as_bytes().to_vec()).unwrap_or(dump)
+    serde_json::from_slice::<Record>(&dump)
+        .map(|record| record.state.get().as_bytes().to_vec())
+        .unwrap_or(dump)
 }
 
 #[cfg(test)]
@@ -142,8 +151,10 @@ mod tests {
 
     #[test]
     fn each_form_of_dump_is_taken_out_whole() {
-        let pretty = "{\n  \"version\": 4,\n  \"terraform_version\": \"1.5.7\",\n  \"a\": {\"b\": \"}\\\"\\\\\"}\n}";
-        let record = r#"{"@level":"info","@message":"Emergency state dump","state":{"version":4},"type":"log"}"#;
+        let pretty =
+            "{\n  \"version\": 4,\n  \"terraform_version\": \"1.5.7\",\n  \"a\": {\"b\": \"}\\\"\\\\\"}\n}";
+        let record =
+            r#"{"@level":"info","@message":"Emergency state dump","state":{"version":4},"type":"log"}"#;
         for (dump, state) in [(pretty, pretty), (record, r#"{"version":4}"#)] {
             for chunk in [1, 7, 4096] {
                 let (text, found) = separate(format!("{{\n\x1b[31m{dump}\nError").as_bytes(), chunk);

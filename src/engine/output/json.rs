@@ -48,7 +48,9 @@ pub fn read(line: &str, diagnostics: &Collector, emit: &mut dyn FnMut(Event)) {
         return;
     };
     let event = match &*record.kind {
-        "apply_start" | "apply_progress" | "apply_complete" => record.hook.and_then(|hook| step(hook, &record.kind)),
+        "apply_start" | "apply_progress" | "apply_complete" => {
+            record.hook.and_then(|hook| step(hook, &record.kind))
+        }
         "refresh_start" => Some(Event::Working),
         "log" | "change_summary" => progress::notice(record.message.trim_start()),
         "diagnostic" => record.diagnostic.filter(|found| found.severity == "error").map(|found| {

@@ -38,7 +38,10 @@ fn without_colour(line: &str) -> Cow<'_, str> {
         return line.into();
     }
     // Buildkite ends its time stamps with a bell, which ends no such sequence in the standard.
-    let line = line.strip_prefix("\x1b_bk;").and_then(|stamp| stamp.split_once('\x07')).map_or(line, |(_, rest)| rest);
+    let line = line
+        .strip_prefix("\x1b_bk;")
+        .and_then(|stamp| stamp.split_once('\x07'))
+        .map_or(line, |(_, rest)| rest);
     anstream::adapter::strip_str(line).collect::<String>().into()
 }
 

@@ -20,7 +20,10 @@ static PREFIXES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
         r" ?\[(?<unit>[^\]]+)\] ".to_owned(),
         r"(?<unit>[\w.-]+) +\| ".to_owned(),
     ];
-    patterns.iter().map(|pattern| Regex::new(&format!("^(?:{pattern})")).expect("the patterns are constant")).collect()
+    patterns
+        .iter()
+        .map(|pattern| Regex::new(&format!("^(?:{pattern})")).expect("the patterns are constant"))
+        .collect()
 });
 
 /// Returns the unit that the line belongs to, empty if none is named, and the engine's own text.

@@ -93,7 +93,10 @@ impl Reader {
             self.diagnostics.close(emit);
             emit(event);
         } else if !self.diagnostics.line(line, emit) {
-            self.heredoc = line.split_once(" = <<").filter(|(name, _)| !name.contains(' ')).map(|(_, end)| end.to_owned());
+            self.heredoc = line
+                .split_once(" = <<")
+                .filter(|(name, _)| !name.contains(' '))
+                .map(|(_, end)| end.to_owned());
         }
     }
 
@@ -105,6 +108,11 @@ impl Reader {
 impl Problem {
     /// An error that could not be read.
     fn unreadable() -> Self {
-        Self { kind: ProblemKind::Other, subject: None, unclear: true, verdict: Verdict::Lasting("it could not be read") }
+        Self {
+            kind: ProblemKind::Other,
+            subject: None,
+            unclear: true,
+            verdict: Verdict::Lasting("it could not be read"),
+        }
     }
 }

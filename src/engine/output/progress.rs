@@ -32,13 +32,17 @@ fn step(line: &str) -> Option<Event> {
             let id = if verb.starts_with("Still") { None } else { id(&text[verb.len()..]) };
             Some(Event::Step(Step { address: parsed.address, action, id, finished }))
         }
-        _ => ["Refreshing state", "Reading..."].iter().any(|verb| text.starts_with(verb)).then_some(Event::Working),
+        _ => ["Refreshing state", "Reading..."]
+            .iter()
+            .any(|verb| text.starts_with(verb))
+            .then_some(Event::Working),
     }
 }
 
 /// `deposed object 1a2b3c4d`, in 0.12 the key alone. Anything else is a provisioner's name.
 fn is_deposed_marker(marker: &str) -> bool {
-    marker.starts_with("deposed") || (marker.len() == 8 && marker.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    marker.starts_with("deposed")
+        || (marker.len() == 8 && marker.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 /// From ` after 1s [id=x]`, or 0.11's ` (ID: x)`. One that is cut short gives none, not a wrong one.

@@ -42,7 +42,9 @@ pub fn settle(run: &mut Run, ledger: &Ledger, fate: &Fate, context: &Context, re
         let output = run.find_file(&run.record.files[file].output);
         if let Err(why) = settle_file(run, file, &output, fate, context, report) {
             let copy = copies::newest(run, file, None);
-            let copy = copy.map(|copy| format!(" Its newest good copy is {}.", copy.path.display())).unwrap_or_default();
+            let copy = copy
+                .map(|copy| format!(" Its newest good copy is {}.", copy.path.display()))
+                .unwrap_or_default();
             let text = format!("{} is not mended: {why}.{copy} When that is put right:", output.display());
             report.ask(text, Some(recover_command(run, context, &[])));
             settled = false;
@@ -60,7 +62,14 @@ fn adopt_rescued(run: &Run, ledger: &Ledger) {
     }
 }
 
-fn settle_file(run: &Run, file: usize, output: &Path, fate: &Fate, context: &Context, report: &mut Report) -> Result<(), String> {
+fn settle_file(
+    run: &Run,
+    file: usize,
+    output: &Path,
+    fate: &Fate,
+    context: &Context,
+    report: &mut Report,
+) -> Result<(), String> {
     let record = &run.record.files[file];
     // Whoever takes the lock after a good run has the state that it wrote, and may be rewriting it.
     let next_has_begun = || fate.saved && context.fresh;
@@ -79,7 +88,8 @@ fn settle_file(run: &Run, file: usize, output: &Path, fate: &Fate, context: &Con
         existed: record.output_existed,
         fresh: context.fresh,
         may_replace: matches!(role, Role::Replaces | Role::Migrates),
-        moved_away: migrated || (found.is_err() && (role == Role::Migrates || !context.fresh) && has_left_local(run)),
+        moved_away: migrated
+            || (found.is_err() && (role == Role::Migrates || !context.fresh) && has_left_local(run)),
     };
     let kept = |found: &Summary| State { action: StateAction::Kept, serial: Some(found.serial) };
     match (decide(&found, facts), &found, &copy) {
@@ -96,7 +106,9 @@ fn settle_file(run: &Run, file: usize, output: &Path, fate: &Fate, context: &Con
             if !context.fresh && !files::directory_of(output).is_dir() {
                 return Err("its directory is gone".to_owned());
             }
-            set_aside(run, file, output, report).and_then(|()| restore(copy, output)).map_err(|error| error.to_string())?;
+            set_aside(run, file, output, report)
+                .and_then(|()| restore(copy, output))
+                .map_err(|error| error.to_string())?;
             let (action, source) = match copy.is_input {
                 true => (StateAction::RestoredInput, "the state from before the run"),
                 false => (StateAction::RestoredCheckpoint, "the newest checkpoint"),
@@ -104,11 +116,16 @@ fn settle_file(run: &Run, file: usize, output: &Path, fate: &Fate, context: &Con
             report.state = State { action, serial: Some(copy.summary.serial) };
             let why = found.as_ref().map_or_else(Unusable::to_string, |_| "is out of date".to_owned());
             let why = why.replacen("is ", "was ", 1).replace("does not exist", "was missing");
-            report.note(format!("{} {why}. Restored {source} (serial {}).", output.display(), copy.summary.serial));
+            report.note(format!(
+                "{} {why}. Restored {source} (serial {}).",
+                output.display(),
+                copy.summary.serial
+            ));
         }
         (Decision::Remove, ..) => {
             let target = files::follow_links(output);
-            let clear = || if record.output_existed { fs::write(&target, "") } else { fs::remove_file(&target) };
+            let clear =
+                || if record.output_existed { fs::write(&target, "") } else { fs::remove_file(&target) };
             set_aside(run, file, output, report).and_then(|()| clear()).map_err(|error| error.to_string())?;
             report.state = State { action: StateAction::RemovedEmpty, serial: None };
         }
@@ -132,9 +149,12 @@ fn set_aside(run: &Run, file: usize, output: &Path, report: &mut Report) -> io::
     let Some(bytes) = state::read(output).ok().filter(|bytes| !bytes.is_empty()) else { return Ok(()) };
     let old = &run.record.files[file];
     // An earlier version of the input is the only copy of nothing.
-    if old.old_output.as_ref().zip(old.input.as_ref()).is_some_and(|(old, input)| {
-        old.is_behind(input) && state::validate(&bytes).as_ref() == Ok(old)
-    }) {
+    if old
+        .old_output
+        .as_ref()
+        .zip(old.input.as_ref())
+        .is_some_and(|(old, input)| old.is_behind(input) && state::validate(&bytes).as_ref() == Ok(old))
+    {
         return Ok(());
     }
     let name = format!("{KEPT}replaced-{file}-{}.tfstate", &crate::engine::digest(&bytes)[..8]);
@@ -153,5 +173,7 @@ fn restore(copy: &Copy, output: &Path) -> io::Result<()> {
 /// It blocks nothing, but it names a holder that is gone.
 fn remove_lock_info(output: &Path) {
     let name = output.file_name().unwrap_or_default().to_string_lossy();
-    let _ = fs::remove_file(output.with_file_name(format!(".{}.lock.info", name.strip_prefix('.').unwrap_or(&name))));
+    let _ = fs::remove_file(
+        output.with_file_name(format!(".{}.lock.info", name.strip_prefix('.').unwrap_or(&name))),
+    );
 }

@@ -85,16 +85,27 @@ fn check_room(output: &Path, size: u64) -> Result<(), Refusal> {
     }
 }
 
-fn check_overwrite(files: &StateFiles, input: Option<&Summary>, output: Option<&Summary>) -> Result<(), Refusal> {
+fn check_overwrite(
+    files: &StateFiles,
+    input: Option<&Summary>,
+    output: Option<&Summary>,
+) -> Result<(), Refusal> {
     let (from, to) = (files.input.display(), files.output.display());
     let problem = match (input, output) {
         (Some(input), Some(output)) if input.is_behind(output) => {
-            format!("{to} holds a newer state (serial {}) than {from} (serial {})", output.serial, input.serial)
+            format!(
+                "{to} holds a newer state (serial {}) than {from} (serial {})",
+                output.serial, input.serial
+            )
         }
-        (None, Some(output)) if output.may_hold_resources() => format!("{to} holds resources and {from} holds no state"),
+        (None, Some(output)) if output.may_hold_resources() => {
+            format!("{to} holds resources and {from} holds no state")
+        }
         _ => return Ok(()),
     };
-    Err(Refusal::new(format!("{problem}, and this run would overwrite it. Start from {to} with -state, or move it away.")))
+    Err(Refusal::new(format!(
+        "{problem}, and this run would overwrite it. Start from {to} with -state, or move it away."
+    )))
 }
 
 fn newest_backup(files: &StateFiles) -> Option<(PathBuf, Summary)> {
@@ -102,7 +113,8 @@ fn newest_backup(files: &StateFiles) -> Option<(PathBuf, Summary)> {
     let stem = format!("{}.", files.input.file_name()?.to_string_lossy());
     let mut names = files::names_in(directory);
     names.retain(|name| name.starts_with(&stem) && name.ends_with(".backup"));
-    let mut paths: Vec<_> = names.iter().map(|name| directory.join(name)).chain(files.backup.clone()).collect();
+    let mut paths: Vec<_> =
+        names.iter().map(|name| directory.join(name)).chain(files.backup.clone()).collect();
     paths.sort_by_cached_key(|path| path.metadata().and_then(|meta| meta.modified()).ok());
     paths.into_iter().rev().find_map(|path| state::inspect(&path).ok().map(|summary| (path, summary)))
 }
@@ -112,11 +124,17 @@ fn unusable(input: &Path, why: &Unusable, backup: Option<(PathBuf, Summary)>) ->
     match (why.mend(), backup) {
         (Some(mend), _) => lines.push(mend.to_owned()),
         (None, Some((path, summary))) => lines.extend([
-            format!("The newest good copy is {} (serial {}). It lacks whatever the last run made.", path.display(), summary.serial),
+            format!(
+                "The newest good copy is {} (serial {}). It lacks whatever the last run made.",
+                path.display(),
+                summary.serial
+            ),
             "To start from nothing, move the state away. To go on from the copy:".to_owned(),
             format!("  {}", command_line(["cp", &path.to_string_lossy(), &input.to_string_lossy()])),
         ]),
-        (None, None) => lines.push("No good copy is beside it. Put one in its place, or move it away to start from nothing.".into()),
+        (None, None) => lines.push(
+            "No good copy is beside it. Put one in its place, or move it away to start from nothing.".into(),
+        ),
     }
     Refusal::new(lines.join("\n"))
 }

@@ -39,7 +39,8 @@ impl Checkpoints {
             let source = files::follow_links(&record.output);
             let directory = files::directory_of(&source).to_owned();
             // The directory hears nothing of a file that is bind-mounted into it.
-            let (mut watch, ender) = Watch::new(vec![directory, source.clone()], source.file_name().map(Into::into))?;
+            let (mut watch, ender) =
+                Watch::new(vec![directory, source.clone()], source.file_name().map(Into::into))?;
             let mut copier = Copier::new(source, run.dir.clone(), file);
             let copy = move || {
                 while watch.wait() {
@@ -104,7 +105,10 @@ impl Copier {
         if let Err(error) = self.read_new().map_or(Ok(()), |()| self.store())
             && !std::mem::replace(&mut self.warned, true)
         {
-            say(format!("cannot store a checkpoint in {}: {error}. The run goes on.", self.directory.display()));
+            say(format!(
+                "cannot store a checkpoint in {}: {error}. The run goes on.",
+                self.directory.display()
+            ));
         }
     }
 
@@ -114,13 +118,17 @@ impl Copier {
         let (length, head) = outline(&file).filter(|now| *now != self.last && now.0 <= state::SIZE_LIMIT)?;
         let serial = state::peek_serial(&head).filter(|serial| *serial >= self.serial)?;
         let mut tail = [0; 2];
-        file.read_exact_at(&mut tail, length.checked_sub(2)?).ok().filter(|()| tail.trim_ascii_end().ends_with(b"}"))?;
+        file.read_exact_at(&mut tail, length.checked_sub(2)?)
+            .ok()
+            .filter(|()| tail.trim_ascii_end().ends_with(b"}"))?;
 
         self.bytes.resize(length as usize, 0);
         file.read_exact(&mut self.bytes).ok()?;
         // A rewrite in mid-read could splice two states together. It would have changed the serial.
         let emptied_or_same = outline(&file).is_none_or(|after| after == (length, head));
-        let whole = emptied_or_same && self.bytes.ends_with(&tail) && self.bytes.starts_with(&head[..HEAD.min(self.bytes.len())]);
+        let whole = emptied_or_same
+            && self.bytes.ends_with(&tail)
+            && self.bytes.starts_with(&head[..HEAD.min(self.bytes.len())]);
         whole.then(|| (self.last, self.serial) = ((length, head), serial))
     }
 

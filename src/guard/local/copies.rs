@@ -23,7 +23,8 @@ pub fn checkpoint_name(file: usize, serial: u64, count: u64) -> String {
 }
 
 fn serial_and_count(name: &str, file: usize) -> Option<(u64, u64)> {
-    let (serial, count) = name.strip_prefix(&format!("checkpoint-{file}-"))?.strip_suffix(".tfstate")?.split_once('-')?;
+    let (serial, count) =
+        name.strip_prefix(&format!("checkpoint-{file}-"))?.strip_suffix(".tfstate")?.split_once('-')?;
     Some((serial.parse().ok()?, count.parse().ok()?))
 }
 
@@ -38,12 +39,17 @@ pub fn newest(run: &Run, file: usize, output: Option<&Summary>) -> Option<Copy> 
     checkpoints.sort_unstable();
 
     let follows_input = |summary: &Summary| {
-        input.is_none_or(|input| (input.lineage.is_empty() || input.lineage == summary.lineage) && input.serial <= summary.serial)
+        input.is_none_or(|input| {
+            (input.lineage.is_empty() || input.lineage == summary.lineage) && input.serial <= summary.serial
+        })
     };
     let checkpoint = checkpoints.into_iter().rev().find_map(|(_, name)| {
         let path = run.path(&name);
-        let summary = state::inspect(&path).ok().filter(|it| follows_input(it) && Some(it) != record.old_output.as_ref())?;
+        let summary = state::inspect(&path)
+            .ok()
+            .filter(|it| follows_input(it) && Some(it) != record.old_output.as_ref())?;
         Some(Copy { path, summary, is_input: false })
     });
-    checkpoint.or_else(|| Some(Copy { path: run.path(&input_name(file)), summary: input?.clone(), is_input: true }))
+    checkpoint
+        .or_else(|| Some(Copy { path: run.path(&input_name(file)), summary: input?.clone(), is_input: true }))
 }

@@ -23,23 +23,30 @@ pub use after::{has_left_local, settle};
 pub use before::{holder, prepare};
 
 /// `None` when there is nothing to compare: nothing was started, or all went well.
-pub(super) fn inventories(run: &Run, ledger: &Ledger, fate: &Fate, context: &Context, report: &Report) -> Option<Inventories> {
+pub(super) fn inventories(
+    run: &Run,
+    ledger: &Ledger,
+    fate: &Fate,
+    context: &Context,
+    report: &Report,
+) -> Option<Inventories> {
     let file = run.record.files.first().filter(|_| ledger.started_a_change())?;
     // An engine that cannot open its file reports success all the same.
-    let written = report.state.action == StateAction::Kept && report.state.serial > file.input.as_ref().map(|input| input.serial);
+    let written = report.state.action == StateAction::Kept
+        && report.state.serial > file.input.as_ref().map(|input| input.serial);
     if fate.succeeded && written && context.fresh {
         return None;
     }
     let decrypt = |envelope: &[u8]| encryption::decrypt(&run.helper(&context.variables), envelope, &run.dir);
-    Some(read_both(run, &decrypt))
+    Some(read_both(run, decrypt))
 }
 
 /// As [`inventories`], without calling the engine.
 pub(super) fn peek(run: &Run) -> Option<(Option<Inventory>, Inventory)> {
-    read_both(run, &|_| Err(String::new())).ok()
+    read_both(run, |_| Err(String::new())).ok()
 }
 
-fn read_both(run: &Run, decrypt: &dyn Fn(&[u8]) -> Result<Vec<u8>, String>) -> Inventories {
+fn read_both(run: &Run, decrypt: impl Fn(&[u8]) -> Result<Vec<u8>, String>) -> Inventories {
     let file = run.record.files.first().ok_or("it is not local")?;
     let list = |path: &std::path::Path| -> Result<Option<Inventory>, String> {
         let bytes = match state::read(path) {

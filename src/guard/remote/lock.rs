@@ -19,14 +19,17 @@ use std::time::{Duration, SystemTime};
 pub fn is_learnable(record: &Record) -> bool {
     let usable = |kind: &str| !backend::frees_its_own_lock(kind) && !backend::runs_at_a_server(kind);
     let lasts = matches!(&*record.command, "apply" | "destroy" | "plan" | "refresh" | "import");
-    record.locking && lasts && record.remote.as_ref().is_some_and(|remote| remote.reachable && usable(&remote.kind))
+    record.locking
+        && lasts
+        && record.remote.as_ref().is_some_and(|remote| remote.reachable && usable(&remote.kind))
 }
 
 /// The ID of the run's lock, from a probe that started after the engine was seen to be past locking.
 /// `outlived` says whether the engine was still alive when the probe had ended.
 pub fn learn(record: &Record, probe: Probe, outlived: bool) -> Option<String> {
     let Probe::Held(holder) = probe else { return None };
-    is_ours(&holder, &record.command, record.started.into(), &host::name(), outlived).then_some(holder.id)
+    is_ours(&holder, &record.command, record.started.try_into().ok()?, &host::name(), outlived)
+        .then_some(holder.id)
 }
 
 fn is_ours(holder: &Holder, command: &str, started: SystemTime, host: &str, outlived: bool) -> bool {

@@ -54,7 +54,13 @@ pub fn reach(run: &Run, variables: &[String]) -> Result<Helper, String> {
 }
 
 /// Pushes rescued state, then releases the lock. `None` when there is nothing to compare.
-pub(super) fn settle(run: &mut Run, ledger: &Ledger, fate: &Fate, context: &Context, report: &mut Report) -> Option<Inventories> {
+pub(super) fn settle(
+    run: &mut Run,
+    ledger: &Ledger,
+    fate: &Fate,
+    context: &Context,
+    report: &mut Report,
+) -> Option<Inventories> {
     let kind = run.record.remote.as_ref()?.kind.clone();
     if let Some(url) = ledger.remote_run.as_ref().filter(|_| backend::runs_at_a_server(&kind)) {
         if !fate.by_itself || run.record.ended.is_some_and(|ending| ending.stop.is_some()) {
@@ -79,7 +85,9 @@ pub(super) fn settle(run: &mut Run, ledger: &Ledger, fate: &Fate, context: &Cont
 
     let before = Snapshot::baseline(run);
     let pulled = match &helper {
-        Ok(helper) if fate.succeeded && context.fresh => read_back::verify(helper, ledger, before.as_ref(), context, report)?,
+        Ok(helper) if fate.succeeded && context.fresh => {
+            read_back::verify(helper, ledger, before.as_ref(), context, report)?
+        }
         Err(_) if fate.succeeded => return None,
         _ if !ledger.started_a_change() => return None,
         Ok(helper) => Snapshot::pull(helper),
@@ -94,7 +102,13 @@ pub(super) fn settle(run: &mut Run, ledger: &Ledger, fate: &Fate, context: &Cont
 }
 
 /// Returns why the backend could not be worked with.
-fn mend_with_backoff(run: &mut Run, ledger: &Ledger, helper: &Helper, context: &Context, report: &mut Report) -> Option<String> {
+fn mend_with_backoff(
+    run: &mut Run,
+    ledger: &Ledger,
+    helper: &Helper,
+    context: &Context,
+    report: &mut Report,
+) -> Option<String> {
     let mut trouble = None;
     for seconds in &BACKOFF_SECONDS[..if rescue::is_pending(run) { 4 } else { 2 }] {
         if *seconds > 0 && context.halt.wait(Duration::from_secs(*seconds)) {
@@ -108,7 +122,13 @@ fn mend_with_backoff(run: &mut Run, ledger: &Ledger, helper: &Helper, context: &
     trouble
 }
 
-fn mend(run: &mut Run, ledger: &Ledger, helper: &Helper, context: &Context, report: &mut Report) -> Result<(), String> {
+fn mend(
+    run: &mut Run,
+    ledger: &Ledger,
+    helper: &Helper,
+    context: &Context,
+    report: &mut Report,
+) -> Result<(), String> {
     if run.record.progress.lock_settled && !rescue::is_pending(run) {
         return Ok(());
     }
@@ -121,20 +141,31 @@ fn mend(run: &mut Run, ledger: &Ledger, helper: &Helper, context: &Context, repo
         if holding == Holding::Ours {
             lock::report_unreleased(run, cause, None, report);
         }
-        report.ask("When you know that its processes are gone:", Some(recover_command(run, context, &["--assume-dead"])));
+        report.ask(
+            "When you know that its processes are gone:",
+            Some(recover_command(run, context, &["--assume-dead"])),
+        );
         return Ok(());
     }
     if let Holding::Other(holder) = holding {
         lock::report_other(run, helper, &holder, report);
         if rescue::is_pending(run) {
-            rescue::report_waiting(run, "the state is locked", Some(recover_command(run, context, &[])), report);
+            rescue::report_waiting(
+                run,
+                "the state is locked",
+                Some(recover_command(run, context, &[])),
+                report,
+            );
         }
         return Ok(());
     }
     if rescue::is_pending(run) {
         match rescue::push(run, ledger, helper, holding == Holding::Free, report) {
             // Some `http` servers take a write only with the lock's ID, which only its taker can send.
-            Err(cause) if holding == Holding::Ours && ["lock", "409", "423"].iter().any(|word| cause.contains(word)) => {
+            Err(cause)
+                if holding == Holding::Ours
+                    && ["lock", "409", "423"].iter().any(|word| cause.contains(word)) =>
+            {
                 lock::release(run, helper, report)?;
                 return rescue::push(run, ledger, helper, true, report);
             }
@@ -155,7 +186,9 @@ fn lacks_variables(run: &Run, context: &Context) -> bool {
 /// Says what is left undone, and how to have another go.
 fn explain(run: &Run, context: &Context, cause: String, report: &mut Report) {
     let again = match lacks_variables(run, context) {
-        true => recover_command(run, context, &[]) + " -- -var=NAME=VALUE -var-file=FILE   # as the run had them",
+        true => {
+            recover_command(run, context, &[]) + " -- -var=NAME=VALUE -var-file=FILE   # as the run had them"
+        }
         false => recover_command(run, context, &[]),
     };
     if rescue::is_pending(run) {

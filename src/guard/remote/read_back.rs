@@ -34,7 +34,10 @@ pub fn verify(
     context: &Context,
     report: &mut Report,
 ) -> Option<Result<Snapshot, String>> {
-    if context.verify_timeout.is_zero() || !ledger.completed || !(ledger.started_a_change() || ledger.outputs_planned) {
+    if context.verify_timeout.is_zero()
+        || !ledger.completed
+        || !(ledger.started_a_change() || ledger.outputs_planned)
+    {
         return None;
     }
     let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
@@ -54,7 +57,9 @@ pub fn verify(
     let stale = "The apply succeeded, but the backend does not show";
     match &last {
         Ok((Shown::All, _)) => {}
-        Ok((Shown::NotTheObjects, _)) => report.ask(format!("{stale} its changes. Do not apply again until it does."), None),
+        Ok((Shown::NotTheObjects, _)) => {
+            report.ask(format!("{stale} its changes. Do not apply again until it does."), None)
+        }
         Ok((Shown::NotTheOutputs, _)) => report.ask(format!("{stale} its new outputs."), None),
         Ok((Shown::PerhapsNotTheUpdates, _)) => report.note(format!(
             "The state is unchanged after updating {}. That is right if the apply only undid drift.",
@@ -67,7 +72,10 @@ pub fn verify(
 
 fn shown(ledger: &Ledger, before: Option<&Snapshot>, now: &Snapshot) -> Shown {
     let objects = before.map(|before| &before.objects);
-    let losses = Losses::find(ledger, Evidence { now: Some(&now.objects), before: objects, ended_by_itself: true, fresh: true });
+    let losses = Losses::find(
+        ledger,
+        Evidence { now: Some(&now.objects), before: objects, ended_by_itself: true, fresh: true },
+    );
     let unchanged = before.is_some_and(|before| before.summary == now.summary);
     if !losses.untracked.is_empty() || !losses.unrecorded.is_empty() {
         Shown::NotTheObjects

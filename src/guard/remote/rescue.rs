@@ -28,9 +28,14 @@ pub fn left_by_engine(run: &Run, ledger: &Ledger) -> Option<Vec<u8>> {
     let errored = run.helper(&[]).work_dir.join(ERRORED);
     let valid = |bytes: &Vec<u8>| state::validate(bytes).is_ok();
     let told = ledger.saw(ProblemKind::SaveFailed) || run.is_marked(Mark::Gap);
-    let from_file = || state::read(&errored).ok().filter(|_| files::stamp(&errored) != run.record.old_errored);
+    let from_file =
+        || state::read(&errored).ok().filter(|_| files::stamp(&errored) != run.record.old_errored);
     // The engine writes the file some time before it prints its errors.
-    let untold = || from_file().filter(|bytes| ledger.started_a_change() && !ledger.created.is_empty() && has_all_created(bytes, ledger));
+    let untold = || {
+        from_file().filter(|bytes| {
+            ledger.started_a_change() && !ledger.created.is_empty() && has_all_created(bytes, ledger)
+        })
+    };
     match run.record.applies() {
         true if told => transcript::dumped_state(run).filter(valid).or_else(from_file).filter(valid),
         true => untold().filter(valid),
@@ -40,7 +45,8 @@ pub fn left_by_engine(run: &Run, ledger: &Ledger) -> Option<Vec<u8>> {
 
 /// True for an envelope, which cannot be looked into here.
 pub fn has_all_created(bytes: &[u8], ledger: &Ledger) -> bool {
-    state::is_envelope(bytes) || Inventory::of(bytes, Detail::Identity).is_some_and(|objects| covers(&objects, ledger))
+    state::is_envelope(bytes)
+        || Inventory::of(bytes, Detail::Identity).is_some_and(|objects| covers(&objects, ledger))
 }
 
 fn covers(objects: &Inventory, ledger: &Ledger) -> bool {
@@ -56,19 +62,33 @@ pub(super) fn take_copy(run: &Run, ledger: &Ledger, report: &mut Report) {
         && let Some(bytes) = left_by_engine(run, ledger)
         && let Err(error) = run.write(RESCUED, &bytes, Outlast::PowerCut)
     {
-        report.ask(format!("The state that the engine could not save was not copied to {}: {error}.", run.dir.display()), None);
+        report.ask(
+            format!(
+                "The state that the engine could not save was not copied to {}: {error}.",
+                run.dir.display()
+            ),
+            None,
+        );
     }
 }
 
 pub(super) fn report_waiting(run: &Run, cause: &str, command: Option<String>, report: &mut Report) {
     let file = run.path(RESCUED);
-    report.ask(format!("The newest state is only in {}. It is not pushed: {cause}.", file.display()), command);
+    report
+        .ask(format!("The newest state is only in {}. It is not pushed: {cause}.", file.display()), command);
 }
 
 /// An error is one that another try may get past.
-pub(super) fn push(run: &mut Run, ledger: &Ledger, helper: &Helper, locking: bool, report: &mut Report) -> Result<(), String> {
+pub(super) fn push(
+    run: &mut Run,
+    ledger: &Ledger,
+    helper: &Helper,
+    locking: bool,
+    report: &mut Report,
+) -> Result<(), String> {
     let stored = state::read(&run.path(RESCUED)).map_err(|why| format!("it {why}"))?;
-    let plain = if state::is_envelope(&stored) { encryption::decrypt(helper, &stored, &run.dir)? } else { stored };
+    let plain =
+        if state::is_envelope(&stored) { encryption::decrypt(helper, &stored, &run.dir)? } else { stored };
     let (rescued, baseline) = (Snapshot::of(&plain)?, Snapshot::baseline(run));
     let current = Snapshot::pull(helper)?;
     let refusal = match judge(baseline.as_ref(), &current, &rescued) {
@@ -80,7 +100,9 @@ pub(super) fn push(run: &mut Run, ledger: &Ledger, helper: &Helper, locking: boo
                 return Err("the backend took it and does not show it".to_owned());
             }
             report.state.action = StateAction::Pushed;
-            report.note(format!("Pushed the state that the engine could not save. Do not push {ERRORED} again."));
+            report.note(format!(
+                "Pushed the state that the engine could not save. Do not push {ERRORED} again."
+            ));
             None
         }
         Verdict::Push => Some("it lacks objects that this run created, so it may be another workspace's"),
@@ -91,9 +113,15 @@ pub(super) fn push(run: &mut Run, ledger: &Ledger, helper: &Helper, locking: boo
         run.record.progress.rescue_settled = true;
         return Ok(());
     };
-    let cause = format!("{refusal}. The two differ at {}", some_of(current.objects.differences(&rescued.objects), 50));
+    let cause = format!(
+        "{refusal}. The two differ at {}",
+        some_of(current.objects.differences(&rescued.objects), 50)
+    );
     report_waiting(run, &cause, None, report);
-    report.ask("Compare it with the backend's state, and import or move what that lacks:", Some(helper.pasteable(&["state", "pull"])));
+    report.ask(
+        "Compare it with the backend's state, and import or move what that lacks:",
+        Some(helper.pasteable(&["state", "pull"])),
+    );
     Ok(())
 }
 
@@ -123,15 +151,18 @@ fn judge(baseline: Option<&Snapshot>, current: &Snapshot, rescued: &Snapshot) ->
     // A state that the run saved on its way has nothing but what it started or ended with.
     let serial = |snapshot: &Snapshot| snapshot.summary.as_ref().map(|summary| summary.serial);
     let in_order = serial(baseline) < serial(current) && serial(current) < serial(rescued);
-    let nothing_foreign = now.objects().all(|(at, object)| before.holds(at, object) || wanted.holds(at, object));
-    let nothing_removed = before.objects().all(|(at, object)| !now.at(at).is_empty() || !wanted.tracks(at, object));
+    let nothing_foreign =
+        now.objects().all(|(at, object)| before.holds(at, object) || wanted.holds(at, object));
+    let nothing_removed =
+        before.objects().all(|(at, object)| !now.at(at).is_empty() || !wanted.tracks(at, object));
     if same_lineage(current, rescued) && in_order && nothing_foreign && nothing_removed {
         return Verdict::Push;
     }
 
     // A person pushed it, and the state has moved on from there.
     let is_output = |at: &str| at.starts_with("output.");
-    let mut made = wanted.objects().filter(|(at, object)| !before.tracks(at, object) && !is_output(at)).peekable();
+    let mut made =
+        wanted.objects().filter(|(at, object)| !before.tracks(at, object) && !is_output(at)).peekable();
     let taken_over = made.peek().is_some() && made.all(|(at, object)| now.tracks(at, object));
     if taken_over { Verdict::AlreadyThere } else { Verdict::Conflict }
 }
@@ -143,7 +174,10 @@ mod tests {
 
     fn state(lineage: &str, serial: u64, names: &str) -> Snapshot {
         let objects: Vec<_> = names.split_whitespace().map(|name| (name, r#"{"id":"1"}"#)).collect();
-        Snapshot { summary: Some(Summary { lineage: lineage.into(), serial, resources: None }), objects: holding(&objects) }
+        Snapshot {
+            summary: Some(Summary { lineage: lineage.into(), serial, resources: None }),
+            objects: holding(&objects),
+        }
     }
 
     #[test]

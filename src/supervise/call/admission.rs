@@ -24,11 +24,15 @@ pub fn wait_for_turn(
     context: &Context,
 ) -> Result<(), Refusal> {
     let earlier = || root.open_runs().into_iter().filter(|run| shares_state(run, location, record));
-    let patience = call.invocation.value("lock-timeout").and_then(|text| humantime::parse_duration(text).ok());
+    let patience =
+        call.invocation.value("lock-timeout").and_then(|text| humantime::parse_duration(text).ok());
     let (asked, mut told) = (Instant::now(), false);
     // The file is free for a moment between an engine's end and its supervisor's repair.
     let settling = || earlier().find(|run| !run.record.files.is_empty() && run.is_claimed());
-    let user = || guard::local::holder(&location.files).or_else(|| Some(format!("the state is in use by run {}", settling()?.record.id)));
+    let user = || {
+        guard::local::holder(&location.files)
+            .or_else(|| Some(format!("the state is in use by run {}", settling()?.record.id)))
+    };
     let must_wait = !matches!(record.role, Role::Migrates) && (record.role != Role::Reads || record.locking);
     while let Some(user) = user().filter(|_| must_wait && call.typed.is_some()) {
         if asked.elapsed() >= patience.unwrap_or_default() {
@@ -47,24 +51,37 @@ pub fn wait_for_turn(
     for mut run in earlier().rev().filter(|_| call.typed.is_some()) {
         let known = run.report();
         let Some(found) = session.during(|| recover::if_dead(&mut run, &context)) else { continue };
-        if known.as_ref() != Some(&found) && (found.needs_person || known.is_none_or(|known| known.notes != found.notes)) {
+        if known.as_ref() != Some(&found)
+            && (found.needs_person || known.is_none_or(|known| known.notes != found.notes))
+        {
             say("an earlier run on this state was left unfinished:");
             report::tell(&found);
         } else if found.needs_person {
             say("an earlier run on this state still needs attention. See `tfbelay report`.");
         }
-        if !run.record.files.is_empty() && !run.record.progress.files_settled && record.role != Role::Replaces {
-            return Err(Refusal::new("the state that an earlier run left is not mended. See `tfbelay report`."));
+        if !run.record.files.is_empty() && !run.record.progress.files_settled && record.role != Role::Replaces
+        {
+            return Err(Refusal::new(
+                "the state that an earlier run left is not mended. See `tfbelay report`.",
+            ));
         }
     }
     check_plan(root, record)
 }
 
 fn shares_state(run: &Run, location: &Location, record: &Record) -> bool {
-    let ours = || location.files.iter().flat_map(|files| [&files.input, &files.output]).map(|path| follow_links(path));
+    let ours = || {
+        location.files.iter().flat_map(|files| [&files.input, &files.output]).map(|path| follow_links(path))
+    };
     let mut theirs = run.record.files.iter().map(|file| follow_links(&run.find_file(&file.output)));
-    let same_backend = run.record.remote.as_ref().zip(record.remote.as_ref()).is_some_and(|(a, b)| a.fingerprint == b.fingerprint);
-    (same_backend && run.record.workspace == record.workspace) || theirs.any(|path| ours().any(|own| own == path))
+    let same_backend = run
+        .record
+        .remote
+        .as_ref()
+        .zip(record.remote.as_ref())
+        .is_some_and(|(a, b)| a.fingerprint == b.fingerprint);
+    (same_backend && run.record.workspace == record.workspace)
+        || theirs.any(|path| ours().any(|own| own == path))
 }
 
 /// If the first apply saved nothing, the engine itself would take the plan for fresh.

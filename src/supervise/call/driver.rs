@@ -23,21 +23,36 @@ const FIRST_WORD: Duration = Duration::from_secs(1);
 const SETTLING_PER_MEGABYTE: Duration = Duration::from_millis(20);
 
 pub fn profile(run: &Run) -> Profile {
-    let bytes: u64 = run.record.files.iter().filter_map(|file| file.output.metadata().ok()).map(|meta| meta.len()).sum();
-    Profile { remote: run.record.remote.is_some(), settling: SETTLING_PER_MEGABYTE * (bytes.min(state::SIZE_LIMIT) >> 20) as u32 }
+    let bytes: u64 =
+        run.record.files.iter().filter_map(|file| file.output.metadata().ok()).map(|meta| meta.len()).sum();
+    Profile {
+        remote: run.record.remote.is_some(),
+        settling: SETTLING_PER_MEGABYTE * (bytes.min(state::SIZE_LIMIT) >> 20) as u32,
+    }
 }
 
 /// Returns when no engine process is left, and after a stop or a crash no process at all.
-pub fn drive(session: &mut Session, run: &mut Run, first: i32, ledger: &Mutex<Ledger>, prober: &mut Prober) -> Ended {
+pub fn drive(
+    session: &mut Session,
+    run: &mut Run,
+    first: i32,
+    ledger: &Mutex<Ledger>,
+    prober: &mut Prober,
+) -> Ended {
     let search = Search { command: Some(run.record.command.clone()), ..session.family(&run.record.id) };
     let (mut hands, mut ladder) = (Hands::new(search, Some(first)), Ladder::new(profile(run)));
-    let heartbeat = session.options.heartbeat.or(ci::is_ci(&ci::process_env).then_some(CI_HEARTBEAT)).filter(|it| !it.is_zero());
+    let heartbeat = session
+        .options
+        .heartbeat
+        .or(ci::is_ci(&ci::process_env).then_some(CI_HEARTBEAT))
+        .filter(|it| !it.is_zero());
     let started = Instant::now();
     let (mut ended, mut speak_at, mut said_killing) = (None, None, false);
 
     let ended = loop {
         let beat_at = heartbeat.map(|period| session.relay.last_output().max(started) + period);
-        let wakes = [ladder.wake_at(), prober.wake_at(), speak_at, beat_at, ended.map(|_| Instant::now() + POLL)];
+        let wakes =
+            [ladder.wake_at(), prober.wake_at(), speak_at, beat_at, ended.map(|_| Instant::now() + POLL)];
         let input = match session.next(wakes.into_iter().flatten().min()) {
             Some(Event::Stop(request)) => {
                 hands.take_stock();
@@ -47,7 +62,9 @@ pub fn drive(session: &mut Session, run: &mut Run, first: i32, ledger: &Mutex<Le
             Some(Event::Again) => Input::Again,
             Some(Event::Heard) => Input::Heard,
             Some(Event::Working) => (prober.engine_is_working(), Input::Tick).1,
-            Some(Event::Probed) => (prober.collect(run, ended.is_none() && !hands.engines().is_empty()), Input::Tick).1,
+            Some(Event::Probed) => {
+                (prober.collect(run, ended.is_none() && !hands.engines().is_empty()), Input::Tick).1
+            }
             Some(Event::Ended(end @ Ended::Code(0..=2))) if session.stop.is_none() => break end,
             // It may have been a wrapper, or half of an old engine. The rest must not run on alone.
             Some(Event::Ended(end)) => {
@@ -67,7 +84,9 @@ pub fn drive(session: &mut Session, run: &mut Run, first: i32, ledger: &Mutex<Le
             }
             match (act, hands.act(act)) {
                 (Act::KillProviders, true) if !std::mem::replace(&mut said_killing, true) => {
-                    say("killed the providers and provisioners, so that the engine saves its state and unlocks.");
+                    say(
+                        "killed the providers and provisioners, so that the engine saves its state and unlocks.",
+                    );
                 }
                 (Act::KillEngine, _) => say("the engine has not ended. Killed it."),
                 _ => {}
@@ -80,11 +99,22 @@ pub fn drive(session: &mut Session, run: &mut Run, first: i32, ledger: &Mutex<Le
 
         if speak_at.is_some_and(|at| at <= now) {
             let left = session.leave_at().map(|at| at.saturating_duration_since(now));
-            let time = left.filter(|left| !left.is_zero()).map(|left| format!("; {} left", spoken(left))).unwrap_or_default();
+            let time = left
+                .filter(|left| !left.is_zero())
+                .map(|left| format!("; {} left", spoken(left)))
+                .unwrap_or_default();
             say(format!("waiting for {}{time}.", awaited(&hold(ledger), ladder.rung())));
-            speak_at = Some(now + left.filter(|left| !left.is_zero()).map_or(30 * FIRST_WORD, |left| (left / 3).clamp(2 * FIRST_WORD, 30 * FIRST_WORD)));
+            speak_at = Some(
+                now + left
+                    .filter(|left| !left.is_zero())
+                    .map_or(30 * FIRST_WORD, |left| (left / 3).clamp(2 * FIRST_WORD, 30 * FIRST_WORD)),
+            );
         } else if heartbeat.is_some_and(|period| session.relay.last_output().max(started) + period <= now) {
-            say(format!("still running after {}, and waiting for {}.", spoken(now - started), awaited(&hold(ledger), None)));
+            say(format!(
+                "still running after {}, and waiting for {}.",
+                spoken(now - started),
+                awaited(&hold(ledger), None)
+            ));
         }
     };
     let crashed = !matches!(ended, Ended::Code(0..=2)) || hold(ledger).abandoned;
@@ -96,8 +126,12 @@ pub fn drive(session: &mut Session, run: &mut Run, first: i32, ledger: &Mutex<Le
 
 fn offer_next_rung(rung: Option<Act>) {
     match rung {
-        Some(Act::Interrupt) => say("another Ctrl-C kills the providers: the state is saved, but creates in flight are left uncertain."),
-        Some(Act::KillProviders) => say("another Ctrl-C kills the engine, which may not have saved its state."),
+        Some(Act::Interrupt) => say(
+            "another Ctrl-C kills the providers: the state is saved, but creates in flight are left uncertain.",
+        ),
+        Some(Act::KillProviders) => {
+            say("another Ctrl-C kills the engine, which may not have saved its state.")
+        }
         _ => {}
     }
 }

@@ -39,15 +39,24 @@ impl Hands {
                 let engines = self.search.engines(&family);
                 let mut groups: BTreeSet<i32> = self.first.into_iter().collect();
                 // A script's own group is not an engine's to have.
-                groups.extend(engines.iter().filter(|_| self.search.command.is_some()).map(|engine| engine.group));
+                groups.extend(
+                    engines.iter().filter(|_| self.search.command.is_some()).map(|engine| engine.group),
+                );
                 for signal in [Signal::SIGINT, Signal::SIGCONT] {
                     groups.iter().for_each(|group| signals::send_to_group(*group, signal));
-                    engines.iter().filter(|engine| !groups.contains(&engine.group)).for_each(|engine| signals::send(engine.pid, signal));
+                    engines
+                        .iter()
+                        .filter(|engine| !groups.contains(&engine.group))
+                        .for_each(|engine| signals::send(engine.pid, signal));
                 }
                 true
             }
             Act::KillProviders => {
-                let obstacles = self.search.obstacles(&family, self.first, &self.running_at_stop.clone().unwrap_or_default());
+                let obstacles = self.search.obstacles(
+                    &family,
+                    self.first,
+                    &self.running_at_stop.clone().unwrap_or_default(),
+                );
                 obstacles.iter().for_each(|pid| signals::send(*pid, Signal::SIGKILL));
                 !obstacles.is_empty()
             }

@@ -87,11 +87,17 @@ impl Call {
         Location::find(&self.invocation, &self.cwd, &|name| self.variable(name))
     }
 
-    pub fn run(&self, session: &mut Session, root: &Root, patterns: &Arc<[Regex]>) -> Result<Finished, Refusal> {
+    pub fn run(
+        &self,
+        session: &mut Session,
+        root: &Root,
+        patterns: &Arc<[Regex]>,
+    ) -> Result<Finished, Refusal> {
         let location = self.locate();
         let context = Context { fresh: true, ..session.context(self.invocation.words_of(VARIABLES)) };
         let mut record = self.record(session, root, &location);
-        session.when_late = location.uses_remote_state.then(|| Box::new(|| Report::new(Outcome::Stopped, None)) as _);
+        session.when_late =
+            location.uses_remote_state.then(|| Box::new(|| Report::new(Outcome::Stopped, None)) as _);
         admission::wait_for_turn(session, root, self, &location, &record, &context)?;
 
         record.started = jiff::Timestamp::now();
@@ -99,7 +105,10 @@ impl Call {
         let started = self.start(session, &mut run, &location, &engine_lock, patterns, &context);
         let Some((first, follower, checkpoints)) = started.inspect_err(|_| run.discard())? else {
             run.discard();
-            let mut report = Report { command: Some(self.invocation.command.clone()), ..Report::new(Outcome::Stopped, None) };
+            let mut report = Report {
+                command: Some(self.invocation.command.clone()),
+                ..Report::new(Outcome::Stopped, None)
+            };
             session.stop.into_iter().for_each(|cause| report.stopped_by(cause));
             report.note("The engine had not started.");
             return Ok(Finished { report, ledger: Ledger::default(), fate: None });
@@ -182,7 +191,10 @@ impl Call {
         context: &Context,
     ) -> Result<Option<(i32, Follower, Checkpoints)>, Refusal> {
         // An unlocked plan reads whatever is there, and another run may be writing it.
-        if run.record.role != Role::Reads || run.record.locking || guard::local::holder(&location.files).is_none() {
+        if run.record.role != Role::Reads
+            || run.record.locking
+            || guard::local::holder(&location.files).is_none()
+        {
             guard::local::prepare(run, &location.files)?;
         }
         if location.uses_remote_state && self.invocation.applies() && session.pause(Duration::ZERO) {
@@ -205,10 +217,12 @@ impl Call {
                 .for_each(|(_, event)| sender.send(event));
         };
         let plumbing = Plumbing { quiet: self.quiet, patterns: patterns.clone() };
-        let follower = Follower::start(&session.relay, run, plumbing, &mut command, on_news).or_refuse(&writing)?;
+        let follower =
+            Follower::start(&session.relay, run, plumbing, &mut command, on_news).or_refuse(&writing)?;
 
         let foreground_of = session.relay.console.as_ref().map(|console| console.descriptor());
-        let placement = Placement { foreground_of, keep_open: Some(engine_lock.as_raw_fd()), own_session: false };
+        let placement =
+            Placement { foreground_of, keep_open: Some(engine_lock.as_raw_fd()), own_session: false };
         let sender = session.sender.clone();
         match child::spawn(command, placement, move |ended| sender.send(Event::Ended(ended))) {
             Ok(first) => Ok(Some((first, follower, checkpoints))),

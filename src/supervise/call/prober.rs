@@ -37,7 +37,14 @@ impl Prober {
     pub fn new(run: &Run, variables: &[String]) -> Self {
         let helper = lock::is_learnable(&run.record).then(|| remote::reach(run, variables).ok()).flatten();
         let started = Instant::now();
-        Self { helper, started, past_locking: false, due: Some(started + FIRST_LOOK), tries: 0, under_way: None }
+        Self {
+            helper,
+            started,
+            past_locking: false,
+            due: Some(started + FIRST_LOOK),
+            tries: 0,
+            under_way: None,
+        }
     }
 
     pub fn wake_at(&self) -> Option<Instant> {

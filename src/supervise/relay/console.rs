@@ -43,7 +43,14 @@ impl Console {
         let (wakes, wake_keyboard) = io::pipe()?;
         let keyboard = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let piped = !terminal::same_stream(io::stdin(), io::stdout());
-        let shared = Shared { pty: Pty::take(modes)?, modes: modes.clone(), screen, piped, state: Mutex::default(), wake_keyboard };
+        let shared = Shared {
+            pty: Pty::take(modes)?,
+            modes: modes.clone(),
+            screen,
+            piped,
+            state: Mutex::default(),
+            wake_keyboard,
+        };
         let console = Self(Arc::new(shared));
         let (for_screen, for_keys) = (console.clone(), console.clone());
         thread::spawn(move || for_screen.serve_screen());
@@ -101,7 +108,11 @@ impl Console {
         change(state);
         let takes_keys = state.wants_keys && !state.away;
         if std::mem::replace(&mut state.takes_keys, takes_keys) != takes_keys {
-            if takes_keys { self.0.modes.pass_keys() } else { self.0.modes.restore() }
+            if takes_keys {
+                self.0.modes.pass_keys()
+            } else {
+                self.0.modes.restore()
+            }
             let _ = (&self.0.wake_keyboard).write(&[0]);
         }
     }
@@ -110,7 +121,9 @@ impl Console {
     fn pump(&self) -> bool {
         let (mut state, mut buffer) = (hold(&self.0.state), [0; 4096]);
         let ready = readable(&[self.0.pty.master.as_fd()], false)[0];
-        let Some(length @ 1..) = ready.then(|| (&self.0.pty.master).read(&mut buffer).ok()).flatten() else { return false };
+        let Some(length @ 1..) = ready.then(|| (&self.0.pty.master).read(&mut buffer).ok()).flatten() else {
+            return false;
+        };
         let bytes = &buffer[..length];
         if self.0.piped {
             self.change(&mut state, |state| state.wants_keys = !bytes.ends_with(b"\n"));

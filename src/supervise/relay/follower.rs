@@ -65,7 +65,13 @@ impl Follower {
                 return Err(io::Error::other("no space is left on its disk"));
             }
             let (stream, lane) = (Stream::new(plumbing.patterns.clone()), lane.cloned());
-            feeds.push(Feed { file: Arc::new(file.try_clone()?), lane, stream, position: 0, reserved: HEADROOM });
+            feeds.push(Feed {
+                file: Arc::new(file.try_clone()?),
+                lane,
+                stream,
+                position: 0,
+                reserved: HEADROOM,
+            });
             paths.push(run.path(name));
             Ok(file)
         };
@@ -94,7 +100,8 @@ impl Follower {
         let (ledger, run) = (Arc::new(Mutex::new(Ledger::default())), run.clone());
         let shared = ledger.clone();
         let thread = thread::spawn(move || {
-            let lanes: Vec<Lane> = feeds.iter().filter(|_| run.record.applies()).filter_map(|feed| feed.lane.clone()).collect();
+            let lanes: Vec<Lane> =
+                feeds.iter().filter(|_| run.record.applies()).filter_map(|feed| feed.lane.clone()).collect();
             lanes.iter().for_each(|lane| lane.hide_dumps(true));
             let (mut buffer, mut going) = (vec![0; CHUNK], true);
             while going {
@@ -116,7 +123,13 @@ impl Follower {
 }
 
 impl Feed {
-    fn catch_up(&mut self, run: &Run, ledger: &Mutex<Ledger>, buffer: &mut [u8], on_news: &mut dyn FnMut(&Ledger)) {
+    fn catch_up(
+        &mut self,
+        run: &Run,
+        ledger: &Mutex<Ledger>,
+        buffer: &mut [u8],
+        on_news: &mut dyn FnMut(&Ledger),
+    ) {
         let end = self.file.metadata().map_or(self.position, |meta| meta.len());
         if end < self.position {
             // A wrapper has opened `/dev/stdout` anew, which empties a file.
@@ -127,7 +140,10 @@ impl Feed {
             self.reserved = end + HEADROOM;
             if !files::reserve(&self.file, self.reserved) && !run.is_marked(Mark::Gap) {
                 run.mark(Mark::Gap);
-                say(format!("{} has no space left, so some of the engine's output may be lost.", run.dir.display()));
+                say(format!(
+                    "{} has no space left, so some of the engine's output may be lost.",
+                    run.dir.display()
+                ));
             }
         }
         while self.position < end {

@@ -80,7 +80,9 @@ impl Lane {
         let mut queue = hold(&self.0.0);
         queue.last_used = Instant::now();
         match (queue.items.back_mut(), item) {
-            (Some(Item::Part(file, range)), Item::Part(next, more)) if Arc::ptr_eq(file, &next) && range.end == more.start => {
+            (Some(Item::Part(file, range)), Item::Part(next, more))
+                if Arc::ptr_eq(file, &next) && range.end == more.start =>
+            {
                 range.end = more.end;
             }
             (_, item) => queue.items.push_back(item),
@@ -99,7 +101,11 @@ impl Lane {
             let mut queue = hold(&self.0.0);
             queue.busy = false;
             self.0.1.notify_all();
-            let mut queue = self.0.1.wait_while(queue, |queue| queue.items.is_empty()).unwrap_or_else(PoisonError::into_inner);
+            let mut queue = self
+                .0
+                .1
+                .wait_while(queue, |queue| queue.items.is_empty())
+                .unwrap_or_else(PoisonError::into_inner);
             queue.busy = true;
             let item = queue.items.pop_front();
             drop(queue);
@@ -156,7 +162,9 @@ impl Writer {
 fn keep_text(piece: Piece, text: &mut Vec<u8>) {
     match piece {
         Piece::Text(bytes) => text.extend_from_slice(bytes),
-        Piece::DumpStarts => say::say("the engine printed its whole state. That is left out here, and saved."),
+        Piece::DumpStarts => {
+            say::say("the engine printed its whole state. That is left out here, and saved.")
+        }
         Piece::Dump(_) => {}
     }
 }

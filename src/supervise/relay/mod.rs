@@ -30,7 +30,11 @@ impl Relay {
     /// From here on, tfbelay's own text goes through it too.
     pub fn start(person: Option<&Modes>) -> io::Result<Self> {
         let stdout = Lane::to(io::stdout().as_fd())?;
-        let stderr = if same_stream(io::stdout(), io::stderr()) { stdout.clone() } else { Lane::to(io::stderr().as_fd())? };
+        let stderr = if same_stream(io::stdout(), io::stderr()) {
+            stdout.clone()
+        } else {
+            Lane::to(io::stderr().as_fd())?
+        };
         let screen = match (same_stream(io::stdin(), io::stdout()), same_stream(io::stdin(), io::stderr())) {
             (true, _) => Ok(stdout.clone()),
             (_, true) => Ok(stderr.clone()),

@@ -34,21 +34,30 @@ impl Done {
     }
 
     pub fn check_harmless(&self, plan: &Plan) -> Result<(), String> {
-        let undoes = |entry: &&Entry| entry.deposed.is_none() && (entry.does("delete") || entry.does("create"));
+        let undoes =
+            |entry: &&Entry| entry.deposed.is_none() && (entry.does("delete") || entry.does("create"));
         match plan.changes().filter(undoes).find(|entry| self.created.contains(&entry.address)) {
-            Some(entry) => Err(format!("it would {} {}, which an earlier attempt created", entry.action(), entry.address)),
+            Some(entry) => Err(format!(
+                "it would {} {}, which an earlier attempt created",
+                entry.action(),
+                entry.address
+            )),
             None => Ok(()),
         }
     }
 
     pub fn check_approved(&self, approved: &Plan, plan: &Plan) -> Result<(), String> {
         self.check_harmless(plan)?;
-        let agreed: BTreeMap<_, _> = approved.changes().map(|entry| ((&*entry.address, entry.deposed.as_deref()), entry)).collect();
+        let agreed: BTreeMap<_, _> =
+            approved.changes().map(|entry| ((&*entry.address, entry.deposed.as_deref()), entry)).collect();
         for entry in plan.changes() {
             let (address, action) = (&*entry.address, entry.action());
             let current = agreed.get(&(address, None));
             // The old half of a replacement that creates first.
-            if entry.deposed.is_some() && action == "delete" && current.is_some_and(|first| first.action() == "replace") {
+            if entry.deposed.is_some()
+                && action == "delete"
+                && current.is_some_and(|first| first.action() == "replace")
+            {
                 continue;
             }
             let fits = |first: &&&Entry| match (first.action(), action) {
@@ -61,7 +70,10 @@ impl Done {
             };
             let changed = changed_attributes(first, entry);
             if !changed.is_empty() {
-                return Err(format!("it would {action} {address} with another {} than was approved", changed.join(" and ")));
+                return Err(format!(
+                    "it would {action} {address} with another {} than was approved",
+                    changed.join(" and ")
+                ));
             }
         }
         // Values that were not known yet, and provisioners, show only here.
@@ -74,9 +86,15 @@ impl Done {
 
 fn changed_attributes<'a>(first: &'a Entry, second: &'a Entry) -> Vec<&'a str> {
     let (first, second) = (&first.change, &second.change);
-    let names = [&first.after, &second.after].into_iter().filter_map(Value::as_object).flat_map(|object| object.keys());
+    let names = [&first.after, &second.after]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(|object| object.keys());
     let differs = |name: &&String| {
-        !keeps((&first.after[name], &first.after_unknown[name]), (&second.after[name], &second.after_unknown[name]))
+        !keeps(
+            (&first.after[name], &first.after_unknown[name]),
+            (&second.after[name], &second.after_unknown[name]),
+        )
     };
     names.filter(differs).map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()
 }
@@ -92,7 +110,8 @@ fn keeps((old, old_unknown): (&Value, &Value), (new, new_unknown): (&Value, &Val
             keys.all(|key| keeps((&old[key], &old_unknown[key]), (&new[key], &new_unknown[key])))
         }
         (Value::Array(a), Value::Array(b)) => {
-            a.len() == b.len() && (0..a.len()).all(|at| keeps((&a[at], &old_unknown[at]), (&b[at], &new_unknown[at])))
+            a.len() == b.len()
+                && (0..a.len()).all(|at| keeps((&a[at], &old_unknown[at]), (&b[at], &new_unknown[at])))
         }
         _ => old == new,
     }
@@ -112,10 +131,17 @@ mod tests {
 
     #[test]
     fn an_unknown_value_may_become_anything_and_a_known_one_nothing() {
-        let approved = plan(&["create"], json!({"tags": {"a": 1}, "list": [1, null]}), json!({"id": true, "list": [false, true]}));
-        let check = |after, unknown| Done::default().check_approved(&approved, &plan(&["create"], after, unknown));
+        let approved = plan(
+            &["create"],
+            json!({"tags": {"a": 1}, "list": [1, null]}),
+            json!({"id": true, "list": [false, true]}),
+        );
+        let check =
+            |after, unknown| Done::default().check_approved(&approved, &plan(&["create"], after, unknown));
         assert_eq!(check(json!({"id": "i", "tags": {"a": 1}, "list": [1, 2]}), json!({})), Ok(()));
-        assert!(check(json!({"tags": {"a": 1, "b": 2}, "list": [1, 2]}), json!({})).unwrap_err().contains("tags"));
+        assert!(
+            check(json!({"tags": {"a": 1, "b": 2}, "list": [1, 2]}), json!({})).unwrap_err().contains("tags")
+        );
         assert!(check(json!({"tags": {"a": 1}, "list": [1, 2]}), json!({"tags": {"b": true}})).is_err());
         assert!(check(json!({"list": [1, 2]}), json!({"tags": true})).is_err());
         assert!(check(json!({"tags": {"a": 1}, "list": [1, 2, 3]}), json!({})).unwrap_err().contains("list"));
@@ -126,7 +152,8 @@ mod tests {
         let allows = |first: &[&str], output: &str, second: &[&str]| {
             let mut done = Done::default();
             done.add(&ledger::of(output));
-            done.check_approved(&plan(first, json!({}), json!({})), &plan(second, json!({}), json!({}))).is_ok()
+            done.check_approved(&plan(first, json!({}), json!({})), &plan(second, json!({}), json!({})))
+                .is_ok()
         };
         let replace = &["delete", "create"];
         assert!(allows(replace, "x.y: Destruction complete after 0s\n", &["create"]));

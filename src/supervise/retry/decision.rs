@@ -39,8 +39,14 @@ pub fn decide(options: &Options, attempt: &Finished, situation: &Situation) -> R
         (!attempt.fate.is_some_and(|fate| fate.by_itself), "the engine crashed or was killed"),
         (ledger.interrupted, "the engine was interrupted"),
         (ledger.saw(ProblemKind::SaveFailed), "the state could not be saved"),
-        (ledger.saw(ProblemKind::UnlockFailed) || report.lock.status == LockStatus::Held, "the lock could not be released"),
-        (!report.untracked.is_empty() || !report.todo.is_empty(), "the state does not show all that was done"),
+        (
+            ledger.saw(ProblemKind::UnlockFailed) || report.lock.status == LockStatus::Held,
+            "the lock could not be released",
+        ),
+        (
+            !report.untracked.is_empty() || !report.todo.is_empty(),
+            "the state does not show all that was done",
+        ),
         (ledger.problems.is_empty(), "the engine gave no error to judge by"),
     ];
     if let Some((_, reason)) = obstacles.iter().find(|(applies, _)| *applies) {
@@ -56,20 +62,29 @@ pub fn decide(options: &Options, attempt: &Finished, situation: &Situation) -> R
     }
     reasons.sort();
     reasons.dedup();
-    let throttled = ledger.problems.iter().any(|problem| matches!(problem.verdict, Verdict::Transient(Class::Throttle, _)));
+    let throttled = ledger
+        .problems
+        .iter()
+        .any(|problem| matches!(problem.verdict, Verdict::Transient(Class::Throttle, _)));
     Ok(Retry { reason: reasons.join("; "), throttled, delay })
 }
 
 fn judge(problem: &Problem, ledger: &Ledger, also: &[Class]) -> Result<String, String> {
     let (error, on_a_create) = match &problem.subject {
-        Some(Subject::Address(name)) => (format!("the error on {name}"), ledger.open_creates().any(|open| open == name)),
-        Some(Subject::Block(name)) => (format!("the error on {name}"), ledger.open_creates().any(|open| address::block(open) == *name)),
+        Some(Subject::Address(name)) => {
+            (format!("the error on {name}"), ledger.open_creates().any(|open| open == name))
+        }
+        Some(Subject::Block(name)) => {
+            (format!("the error on {name}"), ledger.open_creates().any(|open| address::block(open) == *name))
+        }
         None => ("an error".to_owned(), ledger.open_creates().next().is_some()),
     };
     let doubt = if on_a_create && problem.unclear { ", so the object may exist already" } else { "" };
     match problem.verdict {
         Verdict::Lasting(why) => Err(format!("{error} would not pass: {why}")),
-        Verdict::Transient(Class::Network, what) if on_a_create => Err(format!("{error} is {what} in a create, which may have gone through")),
+        Verdict::Transient(Class::Network, what) if on_a_create => {
+            Err(format!("{error} is {what} in a create, which may have gone through"))
+        }
         Verdict::Transient(Class::Consistency, what) if !also.contains(&Class::Consistency) => {
             Err(format!("{error} needs --retry-on consistency: {what}"))
         }
@@ -90,10 +105,21 @@ mod tests {
     };
 
     fn after(output: &str, retries_so_far: u32) -> Result<Retry, String> {
-        let fate = Fate { outcome: Outcome::Failed, exit_code: 1, by_itself: true, saved: true, succeeded: false, may_hold_lock: false };
+        let fate = Fate {
+            outcome: Outcome::Failed,
+            exit_code: 1,
+            by_itself: true,
+            saved: true,
+            succeeded: false,
+            may_hold_lock: false,
+        };
         let attempt = Finished { report: Report::default(), ledger: ledger::of(output), fate: Some(fate) };
         let options = Options { retries: 99, retry_delay: Duration::from_secs(10), ..Options::default() };
-        decide(&options, &attempt, &Situation { retries_so_far, stopping: false, time_left: None, jitter: 0.5 })
+        decide(
+            &options,
+            &attempt,
+            &Situation { retries_so_far, stopping: false, time_left: None, jitter: 0.5 },
+        )
     }
 
     #[test]
@@ -105,7 +131,8 @@ mod tests {
 
     #[test]
     fn the_delay_doubles_up_to_five_minutes() {
-        let delays = [0, 1, 2, 5, 98].map(|retries| after("Error: Throttling\n", retries).unwrap().delay.as_secs());
+        let delays =
+            [0, 1, 2, 5, 98].map(|retries| after("Error: Throttling\n", retries).unwrap().delay.as_secs());
         assert_eq!(delays, [10, 20, 40, 300, 300]);
     }
 }

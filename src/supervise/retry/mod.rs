@@ -40,7 +40,8 @@ pub fn run(session: &mut Session, mut call: Call) -> Result<Report, Refusal> {
     let options = session.options.clone();
     let retries = options.retries > 0 && RETRIED.contains(&&*call.invocation.command);
     let converges = options.converge && call.invocation.applies();
-    let mut planner = Planner { root, patterns: options.retry_pattern.iter().flatten().cloned().collect(), approved: None };
+    let mut planner =
+        Planner { root, patterns: options.retry_pattern.iter().flatten().cloned().collect(), approved: None };
     if retries || converges {
         planner.read_saved_plan(session, &call);
     }
@@ -51,12 +52,24 @@ pub fn run(session: &mut Session, mut call: Call) -> Result<Report, Refusal> {
     while retries && last.fate.is_some_and(|fate| !fate.succeeded) {
         done.add(&last.ledger);
         let retries_so_far = attempts.len() as u32;
-        let situation = Situation { retries_so_far, stopping: session.stop.is_some(), time_left: session.time_left(), jitter: fastrand::f64() };
+        let situation = Situation {
+            retries_so_far,
+            stopping: session.stop.is_some(),
+            time_left: session.time_left(),
+            jitter: fastrand::f64(),
+        };
         let mut decide = |line: String| (say(&line), decisions.push(line));
         let next = decision::decide(&options, &last, &situation).map_err(Setback::Unsafe).and_then(|retry| {
             call = call.with(replan::continued(&call)?);
-            let slower = if retry.throttled { halve_parallelism(&mut call.invocation) } else { String::new() };
-            decide(format!("retry {} of {} in {}{slower} ({}).", retries_so_far + 1, options.retries, spoken(retry.delay), retry.reason));
+            let slower =
+                if retry.throttled { halve_parallelism(&mut call.invocation) } else { String::new() };
+            decide(format!(
+                "retry {} of {} in {}{slower} ({}).",
+                retries_so_far + 1,
+                options.retries,
+                spoken(retry.delay),
+                retry.reason
+            ));
             if !session.pause(retry.delay) {
                 return Err("a stop was requested".to_owned().into());
             }
@@ -82,7 +95,13 @@ pub fn run(session: &mut Session, mut call: Call) -> Result<Report, Refusal> {
     if !reports.is_empty() {
         let Report { outcome, exit_code, state, .. } = report.clone();
         reports.push(report);
-        report = Report { outcome, exit_code, state, command: Some(call.invocation.command.clone()), ..Report::gather(reports) };
+        report = Report {
+            outcome,
+            exit_code,
+            state,
+            command: Some(call.invocation.command.clone()),
+            ..Report::gather(reports)
+        };
     }
     if converges && report.exit_code == Some(0) {
         report = converge::check(session, &planner, &call, report);
@@ -101,7 +120,8 @@ fn halve_parallelism(invocation: &mut Invocation) -> String {
     if invocation.command == "init" {
         return String::new();
     }
-    let now = invocation.value("parallelism").and_then(|text| text.parse().ok()).unwrap_or(DEFAULT_PARALLELISM);
+    let now =
+        invocation.value("parallelism").and_then(|text| text.parse().ok()).unwrap_or(DEFAULT_PARALLELISM);
     let half = (now / 2).max(1);
     invocation.set("parallelism", half.to_string());
     format!(" with -parallelism={half}")
@@ -111,7 +131,11 @@ fn halve_parallelism(invocation: &mut Invocation) -> String {
 fn next_call(session: &mut Session, planner: &Planner, call: &Call, done: &Done) -> Result<Call, Setback> {
     let mut next = call.clone();
     let approved = planner.approved()?;
-    if approved.is_none() && call.invocation.applies() && call.invocation.is_on("concise") && !call.invocation.is_on("json") {
+    if approved.is_none()
+        && call.invocation.applies()
+        && call.invocation.is_on("concise")
+        && !call.invocation.is_on("json")
+    {
         return Err("with -concise it is not known what the failed attempt created".to_owned().into());
     }
     if approved.is_none() && done.created.is_empty() {
@@ -123,7 +147,10 @@ fn next_call(session: &mut Session, planner: &Planner, call: &Call, done: &Done)
         Replanned::Failed(finished) => Err(Setback::Plan(finished)),
         Replanned::NoChanges(file) => Ok(Ok(file)),
         Replanned::Changes(plan, file) => {
-            let checked = approved.map_or_else(|| done.check_harmless(&plan), |approved| done.check_approved(&approved.plan, &plan));
+            let checked = approved.map_or_else(
+                || done.check_harmless(&plan),
+                |approved| done.check_approved(&approved.plan, &plan),
+            );
             Ok(checked.map(|()| file))
         }
     };

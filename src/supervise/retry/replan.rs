@@ -19,8 +19,21 @@ use regex_lite::Regex;
 use std::{path::Path, sync::Arc};
 
 const SHARED_WITH_PLAN: &[&str] = &[
-    "state", "var", "var-file", "target", "target-file", "exclude", "exclude-file", "replace", "destroy", "refresh",
-    "refresh-only", "parallelism", "lock", "lock-timeout", "no-color",
+    "state",
+    "var",
+    "var-file",
+    "target",
+    "target-file",
+    "exclude",
+    "exclude-file",
+    "replace",
+    "destroy",
+    "refresh",
+    "refresh-only",
+    "parallelism",
+    "lock",
+    "lock-timeout",
+    "no-color",
 ];
 
 /// A saved plan, as it was before any of it was applied.
@@ -52,11 +65,20 @@ impl Planner {
     }
 
     pub fn approved(&self) -> Result<Option<&Approved>, String> {
-        self.approved.as_ref().map(Result::as_ref).transpose().map_err(|why| format!("the saved plan cannot be read: {why}"))
+        self.approved
+            .as_ref()
+            .map(Result::as_ref)
+            .transpose()
+            .map_err(|why| format!("the saved plan cannot be read: {why}"))
     }
 
     /// The `plan` that matches an apply. It replaces nothing in `replaced` a second time.
-    pub fn invocation(&self, session: &Session, apply: &Invocation, replaced: &dyn Fn(&str) -> bool) -> Result<Invocation, String> {
+    pub fn invocation(
+        &self,
+        session: &Session,
+        apply: &Invocation,
+        replaced: &dyn Fn(&str) -> bool,
+    ) -> Result<Invocation, String> {
         let mut plan = apply.derive("plan", SHARED_WITH_PLAN);
         let mut words = vec!["-input=false".to_owned(), "-detailed-exitcode".to_owned()];
         words.extend((apply.command == "destroy").then(|| "-destroy".to_owned()));
@@ -64,7 +86,8 @@ impl Planner {
             Some(approved) => {
                 // Not on the command line, which every user of the machine can read.
                 let file = session.scratch()?.join("approved.tfvars.json");
-                files::write_private(&file, approved.plan.variable_file().as_bytes(), Outlast::Kill).map_err(|error| error.to_string())?;
+                files::write_private(&file, approved.plan.variable_file().as_bytes(), Outlast::Kill)
+                    .map_err(|error| error.to_string())?;
                 plan.add("var-file", file.to_string_lossy());
                 words.extend(approved.mode_flag.map(str::to_owned));
                 let asked_for = approved.plan.changes().filter(|entry| entry.is_replaced_on_request());
@@ -77,7 +100,12 @@ impl Planner {
         Ok(plan.with_words(words))
     }
 
-    pub fn plan(&self, session: &mut Session, like: &Call, mut invocation: Invocation) -> Result<Replanned, String> {
+    pub fn plan(
+        &self,
+        session: &mut Session,
+        like: &Call,
+        mut invocation: Invocation,
+    ) -> Result<Replanned, String> {
         let file = session.scratch()?.join("next.tfplan");
         let name = file.to_string_lossy().into_owned();
         invocation.add("out", &name);
@@ -109,7 +137,10 @@ fn show(session: &mut Session, call: &Call, plan: &Path) -> Result<Plan, String>
 /// The same command, starting from the state that it has written.
 pub fn continued(call: &Call) -> Result<Invocation, String> {
     let (mut next, location) = (call.invocation.clone(), call.locate());
-    if let Some(pipe) = next.values("var-file").find(|file| file.starts_with("/dev/") || !location.work_dir.join(file).is_file()) {
+    if let Some(pipe) = next
+        .values("var-file")
+        .find(|file| file.starts_with("/dev/") || !location.work_dir.join(file).is_file())
+    {
         return Err(format!("the variable file {pipe} cannot be read a second time"));
     }
     if let Some(output) = next.value("state-out").filter(|_| !location.files.is_empty()).map(str::to_owned) {

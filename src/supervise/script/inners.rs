@@ -34,7 +34,9 @@ impl Inners {
             for (number, socket) in listener.incoming().flatten().enumerate() {
                 let (Ok(reader), sender) = (socket.try_clone(), sender.clone()) else { continue };
                 sender.send(Event::Joined(number, socket));
-                wire::listen(wire::messages(reader), move |message| sender.send(Event::Inner(number, message)));
+                wire::listen(wire::messages(reader), move |message| {
+                    sender.send(Event::Inner(number, message))
+                });
             }
         });
     }
@@ -51,7 +53,9 @@ impl Inners {
                 inner.lingering = Some(lingering);
                 self.reports.insert(number, *report);
             }
-            _ => self.lost_one |= self.connected.remove(&number).is_some_and(|inner| inner.lingering.is_none()),
+            _ => {
+                self.lost_one |= self.connected.remove(&number).is_some_and(|inner| inner.lingering.is_none())
+            }
         }
     }
 

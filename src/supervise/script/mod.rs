@@ -49,7 +49,8 @@ pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]
 
     let mut script = Script::new(session);
     if session.pause(Duration::ZERO) {
-        script.first = start(session, command).map_err(|error| Refusal::cannot_start(program.display(), &error))?;
+        script.first =
+            start(session, command).map_err(|error| Refusal::cannot_start(program.display(), &error))?;
         script.drive(session);
     }
     drop(shims);
@@ -67,7 +68,8 @@ pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]
         Some(Ended::Signal(_)) => Outcome::Killed,
         _ => Outcome::Failed,
     };
-    let mut report = Report { outcome, exit_code: script.ended.map(Ended::exit_code), ..Report::gather(reports) };
+    let mut report =
+        Report { outcome, exit_code: script.ended.map(Ended::exit_code), ..Report::gather(reports) };
     session.stop.into_iter().for_each(|cause| report.stopped_by(cause));
     Ok(report)
 }
@@ -90,7 +92,8 @@ fn start(session: &Session, mut command: Command) -> io::Result<i32> {
             command.stderr(console.terminal()?);
         }
     }
-    let placement = Placement { foreground_of: console.map(|console| console.descriptor()), ..Placement::default() };
+    let placement =
+        Placement { foreground_of: console.map(|console| console.descriptor()), ..Placement::default() };
     let sender = session.sender.clone();
     child::spawn(command, placement, move |ended| sender.send(Event::Ended(ended)))
 }
@@ -133,7 +136,9 @@ impl Script {
                 continue;
             }
             let out_of_time = session.leave_at().is_some_and(|at| at <= Instant::now() + LAST_WORK);
-            if self.wind_down(input, session.is_init) || ((out_of_time || out_of_patience) && self.kill(session.is_init)) {
+            if self.wind_down(input, session.is_init)
+                || ((out_of_time || out_of_patience) && self.kill(session.is_init))
+            {
                 return;
             }
         }
@@ -152,14 +157,25 @@ impl Script {
             }
             Some(Event::Joined(number, socket)) => {
                 let stop = self.request.map(|request| for_inner(request, session));
-                let welcome = ToInner::Welcome { job: session.job.clone(), time_left: session.time_left(), stop };
-                self.inners.join(number, socket, &[welcome, ToInner::Release][..1 + usize::from(self.terminated)]);
+                let welcome =
+                    ToInner::Welcome { job: session.job.clone(), time_left: session.time_left(), stop };
+                self.inners.join(
+                    number,
+                    socket,
+                    &[welcome, ToInner::Release][..1 + usize::from(self.terminated)],
+                );
             }
             Some(Event::Inner(number, message)) => self.inners.hear(number, message),
             Some(Event::Ended(ended)) => {
                 self.ended = Some(ended);
-                if let (Ended::Signal(signal), None, false) = (ended, session.stop, self.inners.all_reported()) {
-                    let stop = session.note(Request { cause: Cause::Signal(signal), grace: Some(session.grace()), broadcast: false });
+                if let (Ended::Signal(signal), None, false) =
+                    (ended, session.stop, self.inners.all_reported())
+                {
+                    let stop = session.note(Request {
+                        cause: Cause::Signal(signal),
+                        grace: Some(session.grace()),
+                        broadcast: false,
+                    });
                     return self.take(session, Some(stop));
                 }
             }
@@ -197,7 +213,10 @@ impl Script {
         let (hands, ladder) = &mut self.strays;
         let strays = hands.engines();
         // With the entry process, the container would end under an engine that is saving.
-        if is_init && ladder.rung() < Some(Act::KillEngine) && !(strays.is_empty() && self.inners.all_gone(false)) {
+        if is_init
+            && ladder.rung() < Some(Act::KillEngine)
+            && !(strays.is_empty() && self.inners.all_gone(false))
+        {
             return false;
         }
         hands.search.except.extend(&strays);

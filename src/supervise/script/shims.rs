@@ -20,12 +20,15 @@ pub struct Shims(TempDir);
 impl Shims {
     pub fn make() -> io::Result<(Self, UnixListener)> {
         let inside = |parent: &Path| {
-            let directory = tempfile::Builder::new().prefix(SHIMS).permissions(private()).tempdir_in(parent)?;
+            let directory =
+                tempfile::Builder::new().prefix(SHIMS).permissions(private()).tempdir_in(parent)?;
             let listener = UnixListener::bind(directory.path().join(SOCKET))?;
             Ok((Self(directory), listener))
         };
         // A socket's path is limited to about a hundred bytes.
-        inside(&env::temp_dir()).or_else(|error: io::Error| inside("/tmp".as_ref()).or(inside("/dev/shm".as_ref())).or(Err(error)))
+        inside(&env::temp_dir()).or_else(|error: io::Error| {
+            inside("/tmp".as_ref()).or(inside("/dev/shm".as_ref())).or(Err(error))
+        })
     }
 
     pub fn connect(&self, command: &mut Command) -> io::Result<()> {
@@ -36,9 +39,12 @@ impl Shims {
         }
         for variable in TERRAGRUNT_PATHS {
             let named = env::var_os(variable).map(std::path::PathBuf::from);
-            let is_real = |path: &std::path::PathBuf| path.is_absolute() && binary::is_engine(path) && !binary::is_tfbelay(path);
+            let is_real = |path: &std::path::PathBuf| {
+                path.is_absolute() && binary::is_engine(path) && !binary::is_tfbelay(path)
+            };
             if let Some(engine) = named.filter(is_real) {
-                let shim = directory.join(variable).join(binary::NAMES[usize::from(binary::is_opentofu(&engine))]);
+                let shim =
+                    directory.join(variable).join(binary::NAMES[usize::from(binary::is_opentofu(&engine))]);
                 fs::create_dir(directory.join(variable))?;
                 symlink(&own, &shim)?;
                 symlink(engine, shim.with_extension(binary::REAL))?;

@@ -75,21 +75,27 @@ impl Session {
 
     fn may_stay(&mut self) -> bool {
         let now = Instant::now();
-        let impatient = std::iter::from_fn(|| self.next(Some(now))).any(|event| matches!(event, Event::Again));
+        let impatient =
+            std::iter::from_fn(|| self.next(Some(now))).any(|event| matches!(event, Event::Again));
         !impatient && self.leave_at.is_none_or(|at| now < at)
     }
 
     fn publish(&self, Verdict { report, voice, .. }: &Verdict) {
         match voice {
             Voice::Silent => return,
-            Voice::Brief if report.needs_person => say("something above needs attention. `tfbelay report` has all of it."),
+            Voice::Brief if report.needs_person => {
+                say("something above needs attention. `tfbelay report` has all of it.")
+            }
             Voice::Brief => {}
             Voice::Full => report::tell(report),
         }
         if let Some(path) = &self.options.report {
             report::write_file(report, path);
         }
-        if matches!(self.outer, Outer::None | Outer::Dead) && !self.has_left && ci::is_github(&ci::process_env) {
+        if matches!(self.outer, Outer::None | Outer::Dead)
+            && !self.has_left
+            && ci::is_github(&ci::process_env)
+        {
             report::github::publish(report);
         }
     }

@@ -16,12 +16,16 @@ pub struct Limit {
 /// It says what `--deadline auto` comes to.
 pub fn of(options: &Options) -> Option<Limit> {
     let (wall, now) = (SystemTime::now(), Instant::now());
-    let at = |time: SystemTime, grace| Limit { at: now + time.duration_since(wall).unwrap_or_default(), grace };
+    let at =
+        |time: SystemTime, grace| Limit { at: now + time.duration_since(wall).unwrap_or_default(), grace };
     let deadline = options.deadline.and_then(|deadline| match deadline {
         Deadline::At(time) => Some(at(time, options.timeout_grace)),
         Deadline::Auto => automatic(wall, options.timeout_grace).map(|auto| at(auto.stop_at, auto.grace)),
     });
-    let timeout = options.timeout.filter(|timeout| !timeout.is_zero()).map(|timeout| at(wall + timeout, options.timeout_grace));
+    let timeout = options
+        .timeout
+        .filter(|timeout| !timeout.is_zero())
+        .map(|timeout| at(wall + timeout, options.timeout_grace));
     deadline.into_iter().chain(timeout).min_by_key(|limit| limit.at)
 }
 
@@ -30,8 +34,14 @@ fn automatic(now: SystemTime, grace: Duration) -> Option<ci::AutoDeadline> {
     let system = ci::detect(&ci::process_env).map_or("this system", |system| system.name);
     let time = humantime::format_rfc3339_seconds;
     say(match &found {
-        Some(auto) => format!("the deadline is {}; {system} ends the job at {}.", time(auto.stop_at), time(auto.job_ends)),
-        None => format!("--deadline auto sets no deadline: {system} does not publish the job's limit. Use --timeout."),
+        Some(auto) => format!(
+            "the deadline is {}; {system} ends the job at {}.",
+            time(auto.stop_at),
+            time(auto.job_ends)
+        ),
+        None => format!(
+            "--deadline auto sets no deadline: {system} does not publish the job's limit. Use --timeout."
+        ),
     });
     found
 }

@@ -13,7 +13,10 @@ use super::{
 };
 use crate::{
     ci,
-    engine::{family::Search, helper::{self, Helper}},
+    engine::{
+        family::Search,
+        helper::{self, Helper},
+    },
     exit::{OrRefuse, Refusal},
     guard,
     run::{presence::Presence, record::Cause, report::Report, root::Root},
@@ -104,7 +107,10 @@ impl Session {
             let queue = queue.clone();
             move |message| drop(queue.send(wrap(message)))
         };
-        wire::listen(wire::messages(entry.try_clone().or_refuse("start the supervisor")?), post(Input::Entry));
+        wire::listen(
+            wire::messages(entry.try_clone().or_refuse("start the supervisor")?),
+            post(Input::Entry),
+        );
         let (stop_signals, for_signals) = (caller.stop_signals.clone(), queue.clone());
         thread::spawn(move || {
             while let Some(signal) = signals::wait_for(&stop_signals) {
@@ -139,8 +145,10 @@ impl Session {
     pub fn announce(&mut self, directories: &[PathBuf]) -> Result<Root, Refusal> {
         let root = Root::prepare(self.options.run_dir.as_deref())?;
         let queue = self.sender.0.clone();
-        let presence = Presence::announce(&root, &self.id, directories, move |grace| drop(queue.send(Input::Recover(grace))))
-            .or_refuse(format_args!("write to the run directory {}", root.path.display()))?;
+        let presence = Presence::announce(&root, &self.id, directories, move |grace| {
+            drop(queue.send(Input::Recover(grace)))
+        })
+        .or_refuse(format_args!("write to the run directory {}", root.path.display()))?;
         self.place = Some((root.clone(), presence));
         Ok(root)
     }
@@ -157,7 +165,13 @@ impl Session {
 
     pub fn context(&self, variables: Vec<String>) -> guard::Context {
         let named_root = self.options.run_dir.is_some();
-        guard::Context { variables, fresh: false, verify_timeout: self.options.verify_timeout, halt: self.halt.clone(), named_root }
+        guard::Context {
+            variables,
+            fresh: false,
+            verify_timeout: self.options.verify_timeout,
+            halt: self.halt.clone(),
+            named_root,
+        }
     }
 
     /// The time until this session's own limit, or that of the script around it.
@@ -185,9 +199,14 @@ impl Session {
         loop {
             let now = Instant::now();
             if let Some(Limit { grace, .. }) = self.limit.take_if(|limit| limit.at <= now) {
-                return Some(self.note(Request { cause: Cause::Timeout, grace: Some(grace), broadcast: false }));
+                return Some(self.note(Request {
+                    cause: Cause::Timeout,
+                    grace: Some(grace),
+                    broadcast: false,
+                }));
             }
-            let late_at = self.leave_at.filter(|_| self.when_late.is_some() && !self.has_left && !self.is_init);
+            let late_at =
+                self.leave_at.filter(|_| self.when_late.is_some() && !self.has_left && !self.is_init);
             if late_at.is_some_and(|at| at <= now) {
                 self.leave_early();
                 continue;
@@ -252,7 +271,8 @@ impl Session {
         }
         self.stop.get_or_insert(request.cause);
         self.halt.raise();
-        let leave_at = request.grace.map(|grace| Instant::now() + grace - (grace / 20).min(Duration::from_millis(300)));
+        let leave_at =
+            request.grace.map(|grace| Instant::now() + grace - (grace / 20).min(Duration::from_millis(300)));
         self.leave_at = self.leave_at.into_iter().chain(leave_at).min();
         Event::Stop(request)
     }
@@ -264,7 +284,8 @@ impl Session {
             Input::Event(event) => return Some(event),
             Input::Outer(message) => return self.hear_outer(message),
             Input::Entry(Some(FromEntry::Signal(signal))) => {
-                let by_key = self.relay.console.is_some() && [Signal::SIGINT, Signal::SIGQUIT].map(|it| it as i32).contains(&signal);
+                let by_key = self.relay.console.is_some()
+                    && [Signal::SIGINT, Signal::SIGQUIT].map(|it| it as i32).contains(&signal);
                 if by_key && self.stop.is_some() {
                     return Some(Event::Again);
                 }
@@ -275,7 +296,9 @@ impl Session {
                 self.follow_terminal(&message);
                 return None;
             }
-            Input::Signalled(signal) => Request { broadcast: true, ..request(Cause::Signal(signal as i32), usual) },
+            Input::Signalled(signal) => {
+                Request { broadcast: true, ..request(Cause::Signal(signal as i32), usual) }
+            }
             Input::Recover(grace) => request(Cause::Recover, grace.or(usual)),
         };
         Some(self.note(request))

@@ -43,12 +43,15 @@ impl Outer {
 impl Session {
     pub(super) fn join_outer(&mut self, entry: i32) {
         let Some(path) = env::var_os(OUTER) else { return };
-        let (socket, mut messages) = match UnixStream::connect(path).and_then(|socket| Ok((socket.try_clone()?, socket))) {
-            Ok((socket, reader)) => (socket, wire::messages(reader)),
-            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return self.outer = Outer::Dead,
-            // The script has ended, or this is another user's process or container.
-            Err(_) => return,
-        };
+        let (socket, mut messages) =
+            match UnixStream::connect(path).and_then(|socket| Ok((socket.try_clone()?, socket))) {
+                Ok((socket, reader)) => (socket, wire::messages(reader)),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                    return self.outer = Outer::Dead;
+                }
+                // The script has ended, or this is another user's process or container.
+                Err(_) => return,
+            };
         wire::send(&socket, &FromInner::Hello { pids: [entry, process::id()] });
         let Some(ToInner::Welcome { job, time_left, stop }) = messages.next() else { return };
         (self.job, self.outer) = (job, Outer::Listening(socket));
@@ -63,7 +66,9 @@ impl Session {
     /// A script whose tfbelay was killed has been cancelled, and may start nothing more.
     pub fn check_outer(&self) -> Result<(), Refusal> {
         match self.outer {
-            Outer::Dead => Err(Refusal::new("the tfbelay around this script was killed, so nothing more is started.")),
+            Outer::Dead => {
+                Err(Refusal::new("the tfbelay around this script was killed, so nothing more is started."))
+            }
             _ => Ok(()),
         }
     }
@@ -73,7 +78,9 @@ impl Session {
         let (outer, request) = match (std::mem::replace(&mut self.outer, Outer::None), message) {
             (Outer::None, _) | (_, Some(ToInner::Detach)) => (Outer::None, None),
             (_, None) => (Outer::Dead, Some(gone)),
-            (Outer::Listening(socket), Some(ToInner::Stop(request))) => (Outer::Holding(socket), Some(request)),
+            (Outer::Listening(socket), Some(ToInner::Stop(request))) => {
+                (Outer::Holding(socket), Some(request))
+            }
             (outer, Some(ToInner::Stop(request))) => (outer, Some(request)),
             (Outer::Holding(socket), Some(ToInner::Release)) => (Outer::Released(socket), None),
             (outer, Some(ToInner::Again)) => {
