@@ -50,6 +50,17 @@ impl Location {
         let (files, uses_remote_state) = state_files(call, &backend, &workspace, &work_dir);
         Self { work_dir, data_dir, workspace, saved_plan, backend, same_backend, files, uses_remote_state }
     }
+
+    /// A path that cannot be stored, or that did not survive being read as text.
+    pub fn unspellable(&self) -> Option<&Path> {
+        let files = self.files.iter().flat_map(|files| [&files.input, &files.output]);
+        let is_text = |path: &&PathBuf| path.to_str().is_some_and(|text| !text.contains('\u{fffd}'));
+        [&self.work_dir, &self.data_dir]
+            .into_iter()
+            .chain(files)
+            .find(|path| !is_text(path))
+            .map(|path| &**path)
+    }
 }
 
 /// The local files that the command touches, and whether it touches remote state.

@@ -107,8 +107,10 @@ impl Entry {
                     .filter(|(name, value)| before.get(*name) != Some(value))
                     .map(|(name, _)| &**name),
             );
-            if names.is_empty() && self.action() == "update" {
-                names.extend(before.keys().filter(|name| !after.contains_key(*name)).map(|name| &**name));
+            // Then the cause is among the values that are not known yet.
+            if names.is_empty() && self.action_reason.is_none() {
+                let unknown = before.keys().filter(|name| !after.contains_key(*name) && *name != "id");
+                names.extend(unknown.map(|name| &**name));
             }
         }
         names.sort_unstable();

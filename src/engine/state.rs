@@ -160,6 +160,10 @@ pub fn validate(bytes: &[u8]) -> Result<Summary, Unusable> {
         Category::Data => Unusable::NotState(format!("line {} does not fit the format", error.line())),
         _ => Unusable::NotJson(error.line(), error.column()),
     })?;
+    let has_resources = |module: &Module| module.resources.as_ref().is_some_and(|all| !all.is_empty());
+    if outline.backend.is_some() && !outline.modules.iter().flatten().any(has_resources) {
+        return not_state("it holds the backend settings that `init` records");
+    }
     let resources = match (outline.version, &outline.modules) {
         (None, _) if outline.encryption_version.is_some() && outline.encrypted_data.is_some() => None,
         (None, _) => return not_state("it has no \"version\""),
@@ -172,9 +176,6 @@ pub fn validate(bytes: &[u8]) -> Result<Summary, Unusable> {
         }
         (Some(version), _) => return not_state(&format!("it has version {version}, and states have 1 to 4")),
     };
-    if outline.backend.is_some() && resources == Some(0) {
-        return not_state("it holds the backend settings that `init` records");
-    }
     Ok(Summary {
         lineage: outline.lineage.unwrap_or_default(),
         serial: outline.serial.unwrap_or(0),

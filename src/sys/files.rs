@@ -132,10 +132,13 @@ pub fn follow_links(path: &Path) -> PathBuf {
         let Ok(target) = fs::read_link(&path) else { break };
         path = directory_of(&path).join(target);
     }
-    match (directory_of(&path).canonicalize(), path.file_name()) {
-        (Ok(directory), Some(name)) => directory.join(name),
-        _ => path,
-    }
+    in_real_directory(path)
+}
+
+/// The same file, with no link or `..` in the part of its directory's path that exists.
+pub fn in_real_directory(path: PathBuf) -> PathBuf {
+    let real = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().skip(1).find_map(real).unwrap_or_else(|| path.clone())
 }
 
 /// Whether a file could be opened for writing there. It changes nothing.

@@ -89,12 +89,13 @@ fn a_replacement_is_untracked_though_its_address_is_in_the_state(create_first: b
     let config = format!(
         "resource \"terraform_data\" \"r\" {{\n lifecycle {{ create_before_destroy = {create_first} }}\n}}"
     );
-    add(&stack, &config, "terraform_data.r");
+    add(&stack, &config, "");
     stack.bare("apply -auto-approve -target=terraform_data.r").run().expect_code(0);
     let old = stack.saved_state().ids()["terraform_data.r"].clone();
     let mut job =
         stack.start_with(stack.belay("", &format!("apply -auto-approve -replace=terraform_data.r {flags}")));
     job.wait_for_text("Destruction complete");
+    job.wait_for_text("Creation complete");
     job.kill_engine();
     let report = job.wait_for_all().report();
     assert_eq!(report.untracked(), set(["terraform_data.r"]));

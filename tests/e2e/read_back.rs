@@ -25,7 +25,7 @@ fn dropped_writes_fail_the_step_and_the_objects_are_named(engine: Engine, flags:
 crate::cases!(dropped_writes_fail_the_step_and_the_objects_are_named:
     terraform(Terraform, ""), opentofu_json(OpenTofu, "-json"));
 
-fn a_dropped_change_of_any_kind_is_noticed(change: &str, args: &str, named: &str) {
+fn a_dropped_change_is_noticed(change: &str, args: &str, named: &str) {
     let (project, backend) = remote(Terraform);
     project
         .write("more.tf", "resource \"terraform_data\" \"r\" { input = 1 }\noutput \"answer\" { value = 1 }");
@@ -34,13 +34,37 @@ fn a_dropped_change_of_any_kind_is_noticed(change: &str, args: &str, named: &str
     backend.set_fault(Fault::DropWrites);
     project.belay("--verify-timeout 1", args).run().expect_code(123).expect_said(named);
 }
-crate::cases!(a_dropped_change_of_any_kind_is_noticed:
-    an_update("sed -i 's/input = 1/input = 2/' more.tf", "apply -auto-approve", "terraform_data.r"),
+crate::cases!(a_dropped_change_is_noticed:
     a_replacement("", "apply -auto-approve -replace=terraform_data.r", "terraform_data.r"),
-    a_replacement_with_the_same_id("", "apply -auto-approve -replace=local_file.f[0]", "local_file.f[0]"),
     a_destroy("", "destroy -auto-approve", "local_file.f[0]"),
     an_output("sed -i 's/value = 1/value = 2/' more.tf", "apply -auto-approve", "output"),
 );
+
+/// These end in the state that they began with, so the engine writes nothing.
+fn an_apply_that_leaves_the_same_state_is_no_alarm(drift: &str, flags: &str) {
+    let (project, backend) = applied(Terraform);
+    let before = backend.raw_state();
+    project.shell(drift).run().expect_code(0);
+    let finished = project.belay("--verify-timeout 1h", &format!("apply -auto-approve {flags}")).run();
+    finished.expect_code(0).expect_text("1 added").expect_no_text("tfbelay:");
+    assert_eq!(backend.raw_state(), before);
+}
+crate::cases!(an_apply_that_leaves_the_same_state_is_no_alarm:
+    a_replacement_with_the_same_id("", "-replace=local_file.f[0]"), a_repair("rm ../objects/f-0", ""));
+
+/// From outside it looks like an update that undid drift. A second plan tells them apart.
+#[test]
+fn a_dropped_update_is_mentioned_and_fails_with_converge() {
+    let (project, backend) = remote(Terraform);
+    project.write("more.tf", r#"resource "terraform_data" "r" { input = 1 }"#);
+    project.bare("apply -auto-approve").run().expect_code(0);
+    project.write("more.tf", r#"resource "terraform_data" "r" { input = 2 }"#);
+    backend.set_fault(Fault::DropWrites);
+    for (options, code) in [("", 0), ("--converge", 123)] {
+        let finished = project.belay(&format!("--verify-timeout 1 {options}"), "apply -auto-approve").run();
+        finished.expect_code(code).expect_said("unchanged after updating terraform_data.r");
+    }
+}
 
 fn late_writes_are_awaited(engine: Engine) {
     let (project, backend) = applied(engine);
@@ -53,10 +77,11 @@ crate::cases!(late_writes_are_awaited: terraform(Terraform), opentofu(OpenTofu))
 
 #[test]
 fn a_pull_that_fails_is_a_warning_and_the_exit_code_stays() {
-    let (project, backend) = remote(Terraform);
-    backend.set_fault(Fault::FailUnlockedReads);
-    let finished = project.belay("--verify-timeout 1", "apply -auto-approve").run();
-    let report = finished.expect_code(0).expect_said("could not").report();
+    let stack = Stack::new(Terraform, Storage::Http, 2);
+    let mut job = stack.start("--verify-timeout 1");
+    stack.backend().set_fault(Fault::FailUnlockedReads);
+    stack.stuck.release();
+    let report = job.wait().expect_code(0).expect_said("could not").report();
     assert!(report.untracked().is_empty(), "{report}");
 }
 

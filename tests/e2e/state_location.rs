@@ -156,12 +156,12 @@ fn state_rm_with_a_state_flag_is_local_even_on_a_remote_backend() {
 }
 
 #[test]
-fn a_directory_whose_name_is_not_utf_8_is_no_obstacle() {
+fn a_directory_whose_name_is_not_utf_8_is_refused_and_not_left_unguarded() {
     let project = Project::new(Terraform);
     let crash = blocks::script("crash", ": > terraform.tfstate; kill -9 $PPID");
     project.write("m/main.tf", [blocks::FIRST, &crash].join("\n"));
     project.write("m/terraform.tfstate", blocks::state("one", 5));
     let script = r"mv m $'caf\xe9'; tfbelay terraform -chdir=$'caf\xe9' apply -auto-approve; code=$?; mv caf* m; exit $code";
-    project.shell(script).run().expect_code(137);
+    project.shell(script).run().expect_code(125).expect_said("UTF-8");
     assert_eq!(project.state("m/terraform.tfstate").ids()["terraform_data.first"], "first-id");
 }

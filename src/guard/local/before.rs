@@ -71,7 +71,12 @@ fn prepare_one(run: &Run, files: &StateFiles) -> Result<LocalFile, Refusal> {
         old_output = state::inspect(&files.output).ok();
         check_overwrite(files, input.as_ref(), old_output.as_ref())?;
     }
-    Ok(LocalFile { output: files.output.clone(), input, old_output, output_existed: files.output.exists() })
+    Ok(LocalFile {
+        output: files::in_real_directory(files.output.clone()),
+        input,
+        old_output,
+        output_existed: files.output.exists(),
+    })
 }
 
 fn check_room(output: &Path, size: u64) -> Result<(), Refusal> {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// How long to keep on when the pull fails, or when an unchanged state may be right.
-const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(2);
+const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq)]
 enum Shown {

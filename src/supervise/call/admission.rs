@@ -23,6 +23,12 @@ pub fn wait_for_turn(
     record: &Record,
     context: &Context,
 ) -> Result<(), Refusal> {
+    if let Some(path) = location.unspellable() {
+        return Err(Refusal::new(format!(
+            "{} is not UTF-8, so its state cannot be guarded. Rename it.",
+            path.display()
+        )));
+    }
     let earlier = || root.open_runs().into_iter().filter(|run| shares_state(run, location, record));
     let patience =
         call.invocation.value("lock-timeout").and_then(|text| humantime::parse_duration(text).ok());

@@ -35,6 +35,8 @@ impl Project {
         project.set_env("TMPDIR", project.outside("tmp"));
         project.set_env("TF_CLI_CONFIG_FILE", cached("empty.tfrc"));
         project.set_env("CHECKPOINT_DISABLE", "1");
+        // So that what an engine has saved does not depend on how busy the machine is.
+        project.set_env("TF_STATE_PERSIST_INTERVAL", "3600");
         project
     }
 
