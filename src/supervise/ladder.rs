@@ -111,12 +111,9 @@ impl Ladder {
         } else if !self.postponed {
             self.interrupt = earlier(self.interrupt, (grace / 10).min(Duration::from_millis(250)));
         }
-        let (providers, engine) = if self.profile.remote {
-            (grace - (grace / 2).min(seconds(15)), grace + LINGER)
-        } else {
-            let usable = grace - self.profile.settling.min(grace / 3);
-            (usable - (grace / 3).min(seconds(10)), usable - (grace / 6).min(seconds(5)))
-        };
+        let usable = grace - self.profile.settling.min(grace / 3);
+        let providers = usable - (grace / 2).min(seconds(15));
+        let engine = if self.profile.remote { grace + LINGER } else { usable - (grace / 9).min(seconds(5)) };
         self.providers = earlier(self.providers, providers);
         self.engine = earlier(self.engine, engine);
     }
@@ -195,8 +192,8 @@ mod tests {
             [Act::Interrupt, Act::KillProviders, Act::KillEngine]
                 .map(|act| first(&acts, act).unwrap().as_secs_f64())
         };
-        assert_eq!(times(false, false), [0.25, 6.0, 7.5]);
+        assert_eq!(times(false, false), [0.25, 4.5, 8.0]);
         assert_eq!(times(true, false), [0.25, 4.5, 129.0]);
-        assert_eq!(times(false, true), [2.0, 6.0, 7.5]);
+        assert_eq!(times(false, true), [2.0, 4.5, 8.0]);
     }
 }

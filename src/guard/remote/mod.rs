@@ -4,6 +4,7 @@ pub mod lock;
 mod read_back;
 pub mod rescue;
 mod snapshot;
+mod verdict;
 
 use super::{Context, Fate, Inventories, recover_command};
 use crate::{
