@@ -65,7 +65,10 @@ pub fn main() -> u8 {
     if args.first().is_some_and(binary::is_engine) {
         args.splice(..0, ["tfbelay".into(), "--".into()]);
     }
-    let result = match Cli::try_parse_from(args) {
+    let result = match Cli::try_parse_from(&args) {
+        Ok(cli) if !args.iter().any(|arg| arg == "--") && cli.command.first().is_some_and(is_subcommand) => {
+            Err(Refusal::new(format!("put the options after `{}`.", cli.command[0].display())))
+        }
         Ok(cli) => dispatch(cli),
         Err(error) => {
             let _ = error.print();
@@ -80,6 +83,10 @@ pub fn main() -> u8 {
         say(&refusal.message);
         refusal.code
     })
+}
+
+fn is_subcommand(word: &OsString) -> bool {
+    Cli::command().find_subcommand(word).is_some()
 }
 
 fn dispatch(cli: Cli) -> Result<u8, Refusal> {

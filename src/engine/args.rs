@@ -1,6 +1,7 @@
 //! The engine's command line as the engine reads it, `TF_CLI_ARGS*` included.
 
-use crate::ci::Env;
+use crate::{ci::Env, sys::say::command_line};
+use std::process::Command;
 
 /// What a command does to state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -86,7 +87,7 @@ impl Invocation {
         let command = command.join(" ");
 
         let from = |name: &str| env(name).and_then(|text| shell_words::split(&text).ok()).unwrap_or_default();
-        let mut words = from(&format!("TF_CLI_ARGS_{}", command.replace([' ', '-'], "_")));
+        let mut words = from(&own_variable(&command));
         words.extend(from("TF_CLI_ARGS"));
         words.extend_from_slice(rest);
         if global.iter().chain(&words).any(|word| NO_COMMAND.contains(&&**word)) {
@@ -187,12 +188,30 @@ impl Invocation {
         self.add(name, value);
     }
 
-    /// The whole command line, to be run with `TF_CLI_ARGS*` cleared.
-    pub fn to_args(&self) -> Vec<String> {
-        let chdir = self.chdir.iter().map(|directory| format!("-chdir={directory}"));
-        let command = self.command.split(' ').map(str::to_owned);
-        chdir.chain(command).chain(self.flags.iter().map(Flag::word)).chain(self.operands.clone()).collect()
+    /// Gives `command` this very command line, whatever `TF_CLI_ARGS*` it would have inherited. If
+    /// there were such variables, secrets stay in one: every user can read a command line.
+    pub fn spell_out(&self, command: &mut Command) {
+        let hidden: &[&str] =
+            if clear_extra_args(command) { &["var", "var-file", "backend-config"] } else { &[] };
+        let secrets = self.words_of(hidden);
+        command.envs((!secrets.is_empty()).then(|| (own_variable(&self.command), command_line(secrets))));
+        command.args(self.chdir.iter().map(|directory| format!("-chdir={directory}")));
+        command.args(self.command.split(' '));
+        command.args(self.flags.iter().filter(|flag| !hidden.contains(&&*flag.name)).map(Flag::word));
+        command.args(&self.operands);
     }
+}
+
+fn own_variable(command: &str) -> String {
+    format!("TF_CLI_ARGS_{}", command.replace([' ', '-'], "_"))
+}
+
+/// Keeps `TF_CLI_ARGS*` from a command. Returns whether there were any.
+pub fn clear_extra_args(command: &mut Command) -> bool {
+    let names = std::env::vars_os().map(|(name, _)| name);
+    let names: Vec<_> = names.filter(|name| name.to_string_lossy().starts_with("TF_CLI_ARGS")).collect();
+    names.iter().for_each(|name| _ = command.env_remove(name));
+    !names.is_empty()
 }
 
 impl Flag {

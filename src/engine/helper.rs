@@ -1,6 +1,6 @@
 //! Short calls to the engine on a run's behalf. tfbelay has no backend client of its own.
 
-use super::{binary, lock_info::Holder};
+use super::{args::clear_extra_args, binary, lock_info::Holder};
 use crate::sys::{
     child::{self, Ended, Placement},
     files,
@@ -179,13 +179,6 @@ impl Helper {
             command.arg(format!("-chdir={}", self.work_dir.display()));
         }
         command
-    }
-}
-
-/// For a command line that already holds all its flags.
-pub fn clear_extra_args(command: &mut Command) {
-    for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TF_CLI_ARGS")) {
-        command.env_remove(name);
     }
 }
 

@@ -58,6 +58,13 @@ impl Plan {
         self.resource_changes.iter().filter(|entry| entry.action() != "no-op")
     }
 
+    /// Whether no resource and no output that it looked at would be left.
+    pub fn destroys_everything(&self) -> bool {
+        let changes = self.resource_changes.iter().map(|entry| &entry.change);
+        !self.resource_changes.is_empty()
+            && changes.chain(self.output_changes.values()).all(|change| change.actions == ["delete"])
+    }
+
     /// The name and action of each output that changes.
     pub fn changed_outputs(&self) -> impl Iterator<Item = (&str, &str)> {
         let actions = self

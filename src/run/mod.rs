@@ -171,8 +171,7 @@ impl Run {
         };
         // A variable file that is a pipe can be read only once, and that is for the engine.
         let rereadable = |word: &&String| {
-            word.strip_prefix("-var-file=")
-                .is_none_or(|file| !file.starts_with("/dev/") && work_dir.join(file).is_file())
+            word.strip_prefix("-var-file=").is_none_or(|file| files::is_rereadable(&work_dir.join(file)))
         };
         Helper {
             program: self.find_program(),

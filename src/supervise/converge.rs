@@ -12,6 +12,9 @@ use crate::{
 };
 use std::collections::BTreeSet;
 
+const NOT_CONVERGED: &str =
+    "The apply succeeded but has not converged. Mend the configuration, or use ignore_changes.";
+
 pub fn check(session: &mut Session, planner: &Planner, apply: &Call, report: Report) -> Report {
     let replanned = replan::continued(apply)
         .and_then(|invocation| planner.invocation(session, &invocation, &|_| true))
@@ -19,16 +22,14 @@ pub fn check(session: &mut Session, planner: &Planner, apply: &Call, report: Rep
     let approved = planner.approved().ok().flatten().map(|approved| &approved.plan);
     let unproved = |why: &str| format!("The apply succeeded, but it is not known to have converged: {why}.");
     let (unsettled, text, plan_report) = match replanned {
-        Ok(Replanned::NoChanges(_)) => return report,
-        Ok(Replanned::Changes(plan, _)) => match unsettled(&plan, approved) {
-            nothing if nothing.is_empty() => return report,
-            unsettled => (
-                unsettled,
-                "The apply succeeded but has not converged. Mend the configuration, or use ignore_changes."
-                    .into(),
-                None,
-            ),
-        },
+        Ok(Replanned::Planned(_, false)) => return report,
+        Ok(Replanned::Planned(file, true)) => {
+            match replan::show(session, apply, &file).map(|plan| unsettled(&plan, approved)) {
+                Ok(nothing) if nothing.is_empty() => return report,
+                Ok(unsettled) => (unsettled, NOT_CONVERGED.to_owned(), None),
+                Err(why) => (Vec::new(), unproved(&why), None),
+            }
+        }
         Ok(Replanned::Failed(finished)) => {
             (Vec::new(), unproved("the second plan did not finish"), Some(finished.report))
         }

@@ -12,7 +12,7 @@ use crate::{
     run::root,
     sys::{
         process,
-        say::say,
+        say::{command_line, say},
         signals::{self, Signal, Signal::*},
         terminal::{self, Modes},
     },
@@ -158,5 +158,6 @@ fn become_recover(supervisor: &str, options: &Options, variables: &[String]) -> 
     command.arg0("tfbelay").args(["recover", "--after", supervisor]);
     command.envs(options.for_inner_calls().into_iter().filter_map(|(name, value)| Some((name, value?))));
     command.envs(options.report.iter().map(|path| ("TFBELAY_REPORT", path)));
-    command.arg("--").args(variables).exec()
+    // Not on the command line, which every user of the machine can read.
+    command.env_remove("TF_CLI_ARGS").env("TF_CLI_ARGS_apply", command_line(variables)).exec()
 }

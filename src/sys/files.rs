@@ -121,6 +121,11 @@ pub fn names_in(directory: &Path) -> Vec<String> {
     names
 }
 
+/// False for a pipe, and for a path that means another file in each process.
+pub fn is_rereadable(path: &Path) -> bool {
+    path.is_file() && !["/dev/stdin", "/dev/fd", "/proc/self"].iter().any(|own| path.starts_with(own))
+}
+
 pub fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

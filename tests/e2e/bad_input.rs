@@ -162,6 +162,7 @@ fn bad_usage() {
         .expect_code(125)
         .expect_text("soon");
     project.command("tfbelay").run().expect_code(125).expect_text("usage");
+    project.command("tfbelay --run-dir runs recover").run().expect_code(125).expect_said("after `recover`");
     project.command("tfbelay --grace 5 --").run().expect_code(125);
     assert!(!project.path("ran").exists());
 }

@@ -78,6 +78,17 @@ fn a_late_reader_gets_every_byte() {
 }
 
 #[test]
+fn a_stop_that_cuts_the_output_short_is_no_success() {
+    let project = Project::with_files(Terraform, 200);
+    let (_unread, writer) = io::pipe().unwrap();
+    let mut job = project.belay("--grace 1 --report done.json", "plan").stdout(writer).spawn();
+    job.wait_for("the plan's end", |_| project.path("done.json").exists());
+    job.signal(SIGTERM);
+    job.wait_for_all().expect_code(143);
+    Report::parse(&project.read("done.json")).expect("/outcome", "stopped");
+}
+
+#[test]
 fn closed_standard_streams_do_no_harm() {
     let project = Project::with_files(Terraform, 3);
     project.shell("exec tfbelay terraform apply -auto-approve <&- >&- 2>&-").run().expect_code(0);

@@ -2,7 +2,6 @@
 
 use super::{hands::Hands, prober::Prober};
 use crate::{
-    ci,
     engine::{family::Search, state},
     run::{Mark, Run, ledger::Ledger, report::some_of},
     supervise::{
@@ -16,10 +15,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-const CI_HEARTBEAT: Duration = Duration::from_secs(300);
 /// For engine processes that are not our children.
 const POLL: Duration = Duration::from_millis(20);
 const FIRST_WORD: Duration = Duration::from_secs(1);
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const SETTLING_PER_MEGABYTE: Duration = Duration::from_millis(20);
 
 pub fn profile(run: &Run) -> Profile {
@@ -41,18 +40,10 @@ pub fn drive(
 ) -> Ended {
     let search = Search { command: Some(run.record.command.clone()), ..session.family(&run.record.id) };
     let (mut hands, mut ladder) = (Hands::new(search, Some(first)), Ladder::new(profile(run)));
-    let heartbeat = session
-        .options
-        .heartbeat
-        .or(ci::is_ci(&ci::process_env).then_some(CI_HEARTBEAT))
-        .filter(|it| !it.is_zero());
-    let started = Instant::now();
     let (mut ended, mut speak_at, mut said_killing) = (None, None, false);
 
     let ended = loop {
-        let beat_at = heartbeat.map(|period| session.relay.last_output().max(started) + period);
-        let wakes =
-            [ladder.wake_at(), prober.wake_at(), speak_at, beat_at, ended.map(|_| Instant::now() + POLL)];
+        let wakes = [ladder.wake_at(), prober.wake_at(), speak_at, ended.map(|_| Instant::now() + POLL)];
         let input = match session.next(wakes.into_iter().flatten().min()) {
             Some(Event::Stop(request)) => {
                 hands.take_stock();
@@ -61,9 +52,13 @@ pub fn drive(
             }
             Some(Event::Again) => Input::Again,
             Some(Event::Heard) => Input::Heard,
-            Some(Event::Working) => (prober.engine_is_working(), Input::Tick).1,
+            Some(Event::Working) => {
+                prober.engine_is_working();
+                Input::Tick
+            }
             Some(Event::Probed) => {
-                (prober.collect(run, ended.is_none() && !hands.engines().is_empty()), Input::Tick).1
+                prober.collect(run, ended.is_none() && !hands.engines().is_empty());
+                Input::Tick
             }
             Some(Event::Ended(end @ Ended::Code(0..=2))) if session.stop.is_none() => break end,
             // It may have been a wrapper, or half of an old engine. The rest must not run on alone.
@@ -98,23 +93,12 @@ pub fn drive(
         prober.tick(&hands.search, &session.sender);
 
         if speak_at.is_some_and(|at| at <= now) {
-            let left = session.leave_at().map(|at| at.saturating_duration_since(now));
-            let time = left
-                .filter(|left| !left.is_zero())
-                .map(|left| format!("; {} left", spoken(left)))
-                .unwrap_or_default();
+            let left = session.leave_at().and_then(|at| at.checked_duration_since(now));
+            let time = left.map(|left| format!("; {} left", spoken(left))).unwrap_or_default();
             say(format!("waiting for {}{time}.", awaited(&hold(ledger), ladder.rung())));
             speak_at = Some(
-                now + left
-                    .filter(|left| !left.is_zero())
-                    .map_or(30 * FIRST_WORD, |left| (left / 3).clamp(2 * FIRST_WORD, 30 * FIRST_WORD)),
+                now + left.map_or(LONGEST_SILENCE, |left| (left / 3).clamp(2 * FIRST_WORD, LONGEST_SILENCE)),
             );
-        } else if heartbeat.is_some_and(|period| session.relay.last_output().max(started) + period <= now) {
-            say(format!(
-                "still running after {}, and waiting for {}.",
-                spoken(now - started),
-                awaited(&hold(ledger), None)
-            ));
         }
     };
     let crashed = !matches!(ended, Ended::Code(0..=2)) || hold(ledger).abandoned;

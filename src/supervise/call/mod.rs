@@ -15,7 +15,6 @@ use crate::{
     engine::{
         self,
         args::{Invocation, Role, VARIABLES},
-        helper,
         location::Location,
     },
     exit::{OrRefuse, Refusal},
@@ -237,7 +236,7 @@ impl Call {
         let mut command = Command::new(&self.program);
         match &self.typed {
             Some(args) => drop(command.args(args)),
-            None => helper::clear_extra_args(command.args(self.invocation.to_args()).current_dir(&self.cwd)),
+            None => self.invocation.spell_out(command.current_dir(&self.cwd)),
         }
         command.envs(self.environment.iter().cloned()).env(MARK, &run.record.id);
         environment::leave_script(&mut command);

@@ -13,6 +13,7 @@ pub use console::Console;
 pub use follower::{Follower, Plumbing};
 use lane::Lane;
 use std::{
+    fs::File,
     io,
     os::fd::AsFd,
     time::{Duration, Instant},
@@ -23,6 +24,7 @@ pub struct Relay {
     stdout: Lane,
     /// The same lane as `stdout` where the caller's two streams are one, which keeps their order.
     stderr: Lane,
+    stdout_is_a_file: bool,
     pub console: Option<Console>,
 }
 
@@ -44,7 +46,8 @@ impl Relay {
         let console = person.and_then(|modes| Console::open(modes, screen.ok()?).ok());
         let own = stderr.clone();
         say::redirect(move |text| own.say(text));
-        Ok(Self { stdout, stderr, console })
+        let stdout_is_a_file = File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()?.is_file();
+        Ok(Self { stdout, stderr, stdout_is_a_file, console })
     }
 
     fn lanes(&self) -> impl Iterator<Item = &Lane> {
@@ -58,7 +61,9 @@ impl Relay {
         self.lanes().all(|lane| lane.drain(limit.saturating_sub(started.elapsed())))
     }
 
+    /// When the job's log last got a line, as far as can be told.
     pub fn last_output(&self) -> Instant {
-        self.lanes().map(Lane::last_used).max().unwrap_or_else(Instant::now)
+        let stdout = (!self.stdout_is_a_file).then(|| self.stdout.last_used());
+        stdout.into_iter().fold(self.stderr.last_used(), Instant::max)
     }
 }

@@ -76,6 +76,17 @@ impl Done {
                 ));
             }
         }
+        // Otherwise the retry would succeed with the job half done.
+        let actions: BTreeMap<_, _> =
+            plan.entries().iter().map(|entry| (&*entry.address, entry.action())).collect();
+        let is_dropped = |first: &&Entry| {
+            let second = actions.get(&*first.address).copied();
+            first.deposed.is_none()
+                && matches!((first.action(), second), ("create", None) | ("delete", Some("no-op")))
+        };
+        if let Some(first) = approved.changes().filter(|first| self.leaves(first)).find(is_dropped) {
+            return Err(format!("a new plan would no longer {} {}", first.action(), first.address));
+        }
         // Values that were not known yet, and provisioners, show only here.
         match approved.configuration == plan.configuration {
             true => Ok(()),
@@ -159,6 +170,7 @@ mod tests {
         assert!(allows(replace, "x.y: Destruction complete after 0s\n", &["create"]));
         assert!(allows(&["create"], "x.y: Creating...\n", replace));
         assert!(!allows(&["create"], "", replace));
+        assert!(!allows(&["delete"], "x.y: Destroying...\n", &["no-op"]));
         assert!(!allows(&["update"], "x.y: Modifying...\n", replace));
         assert!(!allows(replace, "x.y: Creation complete after 0s\n", replace));
     }

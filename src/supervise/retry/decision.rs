@@ -47,6 +47,7 @@ pub fn decide(options: &Options, attempt: &Finished, situation: &Situation) -> R
             !report.untracked.is_empty() || !report.todo.is_empty(),
             "the state does not show all that was done",
         ),
+        (!report.incomplete.is_empty(), "the record of what was done is incomplete"),
         (ledger.problems.is_empty(), "the engine gave no error to judge by"),
     ];
     if let Some((_, reason)) = obstacles.iter().find(|(applies, _)| *applies) {

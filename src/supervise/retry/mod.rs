@@ -131,11 +131,7 @@ fn halve_parallelism(invocation: &mut Invocation) -> String {
 fn next_call(session: &mut Session, planner: &Planner, call: &Call, done: &Done) -> Result<Call, Setback> {
     let mut next = call.clone();
     let approved = planner.approved()?;
-    if approved.is_none()
-        && call.invocation.applies()
-        && call.invocation.is_on("concise")
-        && !call.invocation.is_on("json")
-    {
+    if call.invocation.applies() && call.invocation.is_on("concise") && !call.invocation.is_on("json") {
         return Err("with -concise it is not known what the failed attempt created".to_owned().into());
     }
     if approved.is_none() && done.created.is_empty() {
@@ -145,8 +141,8 @@ fn next_call(session: &mut Session, planner: &Planner, call: &Call, done: &Done)
     let whole = planner.invocation(session, &call.invocation, &replaced)?;
     let mut plan_and_check = |invocation| match planner.plan(session, call, invocation)? {
         Replanned::Failed(finished) => Err(Setback::Plan(finished)),
-        Replanned::NoChanges(file) => Ok(Ok(file)),
-        Replanned::Changes(plan, file) => {
+        Replanned::Planned(file, _) => {
+            let plan = replan::show(session, call, &file)?;
             let checked = approved.map_or_else(
                 || done.check_harmless(&plan),
                 |approved| done.check_approved(&approved.plan, &plan),
@@ -166,6 +162,6 @@ fn next_call(session: &mut Session, planner: &Planner, call: &Call, done: &Done)
         left.iter().for_each(|entry| narrow.add("target", &entry.address));
         checked = plan_and_check(narrow)?;
     }
-    next.invocation.operands = vec![checked?];
+    next.invocation.operands = vec![checked?.to_string_lossy().into_owned()];
     Ok(next)
 }

@@ -16,7 +16,10 @@ use crate::{
     sys::files::{self, Outlast},
 };
 use regex_lite::Regex;
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 const SHARED_WITH_PLAN: &[&str] = &[
     "state",
@@ -50,9 +53,8 @@ pub struct Planner {
 }
 
 pub enum Replanned {
-    NoChanges(String),
-    /// With the path of its file.
-    Changes(Plan, String),
+    /// The plan's file, and whether it has changes.
+    Planned(PathBuf, bool),
     Failed(Box<Finished>),
 }
 
@@ -61,7 +63,9 @@ impl Planner {
         let Some(path) = call.locate().saved_plan else { return };
         let plan = show(session, call, &path);
         let mode_flag = plan_file::read(&path).and_then(|file| file.mode_flag);
-        self.approved = Some(plan.map(|plan| Approved { plan, mode_flag }));
+        // An encrypted plan, or one from 0.12, does not tell its mode.
+        let mode_of = |plan: &Plan| mode_flag.or(plan.destroys_everything().then_some("-destroy"));
+        self.approved = Some(plan.map(|plan| Approved { mode_flag: mode_of(&plan), plan }));
     }
 
     pub fn approved(&self) -> Result<Option<&Approved>, String> {
@@ -107,20 +111,18 @@ impl Planner {
         mut invocation: Invocation,
     ) -> Result<Replanned, String> {
         let file = session.scratch()?.join("next.tfplan");
-        let name = file.to_string_lossy().into_owned();
-        invocation.add("out", &name);
+        invocation.add("out", file.to_string_lossy());
         let mut call = like.with(invocation);
         call.quiet = true;
         let finished = call.run(session, &self.root, &self.patterns).map_err(|refusal| refusal.message)?;
-        match finished.fate.filter(|_| session.stop.is_none()).map(|fate| (fate.succeeded, fate.exit_code)) {
-            Some((true, 0)) => Ok(Replanned::NoChanges(name)),
-            Some((true, _)) => Ok(Replanned::Changes(show(session, like, &file)?, name)),
-            _ => Ok(Replanned::Failed(Box::new(finished))),
-        }
+        Ok(match finished.fate.filter(|fate| fate.succeeded && session.stop.is_none()) {
+            Some(fate) => Replanned::Planned(file, fate.exit_code != 0),
+            None => Replanned::Failed(Box::new(finished)),
+        })
     }
 }
 
-fn show(session: &mut Session, call: &Call, plan: &Path) -> Result<Plan, String> {
+pub fn show(session: &mut Session, call: &Call, plan: &Path) -> Result<Plan, String> {
     let location = call.locate();
     let helper = Helper {
         program: call.program.clone(),
@@ -137,9 +139,8 @@ fn show(session: &mut Session, call: &Call, plan: &Path) -> Result<Plan, String>
 /// The same command, starting from the state that it has written.
 pub fn continued(call: &Call) -> Result<Invocation, String> {
     let (mut next, location) = (call.invocation.clone(), call.locate());
-    if let Some(pipe) = next
-        .values("var-file")
-        .find(|file| file.starts_with("/dev/") || !location.work_dir.join(file).is_file())
+    if let Some(pipe) =
+        next.values("var-file").find(|file| !files::is_rereadable(&location.work_dir.join(file)))
     {
         return Err(format!("the variable file {pipe} cannot be read a second time"));
     }

@@ -3,11 +3,12 @@
 
 mod inners;
 mod shims;
+mod strays;
 
 use super::{
-    call::hands::{DYING_TIME, Hands},
+    call::hands::DYING_TIME,
     environment,
-    ladder::{Act, Input, Ladder, Profile},
+    ladder::Input,
     recover,
     session::{Event, Session},
     wire::{Request, ToInner},
@@ -35,6 +36,7 @@ use std::{
     process::Command,
     time::{Duration, Instant},
 };
+use strays::Strays;
 
 const POLL: Duration = Duration::from_millis(30);
 /// What it takes to kill the script and report, at the end of the grace period.
@@ -103,17 +105,14 @@ struct Script {
     first: i32,
     ended: Option<Ended>,
     inners: Inners,
-    /// For engines that the script called by a path, and that no inner tfbelay supervises.
-    strays: (Hands, Ladder),
+    strays: Strays,
     request: Option<Request>,
     terminated: bool,
 }
 
 impl Script {
     fn new(session: &Session) -> Self {
-        // Nothing can mend a stray engine's state, so it is never killed while it may be saving.
-        let ladder = Ladder::new(Profile { remote: true, ..Profile::default() });
-        let strays = (Hands::new(session.family(&session.id), None), ladder);
+        let strays = Strays::new(session.family(&session.id));
         Self { first: 0, ended: None, inners: Inners::default(), strays, request: None, terminated: false }
     }
 
@@ -187,20 +186,14 @@ impl Script {
     /// The engines come down first, and only then is the script told to end, so that a `tee` or a
     /// Terragrunt is there for their last words. Returns whether everything has ended.
     fn wind_down(&mut self, input: Input, is_init: bool) -> bool {
-        let (hands, ladder) = &mut self.strays;
-        hands.search.except = self.inners.pids();
-        hands.take_stock();
-        let has_strays = !hands.engines().is_empty();
-        for act in ladder.step(input, Instant::now()).into_iter().filter(|_| has_strays) {
-            hands.act(act);
-        }
-        let family = hands.search.find();
-        if !self.terminated && !has_strays && self.inners.all_reported() {
+        let family = self.strays.step(input, self.inners.pids());
+        if !self.terminated && !self.strays.are_worth_waiting_for() && self.inners.all_reported() {
             self.terminated = true;
+            let others = self.strays.others().find();
             for signal in [Signal::SIGTERM, Signal::SIGCONT] {
                 match family.pids().is_empty() && self.ended.is_none() {
                     true => signals::send_to_group(self.first, signal),
-                    false => family.signal(signal),
+                    false => others.signal(signal),
                 }
             }
             self.inners.tell(&ToInner::Release);
@@ -210,20 +203,15 @@ impl Script {
 
     /// Kills all but the engines. Returns whether the session may end.
     fn kill(&mut self, is_init: bool) -> bool {
-        let (hands, ladder) = &mut self.strays;
-        let strays = hands.engines();
+        let strays = &self.strays.running;
         // With the entry process, the container would end under an engine that is saving.
-        if is_init
-            && ladder.rung() < Some(Act::KillEngine)
-            && !(strays.is_empty() && self.inners.all_gone(false))
-        {
+        if is_init && !self.strays.are_given_up() && !(strays.is_empty() && self.inners.all_gone(false)) {
             return false;
         }
-        hands.search.except.extend(&strays);
         if self.ended.is_none() && !strays.contains(&self.first) {
             signals::send(self.first, Signal::SIGKILL);
         }
-        hands.search.kill_all(DYING_TIME);
+        self.strays.others().kill_all(DYING_TIME);
         self.inners.tell(&ToInner::Release);
         true
     }

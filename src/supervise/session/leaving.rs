@@ -47,11 +47,18 @@ impl Verdict {
 }
 
 impl Session {
-    pub fn finish(mut self, verdict: Verdict) {
+    pub fn finish(mut self, mut verdict: Verdict) {
         self.when_late = None;
         self.publish(&verdict);
         // With no stop request this waits for as long as the bare engine would have.
+        let stopped_before = self.stop.is_some();
         while !self.relay.drain(LOOK_AGAIN) && self.may_stay() {}
+        if let Some(cause) = self.stop.filter(|_| !stopped_before) {
+            verdict.report.stopped_by(cause);
+            verdict.code = cause.exit_code();
+            let file = self.options.report.iter().filter(|_| verdict.voice != Voice::Silent);
+            file.for_each(|path| report::write_file(&verdict.report, path));
+        }
         if verdict.voice != Voice::Silent {
             self.outer.hand_over(&verdict.report, false);
         }

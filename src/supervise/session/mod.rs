@@ -1,6 +1,8 @@
 //! The supervisor's view of the world. Every signal, timer and message becomes an event in one
 //! queue, and whoever is driving a command takes them in turn.
 
+mod events;
+mod heartbeat;
 mod leaving;
 mod limits;
 mod outer;
@@ -9,7 +11,7 @@ use super::{
     entry::Caller,
     options::Options,
     relay::Relay,
-    wire::{self, FromEntry, FromInner, Request, ToEntry, ToInner},
+    wire::{self, FromEntry, Request, ToEntry},
 };
 use crate::{
     ci,
@@ -21,13 +23,15 @@ use crate::{
     guard,
     run::{presence::Presence, record::Cause, report::Report, root::Root},
     sys::{
-        child::Ended,
         flag::Flag,
         process,
         say::say,
         signals::{self, Signal},
     },
 };
+use events::Input;
+pub use events::{Event, Sender};
+use heartbeat::Heartbeat;
 pub use leaving::Verdict;
 use limits::Limit;
 pub use limits::spoken;
@@ -39,41 +43,6 @@ use std::{
     thread,
     time::{Duration, Instant},
 };
-
-pub enum Event {
-    Stop(Request),
-    /// A person wants the next rung of the ladder.
-    Again,
-    Ended(Ended),
-    /// The engine has printed that it was interrupted.
-    Heard,
-    /// The engine has printed something that comes after taking its lock.
-    Working,
-    Probed,
-    Joined(usize, UnixStream),
-    /// `None` when that inner tfbelay has gone.
-    Inner(usize, Option<FromInner>),
-    /// Work in another thread is over.
-    Done,
-}
-
-/// What the session handles itself, and the events that it passes through.
-enum Input {
-    Event(Event),
-    Entry(Option<FromEntry>),
-    Outer(Option<ToInner>),
-    Signalled(Signal),
-    Recover(Option<Duration>),
-}
-
-#[derive(Clone)]
-pub struct Sender(mpsc::Sender<Input>);
-
-impl Sender {
-    pub fn send(&self, event: Event) {
-        let _ = self.0.send(Input::Event(event));
-    }
-}
 
 pub struct Session {
     pub id: String,
@@ -96,6 +65,8 @@ pub struct Session {
     /// Just before the grace period ends.
     leave_at: Option<Instant>,
     has_left: bool,
+    suspended: bool,
+    heartbeat: Option<Heartbeat>,
     halt: Flag,
     place: Option<(Root, Presence)>,
 }
@@ -122,6 +93,8 @@ impl Session {
             job: id.clone(),
             id,
             limit: limits::of(&options),
+            heartbeat: Heartbeat::of(&options),
+            suspended: false,
             options,
             relay,
             sender: Sender(queue),
@@ -138,6 +111,8 @@ impl Session {
             place: None,
         };
         session.join_outer(caller.entry);
+        // The outermost one's stderr is the job's log.
+        session.heartbeat.take_if(|_| session.job != session.id);
         Ok(session)
     }
 
@@ -211,10 +186,13 @@ impl Session {
                 self.leave_early();
                 continue;
             }
-            let input = match [until, self.limit.map(|limit| limit.at), late_at].into_iter().flatten().min() {
-                Some(wake) => self.inputs.recv_timeout(wake.saturating_duration_since(now)).ok(),
-                None => self.inputs.recv().ok(),
-            };
+            let beat_at = self.heartbeat.as_ref().map(|heartbeat| heartbeat.beat(self.relay.last_output()));
+            let input =
+                match [until, self.limit.map(|limit| limit.at), late_at, beat_at].into_iter().flatten().min()
+                {
+                    Some(wake) => self.inputs.recv_timeout(wake.saturating_duration_since(now)).ok(),
+                    None => self.inputs.recv().ok(),
+                };
             match input.map(|input| self.handle(input)) {
                 Some(Some(event)) => return Some(event),
                 None if until.is_some_and(|until| until <= Instant::now()) => return None,
@@ -271,6 +249,7 @@ impl Session {
         }
         self.stop.get_or_insert(request.cause);
         self.halt.raise();
+        self.wake_family();
         let leave_at =
             request.grace.map(|grace| Instant::now() + grace - (grace / 20).min(Duration::from_millis(300)));
         self.leave_at = self.leave_at.into_iter().chain(leave_at).min();
@@ -304,17 +283,24 @@ impl Session {
         Some(self.note(request))
     }
 
-    fn follow_terminal(&self, message: &FromEntry) {
+    fn wake_family(&mut self) {
+        if std::mem::take(&mut self.suspended) {
+            self.family(&self.id).find().signal(Signal::SIGCONT);
+        }
+    }
+
+    fn follow_terminal(&mut self, message: &FromEntry) {
         let console = self.relay.console.iter();
         match message {
             FromEntry::Suspend => {
+                self.suspended = true;
                 self.family(&self.id).find().signal(Signal::SIGSTOP);
                 console.for_each(|console| console.set_away(true));
                 wire::send(&self.entry, &ToEntry::Suspended);
             }
             FromEntry::Resume { foreground } => {
                 console.for_each(|console| console.set_away(!foreground));
-                self.family(&self.id).find().signal(Signal::SIGCONT);
+                self.wake_family();
             }
             _ => console.for_each(|console| console.resize()),
         }

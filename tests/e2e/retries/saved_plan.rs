@@ -100,3 +100,29 @@ crate::cases!(a_change_that_nobody_approved_is_refused:
     ),
     a_second_create_of_a_finished_object(Terraform, "rm ../objects/early", &["local_file.early"]),
 );
+
+/// 0.12 does not record that a plan is for a destroy.
+fn a_destroy_plan_is_finished(engine: Engine) {
+    let cloud = Cloud::new(engine);
+    let project = &cloud.project;
+    project.write("call", format!("[ -e called ] && exit\ntouch called\necho '{THROTTLED}'\nexit 1\n"));
+    let throttled = "provisioner \"local-exec\" {\n when = destroy\n command = \"sh call\"\n}";
+    let last = cloud.object("last", "objects", throttled);
+    project.configure(&[&last, &cloud.object("first", "objects", "depends_on = [local_file.last]")]);
+    project.bare("apply -auto-approve").run().expect_code(0);
+    project.bare("plan -destroy -out=saved").run().expect_code(0);
+
+    project.belay(&format!("{RETRY} --converge"), "apply saved").run().expect_code(0);
+
+    assert_eq!(project.objects(), [].into());
+}
+crate::cases!(a_destroy_plan_is_finished: terraform(Terraform), terraform_0_12(Terraform0_12));
+
+#[test]
+fn a_concise_apply_is_not_retried_since_nobody_knows_what_it_made() {
+    let cloud = planned(OpenTofu, 1, "", "");
+
+    cloud.project.belay(RETRY, "apply -concise saved").run().expect_code(1).expect_said("-concise");
+
+    assert_eq!(cloud.calls("apply").len(), 1);
+}

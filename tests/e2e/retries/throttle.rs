@@ -172,3 +172,14 @@ fn init_is_retried_when_a_module_server_is_busy() {
     server.unblock();
     assert_eq!(cloud.calls("init").len(), 2);
 }
+
+#[test]
+fn a_secret_from_the_environment_stays_off_the_command_line() {
+    let cloud = Cloud::throttling(Terraform, 1, "variable \"pw\" {}\noutput \"pw\" { value = var.pw }");
+    let apply = cloud.project.belay(&format!("{RETRY} --converge"), "apply -auto-approve");
+
+    apply.env("TF_CLI_ARGS_apply", r#"-var "pw=it's (hunter2)""#).run().expect_code(0);
+
+    assert_eq!(cloud.project.state("terraform.tfstate").0["outputs"]["pw"]["value"], "it's (hunter2)");
+    assert!(!cloud.project.read("../calls").contains("hunter2"));
+}

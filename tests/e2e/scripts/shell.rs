@@ -128,3 +128,46 @@ fn a_missing_engine_is_not_made_to_look_present() {
 
     project.command("tfbelay -- bash -c 'command -v tofu'").run().expect_code(1);
 }
+
+/// The script calls the engine by its path, past the shims, and would try again.
+fn an_engine_called_by_its_path_gets_one_interrupt(broadcast: bool) {
+    let stack = remote_stack(Terraform);
+    let apply = format!("'{}' apply -auto-approve", Terraform.path().display());
+    stack.write("deploy.sh", format!("for try in 1 2 3; do {apply} && break; done; touch went-on"));
+    let mut job = stack.command("tfbelay -- bash deploy.sh").spawn();
+    stack.stuck.wait_until_blocking(&mut job);
+
+    let hears = |process: &Process| process.name == "tfbelay" || process.is_engine();
+    job.processes().iter().filter(|it| broadcast && hears(it)).for_each(|it| it.signal(Signal::SIGTERM));
+    job.signal(Signal::SIGTERM);
+
+    let finished = job.wait_for_all().expect_code(143).expect_no_text("Two interrupts");
+    assert_eq!(finished.stdout.matches("stuck: Creating").count(), 1, "{finished}");
+    stack.assert_whole();
+    assert!(!stack.path("went-on").exists());
+}
+crate::cases!(an_engine_called_by_its_path_gets_one_interrupt: from_tfbelay(false), from_the_ci_system(true));
+
+#[test]
+fn a_suspended_script_comes_down_when_its_job_is_killed() {
+    let stack = remote_stack(Terraform);
+    let launch = stack.command("tfbelay -- bash -c 'terraform apply -auto-approve; :'").terminal(24, 80);
+    let mut job = stack.start_with(launch.reporting());
+    job.signal(Signal::SIGTSTP);
+    job.wait_for("a suspended engine", |job| job.processes().iter().any(|it| it.is_engine() && it.suspended));
+
+    job.signal(Signal::SIGKILL);
+
+    assert_comes_down_whole(&stack, &mut job);
+}
+
+#[test]
+fn a_silent_script_has_a_heartbeat() {
+    let project = Project::new(Terraform);
+    let mut job = project.command("tfbelay --heartbeat 100ms -- bash -c 'read -r'").spawn();
+
+    job.wait_for_count("still running", 2);
+
+    job.send("\n");
+    job.wait().expect_code(0);
+}

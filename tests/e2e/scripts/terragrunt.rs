@@ -6,15 +6,24 @@ use crate::support::{Engine::*, *};
 
 const APPLY: &str = "terragrunt run --all --non-interactive apply";
 
-fn two_units_come_down_whole(engine: Engine, through_a_link: bool) {
+enum Found {
+    OnThePath,
+    ByItsPath,
+    ThroughALink,
+}
+
+fn two_units_come_down_whole(engine: Engine, found: Found) {
     let mut project = Project::new(engine);
     let units = Units::new(&project);
     project.find_providers_offline();
-    project.set_env("TG_TF_PATH", engine.name());
-    if through_a_link {
-        symlink(TFBELAY, project.outside("home/terraform")).unwrap();
-        project.set_env("TG_TF_PATH", project.outside("home/terraform"));
-    }
+    let link = project.outside("home/terraform");
+    symlink(TFBELAY, &link).unwrap();
+    let path = match found {
+        Found::OnThePath => engine.name().into(),
+        Found::ByItsPath => engine.path(),
+        Found::ThroughALink => link,
+    };
+    project.set_env("TG_TF_PATH", path);
     let mut job = project.command(&format!("tfbelay -- {APPLY}")).reporting().spawn();
     units.wait_until_blocking(&mut job);
 
@@ -24,7 +33,10 @@ fn two_units_come_down_whole(engine: Engine, through_a_link: bool) {
     job.wait_for_all();
 }
 crate::cases!(two_units_come_down_whole:
-    terraform(Terraform, false), opentofu(OpenTofu, false), with_a_link_as_well(Terraform, true));
+    terraform(Terraform, Found::OnThePath),
+    opentofu(OpenTofu, Found::ByItsPath),
+    with_a_link_as_well(Terraform, Found::ThroughALink),
+);
 
 /// With no tfbelay around Terragrunt, the engines hear of the stop when it is killed.
 #[test]
