@@ -3,7 +3,7 @@
 use crate::{
     engine::output::ProblemKind,
     exit,
-    run::{ledger::Ledger, record::Record, report::Outcome},
+    run::{Mark, Run, ledger::Ledger, report::Outcome},
     sys::{child::Ended, signals::Signal},
 };
 
@@ -17,10 +17,13 @@ pub struct Fate {
     pub saved: bool,
     pub succeeded: bool,
     pub may_hold_lock: bool,
+    /// It cannot have released a lock that it had.
+    pub kept_its_lock: bool,
 }
 
 impl Fate {
-    pub fn of(record: &Record, ledger: &Ledger) -> Self {
+    pub fn of(run: &Run, ledger: &Ledger) -> Self {
+        let (record, gap) = (&run.record, run.is_marked(Mark::Gap));
         let seen = record.ended.and_then(|ending| ending.engine);
         // Both of these lines come after the last write, and before the unlock.
         let inferred = match (ledger.completed, ledger.saw(ProblemKind::Halted)) {
@@ -30,8 +33,12 @@ impl Fate {
         };
         let exit_code = seen.map_or(inferred, Ended::exit_code);
         // Elsewhere, 2 is a Go panic.
-        let succeeded = exit_code == 0 || (exit_code == 2 && record.command == "plan" && !ledger.abandoned);
-        let by_itself = succeeded || (exit_code == 1 && !ledger.abandoned);
+        let good_code = exit_code == 0 || (exit_code == 2 && record.command == "plan" && !ledger.abandoned);
+        // A wrapper can turn a killed engine's end into 0 or 1. The engine's own end has last words.
+        let last_words = ledger.completed || ledger.declined || !ledger.problems.is_empty();
+        let succeeded = good_code && (last_words || ledger.open.is_empty() || gap);
+        let had_begun = ledger.started_a_change() || record.lock_id.is_some();
+        let by_itself = succeeded || (exit_code == 1 && !ledger.abandoned && (last_words || !had_begun));
         let outcome = match exit_code {
             _ if succeeded => Outcome::Completed,
             129.. => Outcome::Killed,
@@ -43,6 +50,8 @@ impl Fate {
             by_itself,
             saved: by_itself && (succeeded || !ledger.saw(ProblemKind::SaveFailed)),
             succeeded,
+            kept_its_lock: (!by_itself && !last_words && !ledger.abandoned)
+                || ledger.saw(ProblemKind::UnlockFailed),
             may_hold_lock: !by_itself || seen.is_none() || ledger.saw(ProblemKind::UnlockFailed),
         }
     }

@@ -16,7 +16,8 @@ use crate::{
         KEPT, Mark, Run,
         ledger::Ledger,
         losses::{Evidence, Losses},
-        report::{Lock, LockStatus, Outcome, Report},
+        report::{Change, Lock, LockStatus, Outcome, Report},
+        transcript,
     },
     sys::{files, flag::Flag, say::command_line},
 };
@@ -42,7 +43,7 @@ type Inventories = Result<(Option<Inventory>, Inventory), String>;
 /// Settles state and lock, and says what was lost. It may be repeated, and killed at any point.
 /// Until the run's record has an ending, it neither pushes nor unlocks.
 pub fn settle(run: &mut Run, ledger: &Ledger, context: &Context) -> Report {
-    let fate = Fate::of(&run.record, ledger);
+    let fate = Fate::of(run, ledger);
     let earlier = run.report();
     let mut report = blank(run, &fate, context);
     if let Some(earlier) = &earlier {
@@ -59,6 +60,7 @@ pub fn settle(run: &mut Run, ledger: &Ledger, context: &Context) -> Report {
         true => remote::settle(run, ledger, &fate, context, &mut report),
         false => local::inventories(run, ledger, &fate, context, &report),
     };
+    let saved = fate.saved || run.record.progress.rescue_settled;
     let compared = inventories.as_ref().is_none_or(Result::is_ok);
     let earlier = earlier.filter(|_| run.record.progress.losses_known);
     let losses = match (inventories, earlier) {
@@ -67,7 +69,7 @@ pub fn settle(run: &mut Run, ledger: &Ledger, context: &Context) -> Report {
             Losses { untracked, uncertain, unrecorded }
         }
         (Some(inventories), earlier) => {
-            let losses = compare(ledger, &fate, inventories, context.fresh, &mut report);
+            let losses = compare(ledger, &Fate { saved, ..fate }, inventories, context.fresh, &mut report);
             earlier.into_iter().fold(losses, within)
         }
     };
@@ -91,9 +93,9 @@ pub fn conclude(run: &Run, report: &Report) {
 
 /// What can be said of a run that has not been settled, without a change or a call to the engine.
 pub fn preview(run: &Run, ledger: &Ledger, context: &Context) -> Report {
-    let fate = Fate::of(&run.record, ledger);
+    let fate = Fate::of(run, ledger);
     let mut report = blank(run, &fate, context);
-    let inventories = local::peek(run).ok_or_else(|| "it has not been read yet".to_owned());
+    let inventories = local::peek(run, ledger).ok_or_else(|| "it has not been read yet".to_owned());
     let losses = compare(ledger, &Fate { saved: false, ..fate }, inventories, false, &mut report);
     report.incomplete = blind_spots(run, ledger, &fate);
     if run.record.lock_id.is_some() {
@@ -105,12 +107,17 @@ pub fn preview(run: &Run, ledger: &Ledger, context: &Context) -> Report {
 /// Closes a run on a person's word. Each copy of state that was never put back is kept.
 pub fn dismiss(run: &Run, report: Report) -> Report {
     let mut report = Report { needs_person: false, todo: Vec::new(), dismissed: true, ..report };
-    let unused = |name: &String| match name.starts_with("rescued") {
-        true => !run.record.progress.rescue_settled,
-        false => !run.record.progress.files_settled && !name.starts_with(KEPT),
+    let progress = run.record.progress;
+    let saved_elsewhere = progress.rescue_settled
+        || remote::rescue::is_pending(run)
+        || (run.record.remote.is_none() && progress.files_settled);
+    let dump_is_only_copy = !saved_elsewhere && transcript::dumped_state(run).is_some();
+    let unused = |name: &String| match &**name {
+        transcript::STDOUT | transcript::STDERR | transcript::TERMINAL => dump_is_only_copy,
+        remote::rescue::RESCUED => !progress.rescue_settled,
+        _ => name.ends_with(".tfstate") && !name.starts_with(KEPT) && !progress.files_settled,
     };
-    for name in files::names_in(&run.dir).into_iter().filter(|name| name.ends_with(".tfstate")).filter(unused)
-    {
+    for name in files::names_in(&run.dir).into_iter().filter(unused) {
         let kept = run.path(&format!("{KEPT}{name}"));
         if std::fs::rename(run.path(&name), &kept).is_err() {
             return Report { dismissed: false, ..report }.finished();
@@ -162,7 +169,8 @@ fn compare(
     fresh: bool,
     report: &mut Report,
 ) -> Losses {
-    let evidence = Evidence { ended_by_itself: fate.by_itself, fresh, ..Evidence::default() };
+    let evidence =
+        Evidence { ended_by_itself: fate.by_itself, fresh, unsaved: !fate.saved, ..Evidence::default() };
     let cause = match inventories {
         Ok((before, now)) => {
             return Losses::find(ledger, Evidence { now: Some(&now), before: before.as_ref(), ..evidence });
@@ -187,6 +195,14 @@ fn within(mut losses: Losses, earlier: Report) -> Losses {
     let named: BTreeSet<_> =
         earlier.untracked.iter().map(|object| (&*object.address, Action::Create)).chain(changes).collect();
     losses.untracked.retain(|object| named.contains(&(&*object.address, Action::Create)));
+    // With no id to go by, an object that has appeared since may be another one.
+    let still_untracked: BTreeSet<_> = losses.untracked.iter().map(|object| &object.address).collect();
+    let appeared = earlier
+        .untracked
+        .iter()
+        .filter(|object| object.id.is_none() && !still_untracked.contains(&object.address));
+    let superseded = |address| Change { superseded: true, ..Change::new(address, Action::Create, None) };
+    losses.uncertain.extend(appeared.map(|object| superseded(&object.address)));
     for changes in [&mut losses.uncertain, &mut losses.unrecorded] {
         changes.retain(|change| named.contains(&(&*change.address, change.action)));
     }

@@ -1,7 +1,7 @@
 //! `import` blocks for the untracked objects.
 
 use crate::{
-    engine::{address, output::Action},
+    engine::address,
     run::{losses, report::Report},
     sys::say::{break_commands, inert},
 };
@@ -22,14 +22,9 @@ pub fn blocks(report: &Report) -> impl Iterator<Item = String> {
         };
         format!("{}{block}\n", place(&object.unit))
     });
-    let uncertain =
-        report.uncertain.iter().filter(|change| change.action == Action::Create).map(move |change| {
-            let id = change.id.as_ref().map(|id| format!(", with the id {}", inert(id))).unwrap_or_default();
-            format!(
-                "{}# {} may exist outside the state{id}.\n\n",
-                place(&change.unit),
-                inert(&change.address)
-            )
-        });
+    let uncertain = report.uncertain.iter().filter(|change| change.needs_person()).map(move |change| {
+        let id = change.id.as_ref().map(|id| format!(", with the id {}", inert(id))).unwrap_or_default();
+        format!("{}# {} may exist outside the state{id}.\n\n", place(&change.unit), inert(&change.address))
+    });
     untracked.chain(uncertain)
 }

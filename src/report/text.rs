@@ -1,7 +1,6 @@
 //! The report in plain words: what happened, what was done, and what to do next.
 
 use crate::{
-    engine::output::Action,
     run::report::{Change, Outcome, Report, StateAction, Todo, Unsettled},
     sys::say::{command_line, inert},
 };
@@ -44,6 +43,7 @@ pub fn headline(report: &Report) -> String {
         _ => String::new(),
     };
     let unharmed = !report.needs_person
+        && !report.uncertain.iter().any(|change| change.superseded)
         && !report.dismissed
         && !matches!(report.outcome, Outcome::Completed | Outcome::Running | Outcome::Refused);
     let verdict =
@@ -58,8 +58,12 @@ pub fn lists(report: &Report) -> [List; 4] {
     };
     let id = |id: &Option<String>| id.as_ref().map(|id| format!("id {id}"));
     let unit = |unit: &Option<String>| unit.as_ref().map(|unit| format!("in {unit}"));
-    let change =
-        |it: &Change| item(&it.address, [Some(it.action.name().to_owned()), id(&it.id), unit(&it.unit)]);
+    let change = |it: &Change| {
+        let since = it.superseded.then(|| {
+            "the state has an object here now; if that is a new one, the first may exist too".to_owned()
+        });
+        item(&it.address, [Some(it.action.name().to_owned()), since.or(id(&it.id)), unit(&it.unit)])
+    };
     let unsettled = |it: &Unsettled| {
         let attributes =
             (!it.attributes.is_empty()).then(|| format!("because of {}", it.attributes.join(" and ")));
@@ -114,7 +118,7 @@ pub fn next_steps(report: &Report) -> Vec<Todo> {
         );
         add("Or, to get import blocks:", command("report", &["--format", "imports"]));
     }
-    let creates = report.uncertain.iter().any(|change| change.action == Action::Create);
+    let creates = report.uncertain.iter().any(Change::needs_person);
     if creates {
         add(
             "Each uncertain create may exist already. Look for it at the provider, and import it if it does.",

@@ -29,7 +29,7 @@ pub fn report(log: impl Read, state: Option<&Inventory>) -> io::Result<Report> {
         let (reader, ledger) = units.entry(unit).or_insert_with(|| (Reader::for_log(), Ledger::default()));
         reader.line(text, &mut |mut event| {
             match &mut event {
-                Event::Completed if state.is_none() => ledger.forget_current_apply(),
+                Event::Completed(counts) if state.is_none() => ledger.forget_current_apply(*counts),
                 // A cut can fall just after a bracket inside the id.
                 Event::Step(step) if !finished => {
                     step.id = step.id.take().filter(|id| !id.contains(['[', '(']))
@@ -99,10 +99,11 @@ mod tests {
 
     #[test]
     fn only_what_an_unfinished_apply_made_and_no_later_one_destroyed_is_untracked() {
-        let log = "Plan: 1 to add\nx.saved: Creation complete after 0s [id=1]\nApply complete!\n\
+        let log = "Plan: 1 to add\nx.saved: Creation complete after 0s [id=1]\nApply complete! Resources: 1 added.\n\
             Plan: 2 to add\nx.gone: Creation complete after 0s [id=2]\nx.lost: Creation complete after 0s [id=3]\n\
-            Plan: 1 to destroy\nx.gone: Destroying... [id=2]\nx.gone: Destruction complete after 0s\n";
+            Plan: 1 to destroy\nx.gone: Destroying... [id=2]\nx.gone: Destruction complete after 0s\n\
+            x.cut: Creation complete after 0s [id=4]\nApply complete! Resources: 0 added.\n";
         let untracked = report(log.as_bytes(), None).unwrap().untracked;
-        assert_eq!(untracked.iter().map(|object| &object.address).collect::<Vec<_>>(), ["x.lost"]);
+        assert_eq!(untracked.iter().map(|object| &object.address).collect::<Vec<_>>(), ["x.cut", "x.lost"]);
     }
 }

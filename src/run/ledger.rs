@@ -1,6 +1,6 @@
 //! What the engine has said: which changes started, which finished, and what went wrong.
 
-use crate::engine::output::{Action, Event, Problem, ProblemKind, Step};
+use crate::engine::output::{Action, Counts, Event, Problem, ProblemKind, Step};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Past this many errors only their kinds are kept.
@@ -19,8 +19,11 @@ pub struct Ledger {
     epoch: u32,
     /// The engine is past taking its lock.
     pub working: bool,
-    pub outputs_planned: bool,
+    /// `Some` if the plan changes an output, with whether that is certain to change the state.
+    pub outputs_planned: Option<bool>,
     pub completed: bool,
+    pub counts: Counts,
+    pub declined: bool,
     pub interrupted: bool,
     pub abandoned: bool,
     pub remote_run: Option<String>,
@@ -35,7 +38,7 @@ pub struct Created {
 impl Ledger {
     pub fn add(&mut self, event: Event) {
         self.working |=
-            matches!(event, Event::Step(_) | Event::Working | Event::Planned | Event::OutputsPlanned);
+            matches!(event, Event::Step(_) | Event::Working | Event::Planned | Event::OutputPlanned { .. });
         match event {
             Event::Step(step) => self.step(step),
             Event::Problem(problem) => {
@@ -45,8 +48,13 @@ impl Ledger {
                 }
             }
             Event::Planned => self.epoch += 1,
-            Event::Completed => (self.completed, self.epoch) = (true, self.epoch + 1),
-            Event::OutputsPlanned => self.outputs_planned = true,
+            Event::Completed(counts) => {
+                (self.completed, self.counts, self.epoch) = (true, counts, self.epoch + 1)
+            }
+            Event::OutputPlanned { certain } => {
+                self.outputs_planned = self.outputs_planned.max(Some(certain))
+            }
+            Event::Declined => self.declined = true,
             Event::Interrupted => self.interrupted = true,
             Event::Abandoned => self.abandoned = true,
             Event::RemoteRun(url) => self.remote_run = Some(url),
@@ -82,8 +90,12 @@ impl Ledger {
     }
 
     /// Forgets the objects of the apply that is now completing: the engine says that it saved them.
-    pub fn forget_current_apply(&mut self) {
+    /// If there are more than it counts, some are from an earlier apply that was cut off.
+    pub fn forget_current_apply(&mut self, counts: Counts) {
         let epoch = self.epoch;
+        if self.created.values().flatten().filter(|created| created.epoch == epoch).count() > counts.added {
+            return;
+        }
         self.created.retain(|_, made| {
             made.retain(|created| created.epoch != epoch);
             !made.is_empty()

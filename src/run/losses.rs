@@ -28,6 +28,8 @@ pub struct Evidence<'a> {
     pub ended_by_itself: bool,
     /// Nobody else has had the time to write the state.
     pub fresh: bool,
+    /// The engine's last write may be missing.
+    pub unsaved: bool,
 }
 
 impl Losses {
@@ -44,18 +46,24 @@ impl Losses {
                     || strays.get_or_insert_with(|| Strays::new(ledger, now, evidence)).take(address, id);
                 if !evidence.tracks(address, id.as_deref(), ledger.completed) && !moved() {
                     losses.untracked.push(Object { address: address.clone(), id: id.clone(), unit: None });
+                } else if evidence.unsaved && evidence.is_as_before(address) {
+                    // Many ids are just a name, and every `random_password` has the same one.
+                    losses.uncertain.push(Change::new(address, Action::Create, id.clone()));
                 }
             }
         }
         let blame = Blame::new(ledger);
         for ((address, action), id) in &ledger.open {
-            let shown = evidence.now.is_some_and(|now| match action {
-                Action::Create => now.at(address).iter().any(|object| evidence.is_new(address, object)),
-                Action::Update => false,
-                Action::Delete => now.at(address).is_empty(),
-            });
+            let objects = evidence.now.map(|now| now.at(address));
+            let new = objects.into_iter().flatten().find(|object| evidence.is_new(address, object));
+            let (shown, superseded) = match (action, new) {
+                // An unfinished create is saved only as tainted. Any other object came later.
+                (Action::Create, Some(object)) => (object.tainted || evidence.fresh, true),
+                (Action::Delete, _) => (objects.is_some_and(<[_]>::is_empty), false),
+                _ => (false, false),
+            };
             if !shown && blame.leaves_doubt(address, evidence.ended_by_itself) {
-                losses.uncertain.push(Change::new(address, *action, id.clone()));
+                losses.uncertain.push(Change { superseded, ..Change::new(address, *action, id.clone()) });
             }
         }
         for (address, id) in
@@ -83,6 +91,11 @@ impl Evidence<'_> {
             None => completed || self.is_new(address, object),
         };
         self.now.is_some_and(|now| now.at(address).iter().any(is_it))
+    }
+
+    fn is_as_before(&self, address: &str) -> bool {
+        let both = self.before.zip(self.now).filter(|(_, now)| !now.at(address).is_empty());
+        both.is_some_and(|(before, now)| now.at(address).iter().all(|object| before.holds(address, object)))
     }
 
     fn is_new(&self, address: &str, object: &inventory::Object) -> bool {
@@ -176,7 +189,13 @@ mod tests {
 
     fn named(output: &str, before: &[(&str, &str)], now: &[(&str, &str)], ended_by_itself: bool) -> String {
         let (before, now) = (holding(before), holding(now));
-        let evidence = Evidence { now: Some(&now), before: Some(&before), ended_by_itself, fresh: false };
+        let evidence = Evidence {
+            now: Some(&now),
+            before: Some(&before),
+            ended_by_itself,
+            fresh: false,
+            unsaved: !ended_by_itself,
+        };
         let losses = Losses::find(&ledger::of(output), evidence);
         let untracked = losses.untracked.iter().map(|object| format!("!{}", object.address));
         untracked.chain(losses.uncertain.iter().map(|change| format!("?{}", change.address))).collect()
@@ -194,6 +213,15 @@ mod tests {
     }
 
     #[test]
+    fn a_replacement_with_the_same_id_must_show_in_the_content() {
+        let made = "x.a: Creation complete after 1s [id=none]\n";
+        let (old, new) = ([("a", r#"{"id":"none","result":1}"#)], [("a", r#"{"id":"none","result":2}"#)]);
+        assert_eq!(named(made, &old, &old, false), "?x.a");
+        assert_eq!(named(made, &old, &new, false), "");
+        assert_eq!(named(made, &old, &old, true), "");
+    }
+
+    #[test]
     fn an_object_at_another_address_answers_for_one_with_its_id() {
         let made = "x.a: Creation complete after 1s [id=same]\nx.b: Creation complete after 1s [id=same]\n";
         assert_eq!(named(made, &[], &[("a", r#"{"id":"same"}"#)], false), "!x.b");
@@ -208,6 +236,6 @@ mod tests {
         assert_eq!(named(&failed("AccessDenied"), &[], &[], false), "?x.b");
         let halted = failed("Plugin did not respond") + "Error: execution halted\n";
         assert_eq!(named(&halted, &[], &[], true), "?x.a");
-        assert_eq!(named(starts, &[], &[("a", r#"{"id":"tainted"}"#)], true), "?x.b");
+        assert_eq!(named(starts, &[], &[("a", r#"{"id":"later"}"#)], true), "?x.a?x.b");
     }
 }

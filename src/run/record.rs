@@ -41,6 +41,8 @@ pub struct Record {
     pub old_errored: Option<Stamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lock_id: Option<String>,
+    /// The last remote state that is known to be of this run's reading or writing.
+    pub last_own_state: Option<Summary>,
     /// Set once the engine is known, or assumed, to be gone.
     pub ended: Option<Ending>,
     #[serde(default)]

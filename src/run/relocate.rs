@@ -17,8 +17,13 @@ impl Run {
 
     pub(super) fn find_directory(&self, recorded: &Path) -> PathBuf {
         let here = env::current_dir().ok().map(|here| shift(recorded, &self.record.cwd, &here));
-        let candidates = [Some(self.moved(recorded)), Some(recorded.to_owned()), here];
-        candidates.into_iter().flatten().find(|path| path.is_dir()).unwrap_or_else(|| recorded.to_owned())
+        let mut candidates =
+            [Some(self.moved(recorded)), Some(recorded.to_owned()), here].into_iter().flatten();
+        // If only the run directory has moved, its new neighbours are not the configuration.
+        let data_dir = self.record.data_dir.strip_prefix(recorded).ok();
+        let initialised =
+            candidates.clone().find(|path| data_dir.is_some_and(|inside| path.join(inside).is_dir()));
+        initialised.or_else(|| candidates.find(|path| path.is_dir())).unwrap_or_else(|| recorded.to_owned())
     }
 
     pub(super) fn find_program(&self) -> PathBuf {

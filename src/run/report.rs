@@ -108,6 +108,9 @@ pub struct Object {
 pub struct Change {
     pub address: String,
     pub action: Action,
+    /// The state has since got an object at this address. Unless it was imported, the first may exist too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -139,7 +142,11 @@ pub struct Unsettled {
 
 impl Change {
     pub fn new(address: &str, action: Action, id: Option<String>) -> Self {
-        Self { address: address.to_owned(), action, id, unit: None }
+        Self { address: address.to_owned(), action, superseded: false, id, unit: None }
+    }
+
+    pub fn needs_person(&self) -> bool {
+        self.action == Action::Create && !self.superseded
     }
 }
 
@@ -171,8 +178,7 @@ impl Report {
 
     /// Works `needs_person` out. An uncertain update or destroy needs nobody: the next plan finds out.
     pub fn finished(self) -> Self {
-        let doubt = self.uncertain.iter().any(|change| change.action == Action::Create)
-            || !self.incomplete.is_empty();
+        let doubt = self.uncertain.iter().any(Change::needs_person) || !self.incomplete.is_empty();
         let work =
             !self.untracked.is_empty() || !self.todo.is_empty() || self.lock.status == LockStatus::Held;
         Self { needs_person: (doubt || work) && !self.dismissed, ..self }

@@ -97,3 +97,11 @@ fn without_the_data_directory_it_says_what_is_missing_and_works_after_init() {
     stack.recover("--run-dir runs").run().expect_code(123);
     assert!(!stack.is_locked());
 }
+
+#[test]
+fn the_run_directory_alone_may_move() {
+    let stack = Stack::new(Terraform, Http, 0);
+    start_remote(&stack).kill_everything();
+    stack.shell("mkdir ../saved; mv runs ../saved").run().expect_code(0);
+    stack.recover("--run-dir ../saved/runs").run().report().expect("/lock/status", "released");
+}

@@ -143,3 +143,17 @@ fn an_older_output_is_overwritten() {
     }
     assert_eq!(project.state("b").addresses().len(), 3);
 }
+
+#[test]
+fn an_unlocked_plan_neither_blocks_an_apply_nor_mends_its_file() {
+    let project = applied(Terraform);
+    project.command("mkfifo ../pause").run().expect_code(0);
+    project.write("read.tf", r#"data "local_file" "d" { filename = "../pause" }"#);
+    let mut plan = project.belay("", "plan -lock=false").spawn();
+    plan.wait_for_text("Reading...");
+    quietly(&project, "apply -auto-approve -target=local_file.f");
+    project.write(STATE, "");
+    project.write("../pause", "go on");
+    plan.wait().expect_no_text("tfbelay:");
+    assert_eq!(project.read(STATE), "");
+}

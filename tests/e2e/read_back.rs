@@ -37,6 +37,11 @@ fn a_dropped_change_is_noticed(change: &str, args: &str, named: &str) {
 crate::cases!(a_dropped_change_is_noticed:
     a_replacement("", "apply -auto-approve -replace=terraform_data.r", "terraform_data.r"),
     a_destroy("", "destroy -auto-approve", "local_file.f[0]"),
+    an_import(
+        r#"printf 'resource "terraform_data" "i" {}\nimport {\nto = terraform_data.i\nid = "x"\n}' > i.tf"#,
+        "apply -auto-approve",
+        "does not show"
+    ),
     an_output("sed -i 's/value = 1/value = 2/' more.tf", "apply -auto-approve", "output"),
 );
 
@@ -46,7 +51,7 @@ fn an_apply_that_leaves_the_same_state_is_no_alarm(drift: &str, flags: &str) {
     let before = backend.raw_state();
     project.shell(drift).run().expect_code(0);
     let finished = project.belay("--verify-timeout 1h", &format!("apply -auto-approve {flags}")).run();
-    finished.expect_code(0).expect_text("1 added").expect_no_text("tfbelay:");
+    finished.expect_code(0).expect_text("1 added").expect_said("undid drift");
     assert_eq!(backend.raw_state(), before);
 }
 crate::cases!(an_apply_that_leaves_the_same_state_is_no_alarm:
@@ -62,7 +67,7 @@ fn a_dropped_update_is_mentioned_and_fails_with_converge() {
     backend.set_fault(Fault::DropWrites);
     for (options, code) in [("", 0), ("--converge", 123)] {
         let finished = project.belay(&format!("--verify-timeout 1 {options}"), "apply -auto-approve").run();
-        finished.expect_code(code).expect_said("unchanged after updating terraform_data.r");
+        finished.expect_code(code).expect_said("did to terraform_data.r");
     }
 }
 
@@ -113,4 +118,29 @@ fn a_stop_request_ends_the_wait() {
     job.wait_for("another pull", |_| backend.count("GET") > reads);
     let report = CiStop::concourse().replay(&mut job).in_time().expect_code(143).report();
     assert_eq!(report.untracked().len(), 2, "{report}");
+}
+
+#[test]
+fn a_dropped_write_is_noticed_without_progress_lines() {
+    let (project, backend) = remote(OpenTofu);
+    backend.set_fault(Fault::DropWrites);
+    project.belay("--verify-timeout 1", "apply -auto-approve -concise").run().expect_code(123);
+}
+
+#[test]
+fn an_output_that_comes_out_the_same_is_no_alarm() {
+    let (project, _backend) = remote(Terraform);
+    project.write("more.tf", r#"output "same" { value = substr(timestamp(), 0, 1) }"#);
+    project.bare("apply -auto-approve").run().expect_code(0);
+    let again = project.belay("", "apply -auto-approve").run().expect_text("known after apply");
+    again.expect_code(0).expect_no_text("tfbelay:");
+}
+
+#[test]
+fn what_is_missing_is_not_forgotten_when_the_backend_cannot_be_reached() {
+    let (project, backend) = remote(Terraform);
+    backend.set_fault(Fault::DropWrites);
+    project.belay("--verify-timeout 1", "apply -auto-approve").run().expect_code(123);
+    project.command("rm -r .terraform").run().expect_code(0);
+    assert_eq!(project.recover("").run().expect_code(123).report().untracked().len(), 2);
 }

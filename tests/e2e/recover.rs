@@ -49,7 +49,7 @@ fn it_is_content_once_a_later_apply_has_made_the_uncertain_object() {
     stack.stuck.release();
     stack.bare("apply -auto-approve").run().expect_code(0);
     let newer = stack.read(STATE);
-    stack.recover("").run().expect_code(0);
+    stack.recover("").run().expect_code(0).report().expect("/uncertain/0/superseded", true);
     assert_eq!(stack.read(STATE), newer);
 }
 
@@ -253,4 +253,16 @@ fn it_can_be_killed_at_any_step_and_run_again() {
             break;
         }
     }
+}
+
+#[test]
+fn a_dismissed_run_is_closed_and_keeps_the_only_copy() {
+    let stack = Stack::new(Terraform, Http, 2);
+    let mut job = stack.start("");
+    stack.backend().set_fault(Fault::Forbidden);
+    stack.stuck.release();
+    job.wait_for_all().expect_code(1);
+    stack.recover("--dismiss").run().expect_code(0).expect_said("kept-rescued.tfstate");
+    stack.recover("").run().expect_code(0).expect_said("nothing to recover");
+    assert_eq!(stack.run_files_with("kept-rescued.tfstate", "objects/f-1"), 1);
 }

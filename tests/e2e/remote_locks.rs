@@ -206,3 +206,19 @@ fn quick_runs_back_to_back_never_meet_a_probe_s_lock() {
         assert_eq!(backend.lock(), None);
     }
 }
+
+fn ours_is_released_behind_a_wrapper_that_hides_the_kill(code: u8) {
+    let stack = Stack::new(Terraform, Http, 2);
+    let engine = Terraform.path();
+    let wrapper =
+        format!("#!/bin/sh\n'{}' \"$@\"\nend=$?\nexit $((end > 128 ? {code} : end))\n", engine.display());
+    stack.write_executable("../wrapper/terraform", &wrapper);
+    let mut job =
+        stack.start_with(stack.command("tfbelay ../wrapper/terraform apply -auto-approve").reporting());
+    let youngest = job.processes().into_iter().rfind(|it| it.is_engine() && it.name != "sh");
+    youngest.unwrap().signal(Signal::SIGKILL);
+    let finished = job.wait_for_all();
+    assert_ne!(finished.code, 0);
+    assert_eq!(finished.report().expect("/lock/status", "released").untracked().len(), 2);
+}
+crate::cases!(ours_is_released_behind_a_wrapper_that_hides_the_kill: as_a_failure(1), as_a_success(0));

@@ -166,3 +166,16 @@ crate::cases!(a_dumped_state_is_saved_and_kept_out_of_the_log:
     opentofu(OpenTofu, "-no-color"),
     opentofu_json(OpenTofu, "-json"),
 );
+
+/// Every `random_password` has the id `none`, so a second one looks like the first.
+#[test]
+fn it_is_not_thrown_away_for_a_state_with_the_same_ids() {
+    let stack = Stack::new(Terraform, Http, 1);
+    stack.write("more.tf", r#"resource "random_password" "p" { length = 20 }"#);
+    stack.bare(&stack.init_args()).run().expect_code(0);
+    failed_apply(&stack, "", Fault::Forbidden);
+    stack.backend().set_lock(None);
+    stack.bare("apply -auto-approve").run().expect_code(0);
+    stack.recover("").run().expect_code(123).expect_said("random_password.p");
+    assert_eq!(stack.run_files_with(".tfstate", "bcrypt_hash"), 1);
+}

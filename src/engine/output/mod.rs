@@ -40,6 +40,14 @@ pub struct Step {
     pub finished: bool,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    pub added: usize,
+    pub changed: usize,
+    pub destroyed: usize,
+    pub imported: usize,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Step(Step),
@@ -48,10 +56,14 @@ pub enum Event {
     Working,
     /// A plan's summary. What follows belongs to another apply than what came before.
     Planned,
-    /// The plan changes an output.
-    OutputsPlanned,
+    /// The plan changes an output. Unless that is `certain`, its new value may turn out to be the old one.
+    OutputPlanned {
+        certain: bool,
+    },
     /// An apply's closing summary.
-    Completed,
+    Completed(Counts),
+    /// The prompt was answered with no.
+    Declined,
     Interrupted,
     /// A second interrupt or a panic: the engine left without its last write.
     Abandoned,
@@ -65,6 +77,7 @@ pub struct Reader {
     diagnostics: diagnostic::Collector,
     /// The word that ends the output value now being printed.
     heredoc: Option<String>,
+    in_planned_outputs: bool,
     /// A log can go on with another run after an error. One run's own output cannot.
     many_runs: bool,
 }
@@ -80,7 +93,11 @@ impl Reader {
 
     /// Takes a line with its colours removed.
     pub fn line(&mut self, line: &str, emit: &mut dyn FnMut(Event)) {
-        if let Some(end) = &self.heredoc {
+        self.in_planned_outputs =
+            line == "Changes to Outputs:" || (self.in_planned_outputs && line.starts_with(' '));
+        if self.in_planned_outputs {
+            emit(Event::OutputPlanned { certain: progress::is_certain_change(line) });
+        } else if let Some(end) = &self.heredoc {
             // In a log, the value's end may have been cut away.
             if line == end || (self.many_runs && line.starts_with("Plan: ")) {
                 self.heredoc = None;

@@ -1,6 +1,6 @@
 //! Lines of human output that mean something by themselves, from Terraform 0.11 on.
 
-use super::{Action, Event, Step};
+use super::{Action, Counts, Event, Step};
 use crate::engine::address;
 
 /// Text, action, and whether it is the end. A log can start in the middle, so "Still" counts too.
@@ -62,17 +62,38 @@ pub fn notice(line: &str) -> Option<Event> {
         Some(Event::Interrupted)
     } else if starts(&["Two interrupts received", "!!!!!!!!!!!!!!!!!!!!!!!!!!! "]) {
         Some(Event::Abandoned)
-    } else if starts(&["Plan: "]) {
+    } else if starts(&["Plan: ", "No changes."]) {
         Some(Event::Planned)
     } else if starts(&["Apply complete!", "Destroy complete!"]) {
-        Some(Event::Completed)
-    } else if line == "Changes to Outputs:" {
-        Some(Event::OutputsPlanned)
+        Some(Event::Completed(counts(line)))
+    } else if starts(&["Apply cancelled", "Destroy cancelled", "Apply discarded"]) {
+        Some(Event::Declined)
     } else if starts(&["https://"]) && line.contains("/runs/run-") && !line.contains([' ', '?', '@']) {
         Some(Event::RemoteRun(line.to_owned()))
     } else {
         None
     }
+}
+
+/// From `Resources: 1 imported, 2 added, 0 changed, 0 destroyed.`
+fn counts(line: &str) -> Counts {
+    let count = |word: &str| {
+        line.split_once(word).and_then(|(before, _)| before.rsplit(' ').next()?.parse().ok()).unwrap_or(0)
+    };
+    Counts {
+        added: count(" added"),
+        changed: count(" changed"),
+        destroyed: count(" destroyed"),
+        imported: count(" imported"),
+    }
+}
+
+/// Whether a line under `Changes to Outputs:` shows an output with a new value that is known.
+pub fn is_certain_change(line: &str) -> bool {
+    let shown = line.starts_with("  + ")
+        || line.starts_with("  - ")
+        || (line.starts_with("  ~ ") && line.contains(" -> "));
+    shown && !line.contains("(known after apply)")
 }
 
 #[cfg(test)]

@@ -34,10 +34,19 @@ pub fn settle(run: &mut Run, ledger: &Ledger, fate: &Fate, context: &Context, re
         run.record.progress.files_settled = true;
         return;
     }
-    if run.record.remote.is_none() && !run.record.files.is_empty() && !fate.saved {
-        adopt_rescued(run, ledger);
-    }
     let mut settled = true;
+    if run.record.remote.is_none()
+        && !run.record.files.is_empty()
+        && !fate.saved
+        && let Err(error) = adopt_rescued(run, ledger)
+    {
+        let text = format!(
+            "The state that the engine could not save was not copied: {error}. When that is put right:"
+        );
+        report.ask(text, Some(recover_command(run, context, &[])));
+        // An older copy put in its place would look like a person's repair.
+        return;
+    }
     for file in (0..run.record.files.len()).rev() {
         let output = run.find_file(&run.record.files[file].output);
         if let Err(why) = settle_file(run, file, &output, fate, context, report) {
@@ -54,12 +63,11 @@ pub fn settle(run: &mut Run, ledger: &Ledger, fate: &Fate, context: &Context, re
 }
 
 /// What the engine wrote elsewhere when its last write failed is one more checkpoint.
-fn adopt_rescued(run: &Run, ledger: &Ledger) {
-    let Some(bytes) = rescue::left_by_engine(run, ledger) else { return };
+fn adopt_rescued(run: &Run, ledger: &Ledger) -> io::Result<()> {
+    let Some(bytes) = rescue::left_by_engine(run, ledger) else { return Ok(()) };
     let is_ours = run.record.files[0].input.is_some() || rescue::has_all_created(&bytes, ledger);
-    if let Some(summary) = state::validate(&bytes).ok().filter(|_| is_ours) {
-        let _ = run.write(&copies::checkpoint_name(0, summary.serial, u64::MAX), &bytes, Outlast::PowerCut);
-    }
+    let Some(summary) = state::validate(&bytes).ok().filter(|_| is_ours) else { return Ok(()) };
+    run.write(&copies::checkpoint_name(0, summary.serial, u64::MAX), &bytes, Outlast::PowerCut)
 }
 
 fn settle_file(
@@ -94,12 +102,15 @@ fn settle_file(
     let kept = |found: &Summary| State { action: StateAction::Kept, serial: Some(found.serial) };
     match (decide(&found, facts), &found, &copy) {
         (Decision::Keep, Ok(found), _) => report.state = kept(found),
+        // A plan that ended in order has broken nothing. Someone without a lock may be writing.
+        _ if role == Role::Reads && fate.saved => {}
         (Decision::KeepBoth, Ok(found), Some(copy)) => {
             let aside = run.path(&format!("{KEPT}newest-{file}.tfstate"));
             fs::copy(&copy.path, &aside).map_err(|error| error.to_string())?;
             report.state = kept(found);
             let (output, aside, serial) = (output.display(), aside.display(), copy.summary.serial);
-            report.note(format!("{output} is not the state that the run left, and stays. The run's own (serial {serial}) is {aside}."));
+            report.note(format!("{output} is not the state that the run left, and stays."));
+            report.note(format!("The run's own state (serial {serial}) is kept as {aside}."));
             report.ask(format!("Check that {output} is the state that you want."), None);
         }
         (Decision::Restore, _, Some(copy)) => {

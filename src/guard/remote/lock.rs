@@ -25,16 +25,17 @@ pub fn is_learnable(record: &Record) -> bool {
 }
 
 /// The ID of the run's lock, from a probe that started after the engine was seen to be past locking.
-/// `outlived` says whether the engine was still alive when the probe had ended.
-pub fn learn(record: &Record, probe: Probe, outlived: bool) -> Option<String> {
+/// `held_throughout`: the engine outlived the probe, or ended without unlocking.
+pub fn learn(record: &Record, probe: Probe, held_throughout: bool) -> Option<String> {
     let Probe::Held(holder) = probe else { return None };
-    is_ours(&holder, &record.command, record.started.try_into().ok()?, &host::name(), outlived)
-        .then_some(holder.id)
+    let fits = fits(&holder, &record.command, record.started.try_into().ok()?, &host::name());
+    (held_throughout && fits).then_some(holder.id)
 }
 
-fn is_ours(holder: &Holder, command: &str, started: SystemTime, host: &str, outlived: bool) -> bool {
+fn fits(holder: &Holder, command: &str, started: SystemTime, host: &str) -> bool {
+    // Some backends give only the ID.
     if holder.who.is_empty() {
-        return outlived;
+        return true;
     }
     let operation = match command {
         "apply" | "destroy" => "OperationTypeApply",
@@ -113,12 +114,10 @@ mod tests {
             operation: "OperationTypeApply".into(),
             created: "2020-01-02 03:04:06.5 +0000 UTC".into(),
         };
-        let fits = |holder: &Holder, outlived| is_ours(holder, "destroy", started, "host", outlived);
-        assert!(fits(&ours, false));
-        assert!(!fits(&Holder { who: "ci@other".into(), ..ours.clone() }, true));
-        assert!(!fits(&Holder { operation: "OperationTypePlan".into(), ..ours.clone() }, true));
-        assert!(!fits(&Holder { created: "2020-01-02 03:04:01 +0000 UTC".into(), ..ours.clone() }, true));
-        let only_an_id = Holder { id: "id".into(), ..Holder::default() };
-        assert!(fits(&only_an_id, true) && !fits(&only_an_id, false));
+        let fits = |holder: Holder| fits(&holder, "destroy", started, "host");
+        assert!(fits(ours.clone()));
+        assert!(!fits(Holder { who: "ci@other".into(), ..ours.clone() }));
+        assert!(!fits(Holder { operation: "OperationTypePlan".into(), ..ours.clone() }));
+        assert!(!fits(Holder { created: "2020-01-02 03:04:01 +0000 UTC".into(), ..ours }));
     }
 }

@@ -89,7 +89,12 @@ pub(super) fn settle(
         Ok(helper) if fate.succeeded && context.fresh => {
             read_back::verify(helper, ledger, before.as_ref(), context, report)?
         }
-        Err(_) if fate.succeeded => return None,
+        Err(cause) if fate.succeeded && context.fresh => {
+            if read_back::is_due(ledger, context) && !backend::runs_at_a_server(&kind) {
+                report.note(format!("The state could not be read back to check it: {cause}."));
+            }
+            return None;
+        }
         _ if !ledger.started_a_change() => return None,
         Ok(helper) => Snapshot::pull(helper),
         Err(cause) => Err(cause.clone()),
@@ -161,14 +166,14 @@ fn mend(
         return Ok(());
     }
     if rescue::is_pending(run) {
-        match rescue::push(run, ledger, helper, holding == Holding::Free, report) {
+        match rescue::push(run, ledger, helper, &holding, context, report) {
             // Some `http` servers take a write only with the lock's ID, which only its taker can send.
             Err(cause)
                 if holding == Holding::Ours
                     && ["lock", "409", "423"].iter().any(|word| cause.contains(word)) =>
             {
                 lock::release(run, helper, report)?;
-                return rescue::push(run, ledger, helper, true, report);
+                return rescue::push(run, ledger, helper, &Holding::Free, context, report);
             }
             pushed => pushed?,
         }

@@ -2,7 +2,7 @@
 
 use super::snapshot::Snapshot;
 use crate::{
-    engine::helper::Helper,
+    engine::{helper::Helper, output::Counts},
     guard::Context,
     run::{
         ledger::Ledger,
@@ -20,10 +20,17 @@ const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(5);
 #[derive(Debug, PartialEq)]
 enum Shown {
     All,
-    /// An update that undoes drift ends in the very state that it began with.
-    PerhapsNotTheUpdates,
+    /// The state is unchanged, as it also is after an apply that only undid drift.
+    Perhaps,
     NotTheOutputs,
     NotTheObjects,
+}
+
+pub fn is_due(ledger: &Ledger, context: &Context) -> bool {
+    let changed = ledger.counts != Counts::default()
+        || ledger.started_a_change()
+        || ledger.outputs_planned == Some(true);
+    ledger.completed && changed && !context.verify_timeout.is_zero()
 }
 
 /// Returns the last pull, or `None` when there is nothing to check.
@@ -34,10 +41,7 @@ pub fn verify(
     context: &Context,
     report: &mut Report,
 ) -> Option<Result<Snapshot, String>> {
-    if context.verify_timeout.is_zero()
-        || !ledger.completed
-        || !(ledger.started_a_change() || ledger.outputs_planned)
-    {
+    if !is_due(ledger, context) {
         return None;
     }
     let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
@@ -61,10 +65,13 @@ pub fn verify(
             report.ask(format!("{stale} its changes. Do not apply again until it does."), None)
         }
         Ok((Shown::NotTheOutputs, _)) => report.ask(format!("{stale} its new outputs."), None),
-        Ok((Shown::PerhapsNotTheUpdates, _)) => report.note(format!(
-            "The state is unchanged after updating {}. That is right if the apply only undid drift.",
-            some_of(&ledger.updated, 5)
-        )),
+        Ok((Shown::Perhaps, _)) => {
+            let named = some_of(ledger.updated.iter().chain(ledger.created.keys()), 5);
+            let what = if named.is_empty() { String::new() } else { format!(" to {named}") };
+            report.note(format!(
+                "The state is unchanged by what the apply did{what}. That is right if it only undid drift."
+            ));
+        }
         Err(cause) => report.note(format!("The state could not be read back to check it: {cause}.")),
     }
     Some(last.map(|(_, now)| now))
@@ -74,15 +81,24 @@ fn shown(ledger: &Ledger, before: Option<&Snapshot>, now: &Snapshot) -> Shown {
     let objects = before.map(|before| &before.objects);
     let losses = Losses::find(
         ledger,
-        Evidence { now: Some(&now.objects), before: objects, ended_by_itself: true, fresh: true },
+        Evidence {
+            now: Some(&now.objects),
+            before: objects,
+            ended_by_itself: true,
+            fresh: true,
+            unsaved: false,
+        },
     );
     let unchanged = before.is_some_and(|before| before.summary == now.summary);
-    if !losses.untracked.is_empty() || !losses.unrecorded.is_empty() {
+    let Counts { added, destroyed, imported, .. } = ledger.counts;
+    // Imports, and all changes under -concise, are only counted.
+    let unnamed = imported > 0 || (added + destroyed > 0 && !ledger.started_a_change());
+    if !losses.untracked.is_empty() || !losses.unrecorded.is_empty() || (unchanged && unnamed) {
         Shown::NotTheObjects
-    } else if unchanged && !ledger.started_a_change() {
+    } else if unchanged && ledger.outputs_planned == Some(true) {
         Shown::NotTheOutputs
-    } else if unchanged && !ledger.updated.is_empty() {
-        Shown::PerhapsNotTheUpdates
+    } else if unchanged {
+        Shown::Perhaps
     } else {
         Shown::All
     }

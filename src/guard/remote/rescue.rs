@@ -1,6 +1,7 @@
 //! State that the engine could not save: copy it, and push it if nobody else has written since.
 
 use super::{
+    lock::Holding,
     snapshot::Snapshot,
     verdict::{Verdict, judge},
 };
@@ -12,8 +13,9 @@ use crate::{
         output::ProblemKind,
         state,
     },
+    guard::Context,
     run::{
-        Mark, Run,
+        KEPT, Mark, Run,
         ledger::Ledger,
         losses::{Evidence, Losses},
         report::{Report, StateAction, some_of},
@@ -21,9 +23,10 @@ use crate::{
     },
     sys::files::{self, Outlast},
 };
+use std::collections::BTreeSet;
 
 pub const ERRORED: &str = "errored.tfstate";
-const RESCUED: &str = "rescued.tfstate";
+pub const RESCUED: &str = "rescued.tfstate";
 
 /// The state that the engine left in `errored.tfstate` or in its output. Workspaces share that
 /// file, so it may yet be another run's.
@@ -34,11 +37,7 @@ pub fn left_by_engine(run: &Run, ledger: &Ledger) -> Option<Vec<u8>> {
     let from_file =
         || state::read(&errored).ok().filter(|_| files::stamp(&errored) != run.record.old_errored);
     // The engine writes the file some time before it prints its errors.
-    let untold = || {
-        from_file().filter(|bytes| {
-            ledger.started_a_change() && !ledger.created.is_empty() && has_all_created(bytes, ledger)
-        })
-    };
+    let untold = || from_file().filter(|bytes| !ledger.created.is_empty() && has_all_created(bytes, ledger));
     match run.record.applies() {
         true if told => transcript::dumped_state(run).filter(valid).or_else(from_file).filter(valid),
         true => untold().filter(valid),
@@ -54,6 +53,16 @@ pub fn has_all_created(bytes: &[u8], ledger: &Ledger) -> bool {
 
 fn covers(objects: &Inventory, ledger: &Ledger) -> bool {
     Losses::find(ledger, Evidence { now: Some(objects), ..Evidence::default() }).untracked.is_empty()
+}
+
+/// A first state has no lineage to know it by, so it takes a real id and no stranger's object.
+fn is_recognisable(objects: &Inventory, ledger: &Ledger) -> bool {
+    let has_real_id =
+        ledger.created.values().flatten().any(|created| created.id.as_ref().is_some_and(|id| id != "none"));
+    let tried: BTreeSet<_> = ledger.open_creates().collect();
+    let is_ours =
+        |at: &str| at.starts_with("output.") || ledger.created.contains_key(at) || tried.contains(at);
+    has_real_id && objects.objects().all(|(at, _)| is_ours(at))
 }
 
 pub fn is_pending(run: &Run) -> bool {
@@ -86,7 +95,8 @@ pub(super) fn push(
     run: &mut Run,
     ledger: &Ledger,
     helper: &Helper,
-    locking: bool,
+    holding: &Holding,
+    context: &Context,
     report: &mut Report,
 ) -> Result<(), String> {
     let stored = state::read(&run.path(RESCUED)).map_err(|why| format!("it {why}"))?;
@@ -94,12 +104,29 @@ pub(super) fn push(
         if state::is_envelope(&stored) { encryption::decrypt(helper, &stored, &run.dir)? } else { stored };
     let (rescued, baseline) = (Snapshot::of(&plain)?, Snapshot::baseline(run));
     let current = Snapshot::pull(helper)?;
-    let refusal = match judge(baseline.as_ref(), &current, &rescued) {
+    let seen_before = current.summary.is_some() && current.summary == run.record.last_own_state;
+    let undisturbed = context.fresh || *holding == Holding::Ours || seen_before;
+    let first_apply = baseline.as_ref().is_some_and(Snapshot::is_empty) && current.is_empty();
+    let refusal = match judge(baseline.as_ref(), &current, &rescued, undisturbed) {
         Verdict::AlreadyThere => None,
-        Verdict::Push if covers(&rescued.objects, ledger) => {
-            helper.push(&plain, locking)?;
+        Verdict::Overtaken => {
+            let kept = run.path(&format!("{KEPT}{RESCUED}"));
+            std::fs::rename(run.path(RESCUED), &kept).map_err(|error| error.to_string())?;
+            report.note(format!(
+                "The state has moved on, with all that the run created. Its rescued copy is kept as {}.",
+                kept.display()
+            ));
+            None
+        }
+        Verdict::Push
+            if covers(&rescued.objects, ledger)
+                && (!first_apply || is_recognisable(&rescued.objects, ledger)) =>
+        {
+            run.record.last_own_state.clone_from(&current.summary);
+            let _ = run.save();
+            helper.push(&plain, *holding == Holding::Free)?;
             // A backend that drops writes must not cost the only copy.
-            if judge(baseline.as_ref(), &Snapshot::pull(helper)?, &rescued) != Verdict::AlreadyThere {
+            if !Snapshot::pull(helper)?.objects.differences(&rescued.objects).is_empty() {
                 return Err("the backend took it and does not show it".to_owned());
             }
             report.state.action = StateAction::Pushed;
@@ -108,7 +135,7 @@ pub(super) fn push(
             ));
             None
         }
-        Verdict::Push => Some("it lacks objects that this run created, so it may be another workspace's"),
+        Verdict::Push => Some("its objects do not prove that it is this run's and not another workspace's"),
         Verdict::Conflict if baseline.is_none() => Some("the state from before the run is not known"),
         Verdict::Conflict => Some("someone else has written the state since"),
     };

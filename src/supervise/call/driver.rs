@@ -101,8 +101,7 @@ pub fn drive(
             );
         }
     };
-    let crashed = !matches!(ended, Ended::Code(0..=2)) || hold(ledger).abandoned;
-    if (crashed || session.stop.is_some()) && !hands.sweep() {
+    if (!matches!(ended, Ended::Code(0..=2)) || session.stop.is_some()) && !hands.sweep() {
         say("a process of this run has outlived SIGKILL.");
     }
     ended

@@ -124,15 +124,20 @@ impl Call {
         let _ = engine_lock.unlock();
         run.record.ended = Some(Ending { engine: Some(ended), stop: session.stop });
 
-        let mut report = session.during(|| {
+        let family = session.family(&run.record.id);
+        let (mut report, ledger, fate) = session.during(|| {
             drop(checkpoints);
             follower.finish();
-            prober.finish(&mut run);
-            if !Fate::of(&run.record, &hold(&ledger)).succeeded || location.uses_remote_state {
+            let ledger = hold(&ledger).clone();
+            let fate = Fate::of(&run, &ledger);
+            if !fate.by_itself {
+                family.kill_all(hands::DYING_TIME);
+            }
+            prober.collect(&mut run, fate.kept_its_lock);
+            if !fate.succeeded || location.uses_remote_state {
                 let _ = run.save();
             }
-            let ledger = hold(&ledger).clone();
-            guard::settle(&mut run, &ledger, &context)
+            (guard::settle(&mut run, &ledger, &context), ledger, fate)
         });
         session.when_late = None;
         if let Some(cause) = session.stop {
@@ -140,8 +145,7 @@ impl Call {
             report.stopped_by(cause);
         }
         guard::conclude(&run, &report);
-        let ledger = std::mem::take(&mut *hold(&ledger));
-        Ok(Finished { report, fate: Some(Fate::of(&run.record, &ledger)), ledger })
+        Ok(Finished { report, fate: Some(fate), ledger })
     }
 
     fn record(&self, session: &Session, root: &Root, location: &Location) -> Record {
@@ -174,6 +178,7 @@ impl Call {
             remote,
             old_errored: files::stamp(&location.work_dir.join(remote::rescue::ERRORED)),
             lock_id: None,
+            last_own_state: None,
             ended: None,
             progress: record::Progress::default(),
         }
@@ -190,10 +195,7 @@ impl Call {
         context: &Context,
     ) -> Result<Option<(i32, Follower, Checkpoints)>, Refusal> {
         // An unlocked plan reads whatever is there, and another run may be writing it.
-        if run.record.role != Role::Reads
-            || run.record.locking
-            || guard::local::holder(&location.files).is_none()
-        {
+        if run.record.role != Role::Reads || run.record.locking {
             guard::local::prepare(run, &location.files)?;
         }
         if location.uses_remote_state && self.invocation.applies() && session.pause(Duration::ZERO) {

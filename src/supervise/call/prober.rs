@@ -72,21 +72,17 @@ impl Prober {
         self.under_way = Some(thread::spawn(move || (helper.probe(), sender.send(Event::Probed)).0));
     }
 
-    pub fn collect(&mut self, run: &mut Run, engine_is_alive: bool) {
+    /// Waits for a probe that is under way, which may hold the lock itself.
+    pub fn collect(&mut self, run: &mut Run, held_throughout: bool) {
         let Some(probe) = self.under_way.take().and_then(|thread| thread.join().ok()) else { return };
         if matches!(probe, Probe::Unknown(_)) && self.tries < TRIES {
             self.due = Some(Instant::now() + RETRY_AFTER);
             return;
         }
         self.helper = None;
-        run.record.lock_id = lock::learn(&run.record, probe, engine_is_alive);
+        run.record.lock_id = lock::learn(&run.record, probe, held_throughout);
         if run.record.lock_id.is_some() {
             let _ = run.save();
         }
-    }
-
-    /// Waits for a probe that is under way: it may hold the lock itself.
-    pub fn finish(&mut self, run: &mut Run) {
-        self.collect(run, false);
     }
 }

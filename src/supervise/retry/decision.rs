@@ -113,6 +113,7 @@ mod tests {
             saved: true,
             succeeded: false,
             may_hold_lock: false,
+            kept_its_lock: false,
         };
         let attempt = Finished { report: Report::default(), ledger: ledger::of(output), fate: Some(fate) };
         let options = Options { retries: 99, retry_delay: Duration::from_secs(10), ..Options::default() };
