@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -93,6 +94,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    # Workers inherit this, and so end the processes of their trials.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main()
     except KeyboardInterrupt:
