@@ -52,7 +52,7 @@ def run(jobs: int) -> str:
     source = Path(__file__).with_name("halt_at_write.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-O1", "-o", SHIM, source, "-ldl"], check=True)
     rows = []
-    with ProcessPoolExecutor(jobs) as pool:
+    with ProcessPoolExecutor(jobs, initializer=_use_dynamic_build) as pool:
         for story in STORIES:
             print(f"crashes: {story.label}", file=sys.stderr)
             verdicts: list[list[str]] = []
@@ -67,6 +67,10 @@ def run(jobs: int) -> str:
                 raise RuntimeError("nothing was halted: a static binary cannot be preloaded")
             rows.append([story.label, str(len(verdicts)), aftermath.tally(verdicts)])
     return markdown(["killed during", "kills", "misses after `recover`"], rows, 3)
+
+
+def _use_dynamic_build() -> None:
+    os.environ["BENCH_BINARY"] = str(tools.target_dir() / "release/tfbelay")
 
 
 def _trial(story: Story, write: int, everything: bool) -> list[str] | None:
