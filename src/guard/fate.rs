@@ -38,7 +38,10 @@ impl Fate {
         let last_words = ledger.completed || ledger.declined || !ledger.problems.is_empty();
         let succeeded = good_code && (last_words || ledger.open.is_empty() || gap);
         let had_begun = ledger.started_a_change() || record.lock_id.is_some();
-        let by_itself = succeeded || (exit_code == 1 && !ledger.abandoned && (last_words || !had_begun));
+        // If the second of 0.11's two processes is killed, the first starts over and meets its lock.
+        let restarted = ledger.started_a_change() && ledger.saw(ProblemKind::LockRefused);
+        let by_itself =
+            succeeded || (exit_code == 1 && !ledger.abandoned && !restarted && (last_words || !had_begun));
         let outcome = match exit_code {
             _ if succeeded => Outcome::Completed,
             129.. => Outcome::Killed,

@@ -40,7 +40,8 @@ fn the_envelope_is_valid_state_and_is_restored() {
 fn objects_inside_the_envelope_are_not_called_untracked() {
     let stack = encrypted(Local);
     let mut job = stack.start_with(apply(&stack, ""));
-    let report = CiStop::concourse().replay(&mut job).in_time().report();
+    job.processes().iter().filter(|it| it.is_provider).for_each(|provider| provider.signal(Signal::SIGKILL));
+    let report = job.wait_for_all().expect_code(1).report();
     stack.assert_nothing_lost(&decrypted(&stack));
     assert!(report.untracked().is_empty(), "{report}");
     assert_eq!(report.uncertain(), [stack.stuck.address()].into());

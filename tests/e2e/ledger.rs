@@ -180,3 +180,15 @@ fn with_concise_output_the_ledger_says_that_it_is_blind() {
     stack.start_with(stack.belay("", "apply -auto-approve -concise")).kill_everything();
     stack.recover("").run().expect_code(123).expect_said("-concise");
 }
+
+#[test]
+fn an_old_engine_that_starts_over_has_still_been_killed() {
+    let (project, backend) = (Project::new(Terraform0_11), Backend::start());
+    let stuck = project.stuck("stuck");
+    project.configure(&[&stuck.config(), &backend.config().replace("retry_max      = 0", "")]);
+    let mut job = project.belay("", "apply -auto-approve").spawn();
+    stuck.wait_until_blocking(&mut job);
+    let engines: Vec<_> = job.processes().into_iter().filter(Process::is_engine).collect();
+    engines.iter().find(|engine| engine.parent == engines[0].pid).unwrap().signal(Signal::SIGKILL);
+    job.wait_for_all().expect_text("Error locking state").report().expect("/lock/status", "held");
+}

@@ -74,7 +74,8 @@ impl Job {
     pub fn kill_engine(&self) {
         let engines: Vec<_> = self.processes().into_iter().filter(Process::is_engine).collect();
         let oldest = engines.first().expect("no engine is running").pid;
-        // Terraform 0.11 and 0.12 are two processes.
+        // Terraform 0.11 and 0.12 are two processes, and the first starts over if it sees the second killed.
+        engines[0].signal(Signal::SIGSTOP);
         let victims = engines.iter().rev().filter(|engine| engine.pid == oldest || engine.parent == oldest);
         victims.for_each(|engine| engine.signal(Signal::SIGKILL));
     }
