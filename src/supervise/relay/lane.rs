@@ -32,8 +32,8 @@ struct Queue {
     items: VecDeque<Item>,
     busy: bool,
     last_used: Instant,
-    /// Taken when the thread starts.
-    target: Option<OwnedFd>,
+    /// Taken when the thread starts, which is not before there is something to write.
+    idle_writer: Option<Writer>,
 }
 
 #[derive(Clone)]
@@ -41,8 +41,9 @@ pub struct Lane(Arc<(Mutex<Queue>, Condvar)>);
 
 impl Lane {
     pub fn to(target: BorrowedFd) -> io::Result<Self> {
-        let target = Some(target.try_clone_to_owned()?);
-        let queue = Queue { items: VecDeque::new(), busy: false, last_used: Instant::now(), target };
+        let idle_writer =
+            Some(Writer { target: Some(target.try_clone_to_owned()?), filter: None, at_line_start: true });
+        let queue = Queue { items: VecDeque::new(), busy: false, last_used: Instant::now(), idle_writer };
         Ok(Self(Arc::new((Mutex::new(queue), Condvar::new()))))
     }
 
@@ -63,7 +64,9 @@ impl Lane {
     }
 
     pub fn hide_dumps(&self, hide: bool) {
-        self.push(Item::HideDumps(hide));
+        if hold(&self.0.0).idle_writer.as_mut().map(|writer| writer.hide_dumps(hide)).is_none() {
+            self.push(Item::HideDumps(hide));
+        }
     }
 
     pub fn last_used(&self) -> Instant {
@@ -87,15 +90,14 @@ impl Lane {
             }
             (_, item) => queue.items.push_back(item),
         }
-        if let Some(target) = queue.target.take() {
+        if let Some(writer) = queue.idle_writer.take() {
             let lane = self.clone();
-            thread::spawn(move || lane.serve(target));
+            thread::spawn(move || lane.serve(writer));
         }
         self.0.1.notify_all();
     }
 
-    fn serve(&self, target: OwnedFd) {
-        let mut writer = Writer { target: Some(target), filter: None, at_line_start: true };
+    fn serve(&self, mut writer: Writer) {
         let mut buffer = vec![0; CHUNK];
         loop {
             let mut queue = hold(&self.0.0);
