@@ -90,7 +90,7 @@ fn all_in(session: &mut Session, root: &Root, wishes: &Wishes) -> Vec<Report> {
                 let mut report = Report::new(Outcome::Completed, Some(0));
                 report.ask(
                     format!(
-                        "{damage}. Look through its directory, and delete that when it holds nothing of use."
+                        "{damage}. If no tfbelay can read it, look through its directory and delete that."
                     ),
                     None,
                 );

@@ -11,6 +11,7 @@ mod ci;
 mod container;
 mod encryption;
 mod examples;
+mod formats;
 mod founding_case;
 mod from_log;
 mod full_disk;

@@ -195,7 +195,7 @@ impl Call {
         context: &Context,
     ) -> Result<Option<(i32, Follower, Checkpoints)>, Refusal> {
         // An unlocked plan reads whatever is there, and another run may be writing it.
-        if run.record.role != Role::Reads || run.record.locking {
+        if session.stop.is_none() && (run.record.role != Role::Reads || run.record.locking) {
             guard::local::prepare(run, &location.files)?;
         }
         if location.uses_remote_state && self.invocation.applies() && session.pause(Duration::ZERO) {
