@@ -6,12 +6,14 @@ from pathlib import Path
 from bench import saved, tools
 from bench.kills import chart, store, tables
 from bench.kills.contenders import CONTENDERS
+from bench.kills.trial import Outcome
 
 PAGE = tools.ROOT / "docs/benchmarks.md"
+ROWS = PAGE.with_name("kills.csv")
 
 
 def publish() -> None:
-    results = {name: store.load(name) for name in CONTENDERS}
+    results = {name: _kills_of(name) for name in CONTENDERS}
     if absent := [name for name, outcomes in results.items() if not outcomes]:
         raise SystemExit(f"no kills of {', '.join(absent)} are stored: run `scripts/bench full`")
     blocks = {
@@ -27,13 +29,19 @@ def publish() -> None:
         else:
             print(f"`scripts/bench {name}` has not run on this build: its table stays as it is")
     _fill(PAGE, blocks)
-    store.export(
-        [o for outcomes in results.values() for o in outcomes], PAGE.with_name("kills.csv")
-    )
+    store.export([o for outcomes in results.values() for o in outcomes], ROWS)
 
     del results["tfbelay-script"]
     PAGE.with_name("kills.svg").write_text(chart.svg(results))
     _fill(tools.ROOT / "README.md", {"kills": tables.headline(results)})
+
+
+def _kills_of(contender: str) -> list[Outcome]:
+    """A peer is pinned, so its published kills stand until as many have been made again."""
+    stored = store.load(contender)
+    if CONTENDERS[contender].ours:
+        return stored
+    return max(stored, store.exported(contender, ROWS), key=len)
 
 
 def _fill(page: Path, blocks: dict[str, str]) -> None:

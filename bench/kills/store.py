@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import json
+import typing
 from functools import cache
 from pathlib import Path
 
@@ -42,3 +43,15 @@ def export(outcomes: list[Outcome], path: Path) -> None:
         for outcome in outcomes:
             values = (getattr(outcome, column) for column in columns)
             table.writerow(int(value) if isinstance(value, bool) else value for value in values)
+
+
+def exported(contender: str, path: Path) -> list[Outcome]:
+    """Reads back what `export` wrote."""
+    types = typing.get_type_hints(Outcome)
+
+    def value(column: str, text: str) -> typing.Any:
+        return text == "1" if types[column] is bool else types[column](text)
+
+    with path.open() as file:
+        rows = [row for row in csv.DictReader(file) if row["contender"] == contender]
+    return [Outcome(**{column: value(column, row[column]) for column in row}) for row in rows]
