@@ -144,7 +144,8 @@ impl Run {
     /// Whether a free lock proves death: it is the very file that the engine held, on the same kernel.
     pub fn lock_is_original(&self) -> bool {
         let same_boot = self.record.boot.is_some() && self.record.boot == host::boot_id();
-        same_boot && self.record.lock_identity == files::identity(&self.path(ENGINE_LOCK))
+        let found = files::identity(&self.path(ENGINE_LOCK));
+        same_boot && found.is_some() && found == self.record.lock_identity
     }
 
     /// Deletes the snapshots and the output, which hold secrets, but nothing that is kept.

@@ -4,7 +4,11 @@
 use crate::{
     engine::{args::Role, state::Summary},
     exit,
-    sys::{child::Ended, files::Stamp, signals},
+    sys::{
+        child::Ended,
+        files::{Identity, Stamp},
+        signals,
+    },
 };
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -29,7 +33,7 @@ pub struct Record {
     /// Where the run directory then was. After a move, other paths are sought relative to it.
     pub root: PathBuf,
     pub boot: Option<String>,
-    pub lock_identity: Option<(u64, u64)>,
+    pub lock_identity: Option<Identity>,
     pub locking: bool,
     pub concise: bool,
     pub had_variables: bool,

@@ -6,6 +6,7 @@ use std::{
     io::{self, Read, Seek},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
+    time::UNIX_EPOCH,
 };
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
@@ -108,9 +109,15 @@ pub fn stamp(path: &Path) -> Option<Stamp> {
     fs::metadata(path).ok().map(|meta| Stamp(meta.len(), meta.mtime(), meta.mtime_nsec()))
 }
 
-/// Lasts through a move within a file system, and not through a copy.
-pub fn identity(path: &Path) -> Option<(u64, u64)> {
-    fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()))
+/// Device, inode and time of birth in nanoseconds. It lasts through a move within a file system,
+/// and not through a copy. The time tells a deleted file from a later one that got its inode.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Identity(u64, u64, Option<u64>);
+
+pub fn identity(path: &Path) -> Option<Identity> {
+    let meta = fs::metadata(path).ok()?;
+    let born = meta.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Some(Identity(meta.dev(), meta.ino(), born.and_then(|time| time.as_nanos().try_into().ok())))
 }
 
 /// The names in a directory, sorted. Empty if it cannot be read.

@@ -1,5 +1,7 @@
 //! `recover` in a later step that sees the job's volumes at another path, or a copy of them.
 
+use std::os::unix::fs::MetadataExt;
+
 use crate::support::{Engine::*, Storage::*, *};
 
 /// Starts an apply whose run directory is `runs`, and waits until a file there holds `learnt()`.
@@ -65,6 +67,27 @@ fn a_copy_proves_nothing_until_a_person_vouches_for_it() {
     let sure = stack.recover("--run-dir runs --assume-dead").dir("../copy").run().expect_code(123);
     sure.report().expect("/lock/status", "released");
     assert!(!stack.is_locked());
+}
+
+/// A volume that is copied, deleted and copied again can land on the inodes that it had before.
+#[test]
+fn a_copy_on_the_inode_of_the_original_proves_nothing() {
+    let stack = Stack::new(Terraform, Http, 3);
+    start_remote(&stack).kill_everything();
+    let files = Project::files_under(&stack.path("runs"));
+    let (record, bytes) = files.iter().find(|(path, _)| path.ends_with("run.json")).unwrap();
+    let (lock, copy) = (record.with_file_name("engine.lock"), record.with_file_name("copy"));
+    std::fs::copy(&lock, &copy).unwrap();
+    std::fs::rename(&copy, &lock).unwrap();
+    // No call asks for a given inode, so the record is made to name the copy's.
+    let mut changed: serde_json::Value = serde_json::from_slice(bytes).unwrap();
+    changed["lock_identity"][1] = lock.metadata().unwrap().ino().into();
+    std::fs::write(record, changed.to_string()).unwrap();
+
+    let cautious = stack.recover("--run-dir runs").run().expect_code(123);
+
+    cautious.expect_said("--assume-dead").report().expect("/lock/status", "held");
+    assert!(stack.is_locked());
 }
 
 #[test]
