@@ -60,6 +60,7 @@ enum Subcommand {
 }
 
 pub fn main() -> u8 {
+    process::share_one_heap();
     process::unset_empty_variables("TFBELAY_");
     let mut args: Vec<OsString> = env::args_os().collect();
     if args.first().is_some_and(binary::is_engine) {

@@ -29,18 +29,22 @@ pub fn wait_for_turn(
             path.display()
         )));
     }
-    let earlier = || root.open_runs().into_iter().filter(|run| shares_state(run, location, record));
     let patience =
         call.invocation.value("lock-timeout").and_then(|text| humantime::parse_duration(text).ok());
     let (asked, mut told) = (Instant::now(), false);
-    // The file is free for a moment between an engine's end and its supervisor's repair.
-    let settling = || earlier().find(|run| !run.record.files.is_empty() && run.is_claimed());
-    let user = || {
-        guard::local::holder(&location.files)
-            .or_else(|| Some(format!("the state is in use by run {}", settling()?.record.id)))
-    };
     let must_wait = !matches!(record.role, Role::Migrates) && (record.role != Role::Reads || record.locking);
-    while let Some(user) = user().filter(|_| must_wait && call.typed.is_some()) {
+    // Later calls of the same command follow its own runs, which it has dealt with.
+    if call.typed.is_none() {
+        return check_plan(root, record);
+    }
+    let earlier = loop {
+        let holder = guard::local::holder(&location.files);
+        let mut earlier = root.open_runs();
+        earlier.retain(|run| shares_state(run, location, record));
+        // The file is free for a moment between an engine's end and its supervisor's repair.
+        let settling = || earlier.iter().find(|run| !run.record.files.is_empty() && run.is_claimed());
+        let user = holder.or_else(|| Some(format!("the state is in use by run {}", settling()?.record.id)));
+        let Some(user) = user.filter(|_| must_wait) else { break earlier };
         if asked.elapsed() >= patience.unwrap_or_default() {
             return Err(Refusal::new(format!("{user}. Let that finish, or wait for it with -lock-timeout.")));
         }
@@ -50,11 +54,10 @@ pub fn wait_for_turn(
         if !session.pause(LOOK_AGAIN) {
             return Ok(());
         }
-    }
+    };
 
-    // Later calls of the same command follow its own runs, which it has dealt with.
     let context = Context { fresh: false, ..context.clone() };
-    for mut run in earlier().rev().filter(|_| call.typed.is_some()) {
+    for mut run in earlier.into_iter().rev() {
         let known = run.report();
         let Some(found) = session.during(|| recover::if_dead(&mut run, &context)) else { continue };
         if known.as_ref() != Some(&found)
