@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from bench.overhead.inputs import MB
 from bench.overhead.job import WRAPPERS, Job
 
 DEFAULT_GRACE = 9.0
+RUNS_KEPT = 100
 REPORT = "../report.json"
 
 
@@ -27,17 +29,28 @@ class Row:
 
 
 def nothing(scratch: Path, rounds: int) -> Iterator[Row]:
-    for command in ("apply", "version"):
-        jobs = {name: job.stand_in(scratch, name, ":", arguments=[command]) for name in WRAPPERS}
-        yield _added(f"an `{command}`" if command == "apply" else f"a `{command}`", jobs, rounds)
+    def jobs(command: str) -> dict[str, Job]:
+        return {name: job.stand_in(scratch, name, ":", arguments=[command]) for name in WRAPPERS}
+
+    yield _added("a `version` that does nothing", jobs("version"), rounds)
+    applies = jobs("apply")
+    yield _added("an `apply` that does nothing", applies, rounds, first_run=True)
+    for _ in range(RUNS_KEPT):
+        applies["tfbelay"].seconds()
+    yield _added(f"the same, with {RUNS_KEPT} earlier runs to look through", applies, rounds)
 
 
-def _added(what: str, jobs: dict[str, Job], rounds: int) -> Row:
-    samples = meters.alternate(WRAPPERS, 10 * rounds, lambda name: jobs[name].seconds())
+def _added(what: str, jobs: dict[str, Job], rounds: int, first_run: bool = False) -> Row:
+    def measure(name: str) -> float:
+        if first_run:
+            shutil.rmtree(Path(jobs[name].env["HOME"]) / ".local", ignore_errors=True)
+        return jobs[name].seconds()
+
+    samples = meters.alternate(WRAPPERS, 25 * rounds, measure)
     bare = median(samples.pop("bare")) * 1000
     added = {name: median(seconds) * 1000 - bare for name, seconds in samples.items()}
     figures = {name: f"{ms:+.1f} ms" for name, ms in added.items()} | {"bare": f"{bare:.1f} ms"}
-    return Row(f"added to {what} that does nothing", "5 ms", added["tfbelay"] <= 5, figures)
+    return Row(f"added to {what}", "5 ms", added["tfbelay"] <= 5, figures)
 
 
 def apply(scratch: Path, rounds: int) -> Iterator[Row]:
