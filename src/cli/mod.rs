@@ -9,7 +9,7 @@ use crate::{
     exit::{self, OrRefuse, Refusal},
     supervise::{self, options::Options},
     sys::{
-        process,
+        memory, process,
         say::{self, say},
     },
 };
@@ -60,7 +60,7 @@ enum Subcommand {
 }
 
 pub fn main() -> u8 {
-    process::share_one_heap();
+    memory::share_one_heap();
     process::unset_empty_variables("TFBELAY_");
     let mut args: Vec<OsString> = env::args_os().collect();
     if args.first().is_some_and(binary::is_engine) {

@@ -1,8 +1,14 @@
 //! Is this usable state? Versions 1 to 4, and OpenTofu's encrypted envelope.
 
+use crate::sys::memory;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::error::Category;
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, Read},
+    path::Path,
+};
 
 pub const SIZE_LIMIT: u64 = 2 << 30;
 
@@ -78,8 +84,13 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Unusable> {
     match fs::metadata(path).map_err(unreadable)? {
         meta if !meta.is_file() => Err(Unusable::NotAFile),
         meta if meta.len() > SIZE_LIMIT => Err(Unusable::TooLarge(meta.len())),
-        _ => fs::read(path).map_err(unreadable),
+        meta => read_about(path, meta.len()).map_err(unreadable),
     }
+}
+
+fn read_about(path: &Path, size: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = memory::buffer(size as usize)?;
+    fs::File::open(path)?.read_to_end(&mut bytes).map(|_| bytes)
 }
 
 pub fn inspect(path: &Path) -> Result<Summary, Unusable> {

@@ -67,9 +67,10 @@ pub fn replace(path: &Path, source: &mut (impl Read + Seek), mode: u32) -> io::R
     }
 }
 
+/// Generic, because `io::copy` from a `dyn Read` writes 8 KB at a time.
 fn swap_in(
     path: &Path,
-    source: &mut dyn Read,
+    source: &mut impl Read,
     mode: u32,
     old: Option<&Metadata>,
     outlast: Outlast,

@@ -5,6 +5,7 @@ pub mod files;
 pub mod flag;
 pub mod host;
 pub mod locks;
+pub mod memory;
 pub mod process;
 pub mod process_table;
 pub mod say;

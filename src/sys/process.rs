@@ -71,13 +71,3 @@ pub fn reap_ended() {
     let _registry = super::child::pause_reaper();
     while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|status| status != WaitStatus::StillAlive) {}
 }
-
-/// glibc would map a heap for each thread, which costs start-up time and memory, and the threads
-/// here mostly wait.
-pub fn share_one_heap() {
-    // SAFETY: it only sets a number in the allocator.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    unsafe {
-        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
-    }
-}

@@ -33,6 +33,10 @@ impl Watch {
         Ok((watch, Ender(ender)))
     }
 
+    pub fn has_ended(&self) -> bool {
+        poll(&mut [PollFd::new(self.ended.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+    }
+
     /// Returns true when there may be something new, and false once the watch has been ended.
     pub fn wait(&mut self) -> bool {
         if let Some((paths, only)) = self.not_yet_watched.take_if(|_| self.made.elapsed() > WARM_UP) {

@@ -44,7 +44,7 @@ impl Checkpoints {
             let mut copier = Copier::new(source, run.dir.clone(), file);
             let copy = move || {
                 while watch.wait() {
-                    copier.look();
+                    copier.look(&watch);
                 }
             };
             Ok((ender, thread::spawn(copy)))
@@ -101,8 +101,8 @@ impl Copier {
         }
     }
 
-    fn look(&mut self) {
-        if let Err(error) = self.read_new().map_or(Ok(()), |()| self.store())
+    fn look(&mut self, watch: &Watch) {
+        if let Err(error) = self.read_new().map_or(Ok(()), |()| self.store(watch))
             && !std::mem::replace(&mut self.warned, true)
         {
             say(format!(
@@ -132,14 +132,15 @@ impl Copier {
         whole.then(|| (self.last, self.serial) = ((length, head), serial))
     }
 
-    fn store(&mut self) -> io::Result<()> {
+    fn store(&mut self, watch: &Watch) -> io::Result<()> {
         self.count += 1;
         let path = self.directory.join(copies::checkpoint_name(self.file, self.serial, self.count));
         files::open_private(&path)?.write_all(&self.bytes).inspect_err(|_| drop(fs::remove_file(&path)))?;
 
         let started = Instant::now();
         let mut obsolete = Vec::new();
-        if started < self.validate_at {
+        // Once the engine has ended, settling is waiting for this thread.
+        if started < self.validate_at || watch.has_ended() {
             self.recent.push_back(path);
             obsolete.extend(self.recent.drain(..self.recent.len().saturating_sub(UNVALIDATED)));
         } else if state::validate(&self.bytes).is_ok() {
