@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -55,7 +56,7 @@ def _added(what: str, jobs: dict[str, Job], rounds: int, first_run: bool = False
 
 def apply(scratch: Path, rounds: int) -> Iterator[Row]:
     samples = meters.alternate(
-        WRAPPERS, rounds, lambda name: job.real(scratch, name, 300).seconds()
+        WRAPPERS, 2 * rounds, lambda name: job.real(scratch, name, 300).seconds()
     )
     bare = samples.pop("bare")
     ratios = {
@@ -129,9 +130,10 @@ def growth(scratch: Path, rounds: int) -> Iterator[Row]:
         return job.stand_in(scratch, "tfbelay", f"cat {log}; kill -9 $$").seconds(expected=137)
 
     def state(factor: int) -> float:
-        newer = inputs.write_state(scratch / "newer", 10 * MB * factor, serial=2)
-        does = f"cat {newer} >terraform.tfstate"
-        return job.stand_in(scratch, "tfbelay", does, 10 * MB * factor).seconds()
+        with tempfile.TemporaryDirectory(dir=scratch) as place:
+            newer = inputs.write_state(Path(place) / "newer", 10 * MB * factor, serial=2)
+            does = f"cat {newer} >terraform.tfstate"
+            return job.stand_in(Path(place), "tfbelay", does, 10 * MB * factor).seconds()
 
     def log(factor: int) -> float:
         chatter = inputs.write_chatter(scratch / "chatter", 10 * MB * factor)
@@ -140,6 +142,7 @@ def growth(scratch: Path, rounds: int) -> Iterator[Row]:
     cases: dict[str, Callable[[int], float]] = {
         "10,000 to 100,000 untracked objects": resources,
         "a 10 MB to a 100 MB state": state,
+        "a 100 MB to a 1 GB state": lambda factor: state(10 * factor),
         "10 MB to 100 MB of output": log,
     }
     for what, measure in cases.items():
