@@ -19,6 +19,8 @@ pub struct Fate {
     pub may_hold_lock: bool,
     /// It cannot have released a lock that it had.
     pub kept_its_lock: bool,
+    /// It had finished each change that it began, and its last write comes next.
+    pub may_have_died_saving: bool,
 }
 
 impl Fate {
@@ -55,6 +57,10 @@ impl Fate {
             succeeded,
             kept_its_lock: (!by_itself && !last_words && !ledger.abandoned)
                 || ledger.saw(ProblemKind::UnlockFailed),
+            may_have_died_saving: !by_itself
+                && !last_words
+                && ledger.started_a_change()
+                && ledger.open.is_empty(),
             may_hold_lock: !by_itself || seen.is_none() || ledger.saw(ProblemKind::UnlockFailed),
         }
     }

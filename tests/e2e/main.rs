@@ -16,6 +16,7 @@ mod founding_case;
 mod from_log;
 mod full_disk;
 mod ladder;
+mod late_write;
 mod ledger;
 mod lost_caller;
 mod moved_run;

@@ -76,6 +76,13 @@ pub(super) fn settle(
     run.record.progress.lock_settled |= !fate.may_hold_lock || frees_itself;
 
     let helper = reach(run, &context.variables);
+    let before = Snapshot::baseline(run);
+    let died_saving = fate.may_have_died_saving && !run.record.progress.losses_known;
+    if let Ok(helper) = &helper
+        && died_saving
+    {
+        read_back::await_last_write(helper, ledger, before.as_ref(), context);
+    }
     let trouble = match &helper {
         Ok(helper) => mend_with_backoff(run, ledger, helper, context, report),
         Err(cause) => Some(cause.clone()),
@@ -84,7 +91,6 @@ pub(super) fn settle(
         explain(run, context, cause, report);
     }
 
-    let before = Snapshot::baseline(run);
     let pulled = match &helper {
         Ok(helper) if fate.succeeded && context.fresh => {
             read_back::verify(helper, ledger, before.as_ref(), context, report)?
@@ -100,6 +106,11 @@ pub(super) fn settle(
         Err(cause) => Err(cause.clone()),
     };
     Some(pulled.map(|now| {
+        if died_saving && !read_back::shows_all(ledger, before.as_ref(), &now) {
+            report.note(
+                "The engine may have died while saving. If that write still lands, `recover` will see it.",
+            );
+        }
         let serial = now.summary.as_ref().map(|summary| summary.serial);
         let kept = if serial.is_some() { StateAction::Kept } else { StateAction::None };
         report.state = State { action: report.state.action.max(kept), serial };

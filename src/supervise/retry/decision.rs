@@ -107,6 +107,7 @@ mod tests {
 
     fn after(output: &str, retries_so_far: u32) -> Result<Retry, String> {
         let fate = Fate {
+            may_have_died_saving: false,
             outcome: Outcome::Failed,
             exit_code: 1,
             by_itself: true,

@@ -25,6 +25,8 @@ pub enum Fault {
     LateWrites(usize),
     /// Each write takes this long.
     SlowWrites(Duration),
+    /// Writes take effect only when the fault ends, even if their client has gone.
+    HeldWrites,
     /// Reads get 500 while nobody holds the lock.
     FailUnlockedReads,
     /// After this many more requests, the next one takes effect and its answer is held back until the fault ends.
@@ -152,6 +154,9 @@ fn serve(mut request: Request, store: &Mutex<Store>) {
     let fault = store.lock().unwrap().fault;
     if let ("POST", Fault::SlowWrites(delay)) = (method.as_str(), fault) {
         thread::sleep(delay);
+    }
+    while method == "POST" && store.lock().unwrap().fault == Fault::HeldWrites {
+        thread::sleep(Duration::from_millis(20));
     }
     let (status, answer) = store.lock().unwrap().answer(&method, body);
     while store.lock().unwrap().hanging {
