@@ -113,7 +113,7 @@ pub fn stamp(path: &Path) -> Option<Stamp> {
 /// Device, inode and time of birth in nanoseconds. It lasts through a move within a file system,
 /// and not through a copy. The time tells a deleted file from a later one that got its inode.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Identity(u64, u64, Option<u64>);
+pub struct Identity(u64, u64, #[serde(default)] Option<u64>);
 
 pub fn identity(path: &Path) -> Option<Identity> {
     let meta = fs::metadata(path).ok()?;

@@ -1,6 +1,8 @@
 //! The engine is killed during its last write, which the backend finishes without it.
 //! The kill benchmark meets this at seeds 125, 593, 628 and 880.
 
+use std::time::{Duration, Instant};
+
 use crate::support::{Engine::*, Storage::*, *};
 
 fn start_until_last_write(stack: &Stack) -> Job {
@@ -16,7 +18,7 @@ fn start_until_last_write(stack: &Stack) -> Job {
 fn the_lock_is_kept_until_it_lands(engine: Engine, kill_everything: bool) {
     let stack = Stack::new(engine, Http, 3);
     let mut job = start_until_last_write(&stack);
-    let reads = stack.backend().count("GET");
+    let killed = Instant::now();
     if kill_everything {
         job.kill_everything();
         job = stack.recover("").spawn();
@@ -24,9 +26,10 @@ fn the_lock_is_kept_until_it_lands(engine: Engine, kill_everything: bool) {
         job.kill_engine();
     }
 
-    job.wait_for("a pull", |_| stack.backend().count("GET") > reads);
-    assert!(stack.is_locked(), "the lock went while a write was under way");
+    job.wait_for_text("to land");
     stack.backend().set_fault(Fault::None);
+    wait_until("the unlock", || !stack.is_locked());
+    assert!(killed.elapsed() >= Duration::from_secs(5), "the lock went while a write could be under way");
 
     let report = job.wait().expect_code(if kill_everything { 0 } else { 137 }).report();
     assert_eq!(report.expect("/lock/status", "released").untracked(), [].into());

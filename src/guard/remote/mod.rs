@@ -18,6 +18,7 @@ use crate::{
         ledger::Ledger,
         report::{Report, State, StateAction},
     },
+    sys::say::say,
 };
 use lock::Holding;
 use snapshot::Snapshot;
@@ -25,6 +26,7 @@ use std::time::Duration;
 
 /// The pauses before each try at a backend that fails.
 const BACKOFF_SECONDS: [u64; 4] = [0, 1, 2, 4];
+const LATE_WRITE: Duration = Duration::from_secs(5);
 
 /// Notes what the state holds before an apply. Without that, rescued state is never pushed unasked.
 pub fn take_baseline(run: &Run, variables: &[String]) {
@@ -76,12 +78,8 @@ pub(super) fn settle(
     run.record.progress.lock_settled |= !fate.may_hold_lock || frees_itself;
 
     let helper = reach(run, &context.variables);
-    let before = Snapshot::baseline(run);
-    let died_saving = fate.may_have_died_saving && !run.record.progress.losses_known;
-    if let Ok(helper) = &helper
-        && died_saving
-    {
-        read_back::await_last_write(helper, ledger, before.as_ref(), context);
+    if fate.may_have_died_saving && helper.is_ok() && !run.record.progress.losses_known {
+        allow_for_a_late_write(run, context, report);
     }
     let trouble = match &helper {
         Ok(helper) => mend_with_backoff(run, ledger, helper, context, report),
@@ -91,6 +89,7 @@ pub(super) fn settle(
         explain(run, context, cause, report);
     }
 
+    let before = Snapshot::baseline(run);
     let pulled = match &helper {
         Ok(helper) if fate.succeeded && context.fresh => {
             read_back::verify(helper, ledger, before.as_ref(), context, report)?
@@ -106,16 +105,22 @@ pub(super) fn settle(
         Err(cause) => Err(cause.clone()),
     };
     Some(pulled.map(|now| {
-        if died_saving && !read_back::shows_all(ledger, before.as_ref(), &now) {
-            report.note(
-                "The engine may have died while saving. If that write still lands, `recover` will see it.",
-            );
-        }
         let serial = now.summary.as_ref().map(|summary| summary.serial);
         let kept = if serial.is_some() { StateAction::Kept } else { StateAction::None };
         report.state = State { action: report.state.action.max(kept), serial };
         (before.map(|before| before.objects), now.objects)
     }))
+}
+
+/// A backend can finish a write after the engine that sent it has died. Until then its objects look
+/// untracked, and without the lock it would land on the next job's work. No pull can tell that it
+/// has landed: an update looks the same before and after.
+fn allow_for_a_late_write(run: &Run, context: &Context, report: &mut Report) {
+    report.note("The engine may have died while saving. A backend can finish such a write later.");
+    if run.record.ended.is_some() && !context.halt.is_raised() {
+        say(format!("giving the engine's last write {}s to land.", LATE_WRITE.as_secs()));
+        context.halt.wait(LATE_WRITE);
+    }
 }
 
 /// Returns why the backend could not be worked with.

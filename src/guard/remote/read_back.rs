@@ -1,4 +1,4 @@
-//! Waits until the backend shows what an apply did, since the next step will read it.
+//! After a successful apply: waits until the backend shows it, since the next step will read it.
 
 use super::snapshot::Snapshot;
 use crate::{
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
-/// How long to keep on when the pull fails, or when the write may never have been made.
+/// How long to keep on when the pull fails, or when an unchanged state may be right.
 const BENEFIT_OF_THE_DOUBT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq)]
@@ -75,22 +75,6 @@ pub fn verify(
         Err(cause) => report.note(format!("The state could not be read back to check it: {cause}.")),
     }
     Some(last.map(|(_, now)| now))
-}
-
-/// A backend can finish a write after the engine that sent it has died. Until then its objects look
-/// untracked, and without the lock it would land on the next job's work.
-pub fn await_last_write(helper: &Helper, ledger: &Ledger, before: Option<&Snapshot>, context: &Context) {
-    let started = Instant::now();
-    while !context.halt.is_raised()
-        && started.elapsed() < BENEFIT_OF_THE_DOUBT
-        && Snapshot::pull(helper).is_ok_and(|now| !shows_all(ledger, before, &now))
-    {
-        context.halt.wait(FIRST_PAUSE);
-    }
-}
-
-pub fn shows_all(ledger: &Ledger, before: Option<&Snapshot>, now: &Snapshot) -> bool {
-    shown(ledger, before, now) == Shown::All
 }
 
 fn shown(ledger: &Ledger, before: Option<&Snapshot>, now: &Snapshot) -> Shown {
