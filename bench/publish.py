@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from bench import saved, tools
-from bench.kills import chart, store, tables
+from bench.kills import chart, rows, store, tables
 from bench.kills.contenders import CONTENDERS
 from bench.kills.trial import Outcome
 
@@ -29,7 +29,7 @@ def publish() -> None:
         else:
             print(f"`scripts/bench {name}` has not run on this build: its table stays as it is")
     _fill(PAGE, blocks)
-    store.export([o for outcomes in results.values() for o in outcomes], ROWS)
+    rows.write([o for outcomes in results.values() for o in outcomes], ROWS)
 
     del results["tfbelay-script"]
     PAGE.with_name("kills.svg").write_text(chart.svg(results))
@@ -41,7 +41,7 @@ def _kills_of(contender: str) -> list[Outcome]:
     stored = store.load(contender)
     if CONTENDERS[contender].ours:
         return stored
-    return max(stored, store.exported(contender, ROWS), key=len)
+    return max(stored, rows.read(contender, ROWS), key=len)
 
 
 def _fill(page: Path, blocks: dict[str, str]) -> None:

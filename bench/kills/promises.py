@@ -2,6 +2,7 @@
 
 from bench.audit import Damage
 from bench.kills.scenario import from_seed
+from bench.kills.stops import WINDOW
 from bench.kills.trial import Outcome
 
 
@@ -23,5 +24,6 @@ def misses(outcome: Outcome) -> list[str]:
     checks = {
         "process left": outcome.processes_left,
         "finished object missing": cancelled and outcome.finished_missing,
+        "step still running at the kill": cancelled and outcome.exit_seconds >= WINDOW,
     }
     return broken_by(outcome) + [name for name, failed in checks.items() if failed]

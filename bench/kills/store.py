@@ -1,9 +1,7 @@
 """Outcomes on disk, one a line, so that an interrupted benchmark goes on where it stopped."""
 
-import csv
 import dataclasses
 import json
-import typing
 from functools import cache
 from pathlib import Path
 
@@ -31,27 +29,3 @@ def add(outcome: Outcome) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         file.write(json.dumps(dataclasses.asdict(outcome)) + "\n")
-
-
-def export(outcomes: list[Outcome], path: Path) -> None:
-    """One row for each kill, with 0 and 1 for no and yes."""
-    first = ["contender", "seed"]
-    columns = first + [f.name for f in dataclasses.fields(Outcome) if f.name not in first]
-    with path.open("w") as file:
-        table = csv.writer(file, lineterminator="\n")
-        table.writerow(columns)
-        for outcome in outcomes:
-            values = (getattr(outcome, column) for column in columns)
-            table.writerow(int(value) if isinstance(value, bool) else value for value in values)
-
-
-def exported(contender: str, path: Path) -> list[Outcome]:
-    """Reads back what `export` wrote."""
-    types = typing.get_type_hints(Outcome)
-
-    def value(column: str, text: str) -> typing.Any:
-        return text == "1" if types[column] is bool else types[column](text)
-
-    with path.open() as file:
-        rows = [row for row in csv.DictReader(file) if row["contender"] == contender]
-    return [Outcome(**{column: value(column, row[column]) for column in row}) for row in rows]

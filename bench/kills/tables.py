@@ -16,7 +16,8 @@ Test = Callable[[Outcome], object]
 
 HARMS: dict[str, Test] = {
     "broken state": lambda outcome: outcome.broken_state,
-    "unnamed loss": lambda outcome: outcome.unnamed,
+    "object not in state": lambda outcome: outcome.missing,
+    "and nobody told": lambda outcome: outcome.unnamed,
     "lock left": lambda outcome: outcome.lock_left,
     "process left": lambda outcome: outcome.processes_left,
 }
@@ -98,7 +99,7 @@ def cancels(results: Results) -> str:
     """Concourse's and GitHub's stops alone: the two that ask first and kill later."""
     header = ["", "cancels", "finished objects missing", "harm, no stuck create"]
     header += ["harm, stuck create", "ran on to the end", "median to exit", "longest"]
-    header += [f"still running at {WINDOW:.0f} s"]
+    header += [f"any process alive at {WINDOW:.0f} s"]
     rows = []
     for name, outcomes in results.items():
         asked = [o for o in outcomes if from_seed(o.seed).stop in ("concourse", "github")]
