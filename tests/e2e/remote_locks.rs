@@ -164,6 +164,7 @@ fn recover_does_not_follow_the_data_directory_to_another_backend() {
     assert_eq!(other.count("UNLOCK"), 0);
 }
 
+/// The kill benchmark meets this at seed 993.
 #[test]
 fn without_proof_it_prints_the_holder_and_a_command_that_works() {
     let stack = Stack::new(Terraform, Http, 2);
