@@ -71,6 +71,8 @@ impl Project {
         let plugins = self.engine.plugin_dir();
         let argument = format!("-plugin-dir={}", shell_words::quote(plugins.to_str().unwrap()));
         self.set_env("TF_CLI_ARGS_init", argument);
+        // OpenTofu 1.11.5 can crash when two `init`s fill the cache that Terragrunt has them share.
+        self.set_env("TG_NO_AUTO_PROVIDER_CACHE_DIR", "true");
     }
 
     /// A path in the working directory.
