@@ -11,11 +11,9 @@ use super::{
 };
 use crate::{
     engine::output::Action,
-    model::journal::{Method, Request},
+    model::journal::{Method, Request, is_good_plan},
 };
-use bytes::Bytes;
 use h2::RecvStream;
-use prost::Message;
 use std::{future::poll_fn, io, rc::Rc};
 
 /// One of an engine's connections. It opens one for each provider configuration and phase.
@@ -58,20 +56,6 @@ fn kind_of(path: &str) -> Kind {
         _ => Method::of(path).map_or(Kind::Other, Kind::Recorded),
     }
 }
-
-#[derive(Message)]
-struct PlanReply {
-    #[prost(message, repeated, tag = "4")]
-    diagnostics: Vec<Diagnostic>,
-}
-
-#[derive(Message)]
-struct Diagnostic {
-    #[prost(int32, tag = "1")]
-    severity: i32,
-}
-
-const SEVERITY_ERROR: i32 = 1;
 
 impl Connection {
     /// Runs to its end even if the engine dies meanwhile, so that a change in flight is still journalled.
@@ -256,10 +240,4 @@ async fn send(call: &Call, provider: &Provider) -> io::Result<Reply> {
 
 fn refusal(why: &str) -> Reply {
     Reply::without_message(Status::FailedPrecondition, &format!("tfbelay did not make this change: {why}"))
-}
-
-/// No call follows a plan that has an error.
-fn is_good_plan(reply: Bytes) -> bool {
-    let is_error = |diagnostic: &Diagnostic| diagnostic.severity == SEVERITY_ERROR;
-    PlanReply::decode(reply).is_ok_and(|reply| !reply.diagnostics.iter().any(is_error))
 }

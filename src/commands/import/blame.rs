@@ -4,8 +4,11 @@
 //! plan is run with that log on. An error that nothing ties to an object is never blamed on an id.
 
 use super::importer::Candidate;
-use crate::engine::{address, failure::Failure};
-use serde::Deserialize;
+use crate::engine::{
+    address,
+    failure::Failure,
+    output::json::{self, Diagnostic},
+};
 use std::collections::BTreeMap;
 
 /// The file of `import` blocks. Of two blocks for one address the engine blames the later, so it sorts last.
@@ -24,32 +27,6 @@ pub enum Blame {
     WholePlan(Failure),
 }
 
-#[derive(Deserialize)]
-struct Record {
-    diagnostic: Diagnostic,
-}
-
-#[derive(Deserialize)]
-struct Diagnostic {
-    severity: String,
-    summary: String,
-    #[serde(default)]
-    detail: String,
-    address: Option<String>,
-    range: Option<Range>,
-}
-
-#[derive(Deserialize)]
-struct Range {
-    filename: String,
-    start: Position,
-}
-
-#[derive(Deserialize)]
-struct Position {
-    line: usize,
-}
-
 /// The content of [`FILE`].
 pub fn blocks(objects: &[Candidate]) -> String {
     objects.iter().map(|object| address::import_block(&object.address, &object.id)).collect()
@@ -57,15 +34,14 @@ pub fn blocks(objects: &[Candidate]) -> String {
 
 /// `stdout` is that of `plan -json`, and `log` is the engine's log. `None` if the output has no error.
 pub fn find(objects: &[Candidate], stdout: &str, log: &str) -> Option<Blame> {
-    let records = stdout.lines().filter_map(|line| serde_json::from_str::<Record>(line).ok());
-    let errors: Vec<_> = records.map(|it| it.diagnostic).filter(|it| it.severity == "error").collect();
+    let errors: Vec<_> = stdout.lines().filter_map(json::error_in).collect();
     if errors.iter().any(|error| RULE_OUT_A_PLAN.iter().any(|start| error.summary.starts_with(start))) {
         return Some(Blame::NoPlanPossible);
     }
     let mut causes = BTreeMap::new();
     for error in &errors {
-        for object in error.named_among(objects) {
-            causes.entry(object.address.clone()).or_insert_with(|| error.failure(true).heading);
+        for object in named_among(error, objects) {
+            causes.entry(object.address.clone()).or_insert_with(|| failure(error, true).heading);
         }
     }
     for (address, summary) in log.lines().filter_map(logged_error) {
@@ -73,11 +49,11 @@ pub fn find(objects: &[Candidate], stdout: &str, log: &str) -> Option<Blame> {
         if let Some(error) = alike.next().filter(|_| objects.iter().any(|it| it.address == address)) {
             // Where errors differ only in their detail, nothing tells whose is whose.
             let detail_is_its_own = alike.all(|other| other.detail == error.detail);
-            causes.entry(address).or_insert_with(|| error.failure(detail_is_its_own).heading);
+            causes.entry(address).or_insert_with(|| failure(error, detail_is_its_own).heading);
         }
     }
     if causes.is_empty() {
-        return Some(Blame::WholePlan(errors.first()?.failure(false)));
+        return Some(Blame::WholePlan(failure(errors.first()?, false)));
     }
     Some(Blame::Objects(causes))
 }
@@ -90,27 +66,25 @@ fn logged_error(line: &str) -> Option<(String, &str)> {
     Some((address::canonical(&name), rest[strings.byte_offset()..].strip_prefix(" error: ")?))
 }
 
-impl Diagnostic {
-    fn named_among<'a>(&self, objects: &'a [Candidate]) -> Vec<&'a Candidate> {
-        if let Some(range) = self.range.as_ref().filter(|range| range.filename == FILE) {
-            return objects.get(range.start.line.saturating_sub(1) / LINES_IN_A_BLOCK).into_iter().collect();
-        }
-        let mut named: Vec<String> = self.address.iter().map(|text| address::canonical(text)).collect();
-        // The engine's own errors about an import name its address in their detail.
-        if self.summary.contains(" import") {
-            let starts = self.detail.match_indices([' ', '"']).map(|(at, _)| &self.detail[at + 1..]);
-            named.extend(starts.filter_map(address::parse).map(|parsed| parsed.address));
-        }
-        objects.iter().filter(|object| named.contains(&object.address)).collect()
+fn named_among<'a>(error: &Diagnostic, objects: &'a [Candidate]) -> Vec<&'a Candidate> {
+    if let Some(range) = error.range.as_ref().filter(|range| range.filename == FILE) {
+        return objects.get(range.start.line.saturating_sub(1) / LINES_IN_A_BLOCK).into_iter().collect();
     }
+    let mut named: Vec<String> = error.address.iter().map(|text| address::canonical(text)).collect();
+    // The engine's own errors about an import name its address in their detail.
+    if error.summary.contains(" import") {
+        let starts = error.detail.match_indices([' ', '"']).map(|(at, _)| &error.detail[at + 1..]);
+        named.extend(starts.filter_map(address::parse).map(|parsed| parsed.address));
+    }
+    objects.iter().filter(|object| named.contains(&object.address)).collect()
+}
 
-    /// The detail of an error that points into the configuration can quote its values, so it is left out.
-    fn failure(&self, with_detail: bool) -> Failure {
-        let detail = self.detail.split_whitespace().collect::<Vec<_>>().join(" ");
-        let is_shown = with_detail && self.range.is_none() && !detail.is_empty();
-        let separator = if is_shown { ": " } else { "\n" };
-        Failure::classify("", &format!("Error: {}{separator}{detail}", self.summary))
-    }
+/// The detail of an error that points into the configuration can quote its values, so it is left out.
+fn failure(error: &Diagnostic, with_detail: bool) -> Failure {
+    let detail = error.detail.split_whitespace().collect::<Vec<_>>().join(" ");
+    let is_shown = with_detail && error.range.is_none() && !detail.is_empty();
+    let separator = if is_shown { ": " } else { "\n" };
+    Failure::classify("", &format!("Error: {}{separator}{detail}", error.summary))
 }
 
 #[cfg(test)]

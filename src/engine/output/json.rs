@@ -35,15 +35,41 @@ struct Resource {
 }
 
 #[derive(Deserialize)]
-struct Diagnostic {
+pub struct Diagnostic {
     severity: String,
-    summary: String,
+    pub summary: String,
     #[serde(default)]
-    detail: String,
-    address: Option<String>,
+    pub detail: String,
+    pub address: Option<String>,
+    /// The place in the configuration that it points at.
+    pub range: Option<Range>,
 }
 
-pub fn read(line: &str, diagnostics: &Collector, emit: &mut dyn FnMut(Event)) {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Range {
+    pub filename: String,
+    pub start: Position,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Position {
+    pub line: usize,
+}
+
+impl Diagnostic {
+    fn is_error(&self) -> bool {
+        self.severity == "error"
+    }
+}
+
+/// The error that one line of output reports, if it does.
+pub fn error_in(line: &str) -> Option<Diagnostic> {
+    serde_json::from_str::<Record>(line).ok()?.diagnostic.filter(Diagnostic::is_error)
+}
+
+pub(super) fn read(line: &str, diagnostics: &Collector, emit: &mut dyn FnMut(Event)) {
     let Ok(record) = serde_json::from_str::<Record>(line) else {
         if line.starts_with(r#"{"@level":"error""#) {
             emit(Event::Problem(Problem::unreadable()));
@@ -72,7 +98,7 @@ pub fn read(line: &str, diagnostics: &Collector, emit: &mut dyn FnMut(Event)) {
         "action_complete" => Some(Event::ActionBlock(ActionStage::Completed)),
         "action_errored" => Some(Event::ActionBlock(ActionStage::Failed)),
         "diagnostic" => {
-            if let Some(error) = record.diagnostic.filter(|found| found.severity == "error") {
+            if let Some(error) = record.diagnostic.filter(Diagnostic::is_error) {
                 let subject = error.address.map(|text| Subject::Address(address::canonical(&text)));
                 diagnostics.judge(&error.summary, &error.detail, subject, emit);
             }

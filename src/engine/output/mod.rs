@@ -5,7 +5,7 @@ mod actions;
 mod crash;
 mod diagnostic;
 pub mod dump;
-mod json;
+pub mod json;
 pub mod lines;
 mod planned;
 mod progress;

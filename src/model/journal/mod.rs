@@ -14,4 +14,4 @@ mod wire;
 pub use framing::{Contents, Encoder, Ending, Unreadable, read};
 pub use records::{Answer, Call, Method, Record, Request, Start};
 pub use replay::{Cause, Incomplete, Merged, Replay, Writer, replay};
-pub use wire::SchemaSet;
+pub use wire::{SchemaSet, is_good_plan};

@@ -88,8 +88,7 @@ impl Answer {
     }
 
     fn of(object: DynamicValue, private: Bytes, identity: Identity, diagnostics: &[Diagnostic]) -> Self {
-        const SEVERITY_ERROR: i32 = 1;
-        let failed = diagnostics.iter().any(|diagnostic| diagnostic.severity == SEVERITY_ERROR);
+        let failed = has_error(diagnostics);
         let json = object.msgpack.is_empty() && !object.json.is_empty();
         let (object, identity) = match json {
             true => (object.json, identity.data.json),
@@ -97,6 +96,16 @@ impl Answer {
         };
         Self { object, private, identity, failed, json, ..Self::default() }
     }
+}
+
+/// Whether the reply to `PlanResourceChange` has no error. No call follows a plan that has one.
+pub fn is_good_plan(reply: Bytes) -> bool {
+    PlanReply::decode(reply).is_ok_and(|reply| !has_error(&reply.diagnostics))
+}
+
+fn has_error(diagnostics: &[Diagnostic]) -> bool {
+    const SEVERITY_ERROR: i32 = 1;
+    diagnostics.iter().any(|diagnostic| diagnostic.severity == SEVERITY_ERROR)
 }
 
 /// One provider's schemas, split by resource type and not decoded further.
@@ -166,6 +175,12 @@ struct Identity {
 struct Diagnostic {
     #[prost(int32, tag = "1")]
     severity: i32,
+}
+
+#[derive(Message)]
+struct PlanReply {
+    #[prost(message, repeated, tag = "4")]
+    diagnostics: Vec<Diagnostic>,
 }
 
 #[derive(Message)]
