@@ -26,8 +26,6 @@ OBJECTS = 6
 SHIM = tools.RESULTS / "halt_at_write.so"
 NO_WRITE = 0
 """With this as the write to halt at, a run only counts its writes."""
-SECONDS_TO_END = 30
-"""A step that still runs this long after one of its processes was killed has carried on."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +178,7 @@ def _play(story: Story, work: Workload, halter: Halter, everything: bool) -> byt
         halter.run_until(step, lambda: work.created() == OBJECTS)
         checkpointed = time.monotonic() + 1.5
         halter.run_until(step, lambda: time.monotonic() > checkpointed)
+    was_stopped = in_recover or not halter.halted()
     if story.stop and not halter.halted():
         if story.backend == "local":
             os.truncate(work.state_file, 0)  # As the engine does at the start of each write.
@@ -195,8 +194,18 @@ def _play(story: Story, work: Workload, halter: Halter, everything: bool) -> byt
         processes.kill_descendants()
     elif halter.halted():
         processes.send([halter.halted()], signal.SIGKILL)
-        if story.stop and not in_recover and not step.wait(SECONDS_TO_END):
-            # When the relay dies as it starts, the apply goes on without a journal. Its stuck
-            # create never ends, so the job is cancelled.
-            STOPS["concourse"].deliver(step, tools.ENGINES[story.engine])
+        if story.stop and not was_stopped:
+            _cancel_if_it_carries_on(story, work, step)
     return log + finish(step)
+
+
+def _cancel_if_it_carries_on(story: Story, work: Workload, step: Step) -> None:
+    """When the relay dies as it starts, the apply goes on without a journal. Its stuck create
+    never ends, so the job is cancelled once the other objects are there."""
+    deadline = time.monotonic() + PATIENCE
+    while not step.wait(0.005):
+        if work.created() == OBJECTS:
+            STOPS["concourse"].deliver(step, tools.ENGINES[story.engine])
+            return
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"no progress in {work.root}")
