@@ -161,6 +161,11 @@ impl<'a> Comparison<'a> {
             let objects = self.evidence.now.map(|now| now.at(address));
             let new = objects.into_iter().flatten().find(|object| self.is_new(address, object));
             let (shown, superseded) = match (action, new) {
+                (Action::Create, Some(_)) if self.may_be_the_replaced_object(address) => (false, false),
+                // An object that a refresh found gone is created again, and the state may still have the old one.
+                (Action::Create, Some(object)) if self.is_blind() && !object.tainted => {
+                    (false, !self.evidence.fresh)
+                }
                 // An unfinished create is saved only as tainted. Any other object came later.
                 (Action::Create, Some(object)) => (object.tainted || self.evidence.fresh, true),
                 (Action::Delete, _) => (objects.is_some_and(<[_]>::is_empty), false),
@@ -201,8 +206,19 @@ impl<'a> Comparison<'a> {
     }
 
     fn is_as_before(&self, now: &Inventory, address: &str) -> bool {
-        let (Some(before), objects) = (self.evidence.before, now.at(address)) else { return false };
+        let Some(before) = self.evidence.before else { return self.may_be_the_replaced_object(address) };
+        let objects = now.at(address);
         !objects.is_empty() && objects.iter().all(|object| before.holds(self.origin(address), object))
+    }
+
+    /// The state may lack the run's work, and what it held before is not known. Any object in it may be an old one.
+    fn is_blind(&self) -> bool {
+        self.evidence.before.is_none() && self.evidence.unsaved
+    }
+
+    fn may_be_the_replaced_object(&self, address: &str) -> bool {
+        self.is_blind()
+            && (self.ledger.to_replace.contains(address) || self.ledger.deleted.contains_key(address))
     }
 
     fn is_new(&self, address: &str, object: &inventory::Object) -> bool {
@@ -333,6 +349,23 @@ mod tests {
         assert_eq!(named(made, &old, &old, false), "?x.a");
         assert_eq!(named(made, &old, &new, false), "");
         assert_eq!(named(made, &old, &old, true), "");
+    }
+
+    #[test]
+    fn with_no_state_from_before_an_old_object_does_not_answer_for_a_create() {
+        let now = holding(&[("a", r#"{"id":"none"}"#)]);
+        let evidence = Evidence { now: Some(&now), fresh: true, unsaved: true, ..Evidence::default() };
+        let uncertain = |output: &str| Losses::find(&ledger::of(output), evidence).uncertain;
+        let (planned, finished) =
+            ("  # x.a must be replaced\n", "x.a: Creation complete after 0s [id=none]\n");
+        let in_flight = [Change::new("x.a", Action::Create, None)];
+        assert_eq!(uncertain("x.a: Creating...\n"), in_flight);
+        assert_eq!(uncertain(&format!("{planned}x.a: Creating...\n")), in_flight);
+        assert_eq!(
+            uncertain(&format!("{planned}{finished}")),
+            [Change::new("x.a", Action::Create, Some("none".into()))]
+        );
+        assert_eq!(uncertain(finished), []);
     }
 
     #[test]
