@@ -30,7 +30,9 @@ use std::{
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// A probe takes a lock that it finds free. A run that ends within this time gets none.
+/// A probe takes a lock that it finds free, and an engine with no provider can end before the probe arrives.
+/// If it ends within this time, it gets none. An engine that has just started a provider still has its
+/// whole plan or apply to do, so there a delay would only bring the probe nearer to the unlock.
 const DELAY_OF_A_PROBE: Duration = Duration::from_millis(250);
 const TIME_FOR_A_LOOK: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
@@ -118,7 +120,7 @@ impl LockLearner {
         if self.past_locking.is_none() && (ledger.working || activity.has_provider || activity.is_held) {
             self.past_locking = Some(Timestamp::now());
             self.stage_began = now;
-            if self.way() == Look::Probe && !activity.is_held {
+            if self.way() == Look::Probe && !activity.is_held && !activity.has_provider {
                 self.due = now + DELAY_OF_A_PROBE;
                 return;
             }
