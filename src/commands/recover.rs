@@ -290,7 +290,7 @@ const NOTHING_TO_RECOVER: &str =
 const ONLY_A_LIVE_RUN: &str = "a run on this state is still going, so nothing was recovered.";
 const NOTHING_STORED: &str = "there is nothing to recover, here or in the store.";
 const NO_RECORD: &str = "no run is on record for this directory, so nothing was checked. If one ran on another machine, \
-    or with another --run-dir, it may have left a lock and objects. Only --store carries a run from one machine to the next.";
+    or with another --run-dir, it may have left a lock and objects. Give `recover` the --store or the --run-dir that the job had.";
 
 fn merged(mut reports: Vec<Report>) -> Report {
     reports.sort_by(|a, b| a.run.cmp(&b.run));

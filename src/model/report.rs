@@ -24,6 +24,9 @@ pub struct Report {
     /// The `--run-dir` that `recover` needs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_dir: Option<String>,
+    /// The `--store` that it needs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub from_log: bool,
     /// A person has said that it needs nothing more.
@@ -209,6 +212,7 @@ impl Report {
             }
             merged.unit = report.unit.clone().filter(|_| one_unit);
             merged.run_dir = merged.run_dir.or(report.run_dir.clone());
+            merged.store = merged.store.or(report.store.clone());
             merged.absorb(report, report.unit.as_ref().filter(|_| !one_unit));
         }
         let dismissed = reports.iter().any(|it| it.dismissed) && !reports.iter().any(|it| it.needs_person);

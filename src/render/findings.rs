@@ -1,5 +1,6 @@
 //! The words for what settling did and found. Each names its subject, says what happened, and then the way on.
 
+use super::commands::RunPlace;
 use crate::{
     engine::{client::EngineClient, failure::FailureKind},
     model::{
@@ -21,9 +22,7 @@ pub struct Wording {
 
 impl Wording {
     pub fn recover(&self, more: &[&str]) -> String {
-        let place: Vec<&str> = self.run_dir.iter().flat_map(|directory| ["--run-dir", directory]).collect();
-        let store: Vec<&str> = self.store.iter().flat_map(|url| ["--store", url]).collect();
-        command_line([&["tfbelay", "recover"], &*place, &*store, more].concat())
+        RunPlace { run_dir: self.run_dir.as_deref(), store: self.store.as_deref() }.command("recover", more)
     }
 
     /// A task that an engine's command does, here or in any other checkout.
@@ -171,7 +170,8 @@ pub fn add(finding: &Finding, wording: &Wording, report: &mut Report) {
         }
         Finding::UnknownLock(holder) => report.note(format!(
             "tfbelay has no record of lock {}. Its job may still be running, or may have died with its machine and left \
-             objects that are not in the state. Before you unlock, read \"A lock that tfbelay does not know\" in docs/recovery.md.",
+             objects that are not in the state. If that job had a store, `tfbelay recover --store URL` repairs it. If not, before \
+             you unlock, read \"A lock that tfbelay does not know\" in docs/recovery.md.",
             holder.id
         )),
         Finding::LockKept { id } => {

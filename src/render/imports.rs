@@ -1,5 +1,6 @@
 //! The words for imports: `import` blocks for the untracked objects, and why an object gets none.
 
+use super::commands::RunPlace;
 use crate::{
     engine::{
         address,
@@ -9,7 +10,7 @@ use crate::{
         import::{self, Hindrance},
         report::{Object, Report, Todo, some_of},
     },
-    sys::say::{break_commands, command_line, escape_for_log},
+    sys::say::{break_commands, escape_for_log},
 };
 use std::collections::BTreeMap;
 
@@ -114,9 +115,8 @@ pub fn would_be_replaced(address: &str, attributes: &[String]) -> String {
 }
 
 /// For a failure that no single object caused.
-pub fn stopped(failure: &Failure, run_dir: Option<&str>) -> Todo {
-    let mut words = vec!["tfbelay", "recover", "--import"];
-    words.extend(run_dir.iter().flat_map(|directory| ["--run-dir", directory]));
+pub fn stopped(failure: &Failure, report: &Report) -> Todo {
+    let mut words = vec!["--import"];
     let way_on = if failure.kind == FailureKind::NeedsVariables {
         words.extend(["--", "-var=NAME=VALUE", "-var-file=FILE"]);
         "Give the variables as the run had them:"
@@ -124,7 +124,8 @@ pub fn stopped(failure: &Failure, run_dir: Option<&str>) -> Todo {
         "When that is put right:"
     };
     let what = format!("The import stopped: {}.", failure.heading.trim_end_matches('.'));
-    Todo::new(format!("{what} {way_on}"), Some(command_line(words))).or_elsewhere(what, None)
+    Todo::new(format!("{what} {way_on}"), Some(RunPlace::of(report).command("recover", &words)))
+        .or_elsewhere(what, None)
 }
 
 /// Pieces of HCL, each ending in a blank line. An object that must not be imported gets a comment.

@@ -1,6 +1,7 @@
 //! A report for people, and for the places where they look.
 
 mod backends;
+mod commands;
 pub mod findings;
 pub mod github;
 pub mod imports;

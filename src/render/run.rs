@@ -61,6 +61,7 @@ fn of_assessment(record: &Record, history: &History, wording: &Wording) -> Repor
         command: Some(record.command.clone()),
         unit: Some(record.unit()),
         run_dir: wording.run_dir.clone(),
+        store: wording.store.clone(),
         checked: assessment.losses_known,
         state: assessment.state.clone(),
         lock: assessment.lock.clone(),

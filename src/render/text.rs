@@ -1,9 +1,10 @@
 //! The report in plain words: what happened, what was done, and what to do next.
 
+use super::commands::RunPlace;
 use super::imports;
 use crate::{
     model::report::{Change, Outcome, Report, StateAction, Todo, Unsettled},
-    sys::say::{command_line, escape_for_log},
+    sys::say::escape_for_log,
 };
 
 /// The parts that text and Markdown share.
@@ -99,8 +100,8 @@ pub fn lists(report: &Report) -> [List; 4] {
 
 /// The report's own tasks, then those that follow from its lists.
 pub fn next_steps(report: &Report) -> Vec<Todo> {
-    let place: Vec<&str> = report.run_dir.iter().flat_map(|directory| ["--run-dir", directory]).collect();
-    let command = |name, more: &[&str]| Some(command_line([&["tfbelay", name], &*place, more].concat()));
+    let place = RunPlace::of(report);
+    let command = |name, more: &[&str]| Some(place.command(name, more));
     let mut steps = report.todo.clone();
     if report.outcome == Outcome::Running || report.dismissed {
         return steps;
@@ -132,9 +133,13 @@ pub fn next_steps(report: &Report) -> Vec<Todo> {
         steps.push(Todo::new(text, None));
     }
     if (needs_work_by_hand || has_uncertain_create || !report.incomplete.is_empty()) && !report.from_log {
-        steps.push(
-            Todo::new("When you have seen to all of this:", command("recover", &["--dismiss"])).only_here(),
-        );
+        let text = "When you have seen to all of this:";
+        let dismiss = Todo::new(text, command("recover", &["--dismiss"]));
+        // A stored run outlives its machine, and every job repeats its warning until it is dismissed.
+        steps.push(match place.command_elsewhere("recover", &["--dismiss"]) {
+            Some(elsewhere) => dismiss.or_elsewhere(text, Some(elsewhere)),
+            None => dismiss.only_here(),
+        });
     }
     steps
 }

@@ -18,6 +18,7 @@ use crate::{
     },
     render::{findings::Wording, run_report},
     rundir::{Mark, Run, RunFile, transcript},
+    store,
     sys::files,
 };
 use std::sync::Arc;
@@ -45,7 +46,7 @@ pub fn wording(run: &Run, options: &SettleOptions) -> Wording {
     Wording {
         client: run.client(&[]),
         run_dir: options.named_root.then(|| files::directory_of(&run.dir).display().to_string()),
-        store: options.store.clone().or(run.history().stored_in),
+        store: options.store.clone().filter(|url| store::is_safe_to_print(url)).or(run.history().stored_in),
     }
 }
 

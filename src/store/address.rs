@@ -48,6 +48,11 @@ impl Cloud {
     }
 }
 
+/// Whether the value of `--store` has a form that tfbelay accepts. Any other may hold a password.
+pub fn is_safe_to_print(text: &str) -> bool {
+    text.trim() == "auto" || Address::parse(text.trim()).is_ok()
+}
+
 impl Address {
     pub fn resolve(text: &str, settings: &Settings) -> Result<Self, Error> {
         match text.trim() {

@@ -19,6 +19,7 @@ mod shared;
 mod shipper;
 mod takeover;
 
+pub use address::is_safe_to_print;
 pub use connection::{DEFAULT_LEASE, Store, StoreOptions};
 pub use error::Error;
 pub use holding::Holding;

@@ -53,7 +53,7 @@ pub fn untracked(
     let result = import(&mut importer, candidates, &transcript::replay(run), plans_elsewhere);
     let mut report = importer.finish(|| settle::settle(run, &transcript::replay(run), options));
     if let Err(failure) = result {
-        report.add(imports::stopped(&failure, report.run_dir.as_deref()));
+        report.add(imports::stopped(&failure, &report));
     }
     report.with_needs_person()
 }

@@ -60,6 +60,31 @@ fn report_shows_the_run_and_changes_nothing_and_recover_then_repairs_it() {
 }
 
 #[test]
+fn the_printed_command_dismisses_the_stored_run_and_not_only_this_machines_copy() {
+    let world = World::new(OpenTofu, 1);
+    world.lose(world.machine());
+    let next = world.machine();
+    let url = next.env("TFBELAY_STORE").to_str().unwrap();
+    let without_the_variable = |line: &str| next.shell(&format!("unset TFBELAY_STORE; {line}")).run();
+
+    let recovered = without_the_variable(&format!("tfbelay recover --store '{url}'")).expect_code(123);
+    let printed = recovered.stderr.lines().find(|line| line.ends_with("--dismiss")).unwrap();
+    assert!(!world.bucket.names().is_empty());
+    without_the_variable(printed.trim_start_matches("tfbelay:")).expect_code(0);
+    assert_eq!(world.bucket.names(), [""; 0]);
+}
+
+#[test]
+fn a_store_url_with_a_password_is_not_repeated_in_a_command_or_a_report() {
+    let world = World::new(OpenTofu, 1);
+    let machine = world.machine();
+    world.start(&machine, "").0.kill_everything();
+    let recovered = machine.recover("--store s3://user:open-sesame@bucket/runs").run().expect_code(123);
+    let report = recovered.expect_said("holds credentials").expect_no_text("open-sesame").report();
+    assert!(!report.to_string().contains("open-sesame"), "{report}");
+}
+
+#[test]
 fn a_plan_repairs_too_and_with_credentials_that_only_read_it_warns_and_goes_on() {
     let world = World::new(Terraform, 3);
     world.lose(world.machine());
