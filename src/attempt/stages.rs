@@ -158,7 +158,7 @@ fn see_through(
     engine_lock: File,
     options: &SettleOptions,
 ) -> Finished {
-    let Started { first, follower, checkpoints, journalling, guard: _guard } = started;
+    let Started { first, follower, checkpoints, journalling, pull, guard: _guard } = started;
     let ledger = follower.ledger.clone();
     if run.record.remote.is_some() {
         let (run, ledger, options) = (run.clone(), ledger.clone(), options.clone());
@@ -181,7 +181,7 @@ fn see_through(
 
     let family = session.family(&run.record.id);
     let (mut report, ledger, end) = session.run_in_thread(|| {
-        drop(checkpoints);
+        drop((checkpoints, pull));
         follower.finish();
         let ledger = lock_ignoring_poison(&ledger).clone();
         let end = run.engine_end_if(&ledger, Some(ended));

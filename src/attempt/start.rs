@@ -5,15 +5,21 @@ use super::{
     checkpoint::Checkpoints,
     journalling::{self, Journalling},
     prepare,
-    storing::{self, Guard, Storing},
+    storing::{Guard, Storing, has_unrelayed_resources},
 };
 use crate::{
     engine::{args::Role, location::Location},
     exit::{OrRefuse, Refusal},
-    model::ledger::Ledger,
-    render::findings,
+    model::{
+        baseline::{Setting, Timing, timing},
+        ledger::Ledger,
+    },
+    relay::eligibility::{Wrapper, lock_file},
     rundir::Run,
-    settle::{Leases, SettleOptions, remote::baseline},
+    settle::{
+        Leases, SettleOptions,
+        remote::baseline::{self, PullBesideEngine},
+    },
     supervisor::{
         session::{Event, Sender, Session},
         streams::{Follower, OutputOptions},
@@ -21,7 +27,6 @@ use crate::{
     sys::{
         child::{self, Placement},
         debug::debug,
-        say::say,
     },
 };
 use regex_lite::Regex;
@@ -43,6 +48,7 @@ pub struct Started {
     pub follower: Follower,
     pub checkpoints: Checkpoints,
     pub journalling: Option<Journalling>,
+    pub pull: Option<PullBesideEngine>,
     /// It watches the lease for as long as it lives.
     pub guard: Option<Arc<Guard>>,
 }
@@ -64,9 +70,9 @@ impl Start<'_> {
         run.save().or_refuse(&writing)?;
         let holding = self.storing.and_then(|storing| storing.begin(run));
         let checks = journalling::Checks::begin(session, run, self.location);
-        if self.location.uses_remote_state && run.record.applies() && session.pause(Duration::ZERO) {
-            self.take_baseline(session, run);
-        }
+        let relay_will_see_every_change = checks.is_some() && !has_unrelayed_resources(run, self.location);
+        let when_to_pull = self.when_to_pull(run, relay_will_see_every_change);
+        let mut pull = self.pull_baseline(session, run, when_to_pull);
         let guard = match holding {
             Some(holding) => Guard::start(session, run, holding, leases)?,
             None => None,
@@ -83,11 +89,15 @@ impl Start<'_> {
             variables: &self.options.variables,
             engine_lock: self.engine_lock.as_raw_fd(),
             write_ahead: guard.clone().map(|guard| guard as _),
+            pulls_baseline: when_to_pull == Some(Timing::AtGate),
         };
         let journalling = journalling::start(session, checks, &request, &mut command);
+        if request.pulls_baseline && journalling.is_none() {
+            pull = self.pull_baseline(session, run, self.when_to_pull(run, false));
+        }
         if let Some(guard) = &guard
             && run.record.applies()
-            && (journalling.is_none() || storing::has_unrelayed_resources(run, self.location))
+            && (journalling.is_none() || !relay_will_see_every_change)
         {
             guard.note_that_nothing_is_written_ahead(session)?;
         }
@@ -108,7 +118,7 @@ impl Start<'_> {
         let sender = session.sender.clone();
         debug(format_args!("run {}: starting the engine's `{}`", run.record.id, run.record.command));
         match child::spawn(command, placement, move |ended| sender.send(Event::Ended(ended))) {
-            Ok(first) => Ok(Some(Started { first, follower, checkpoints, journalling, guard })),
+            Ok(first) => Ok(Some(Started { first, follower, checkpoints, journalling, pull, guard })),
             Err(error) => {
                 follower.finish();
                 Err(Refusal::cannot_start(self.call.program.display(), &error))
@@ -116,15 +126,35 @@ impl Start<'_> {
         }
     }
 
-    fn take_baseline(&self, session: &mut Session, run: &Run) {
-        if let Err(obstacle) = session.run_in_thread(|| baseline::take(run, self.options))
-            && session.stop.is_none()
-        {
-            say(format!(
-                "the state could not be read before the apply: {}. If the engine cannot save, tfbelay will push \
-                 its state only while the run's own lock is still there.",
-                findings::obstacle(&obstacle)
-            ));
+    /// `None` for a run that needs no baseline.
+    fn when_to_pull(&self, run: &Run, relay_sees_every_change: bool) -> Option<Timing> {
+        if !self.location.uses_remote_state || !run.record.applies() {
+            return None;
+        }
+        let setting = Setting {
+            is_wrapped: Wrapper::around(&run.record.program).is_some(),
+            has_providers: lock_file::read(&self.location.work_dir).is_ok_and(|locked| !locked.is_empty()),
+            relay_sees_every_change,
+        };
+        Some(timing(&run.record, setting))
+    }
+
+    /// Returns the pull if it is still running.
+    fn pull_baseline(
+        &self,
+        session: &mut Session,
+        run: &Run,
+        when: Option<Timing>,
+    ) -> Option<PullBesideEngine> {
+        match when? {
+            Timing::BeforeEngine => {
+                if session.pause(Duration::ZERO) {
+                    session.run_in_thread(|| baseline::take(run, self.options));
+                }
+                None
+            }
+            Timing::BesideEngine => PullBesideEngine::start(run, self.options),
+            Timing::AtGate => None,
         }
     }
 }

@@ -165,11 +165,22 @@ impl Ledger {
         self.kinds.contains(&kind)
     }
 
+    /// Whether the engine has printed anything that comes after its plan is made.
+    pub fn is_past_planning(&self) -> bool {
+        self.has_planned() || self.outputs_planned.is_some() || self.started_a_change()
+    }
+
+    /// Whether the engine has printed one of the things that it prints only on its way out.
+    pub fn is_ending(&self) -> bool {
+        self.completed || self.declined || self.abandoned || !self.problems.is_empty()
+    }
+
     pub fn started_a_change(&self) -> bool {
-        !(self.open.is_empty()
-            && self.created.is_empty()
-            && self.updated.is_empty()
-            && self.deleted.is_empty())
+        !self.open.is_empty() || self.finished_a_change()
+    }
+
+    pub fn finished_a_change(&self) -> bool {
+        !(self.created.is_empty() && self.updated.is_empty() && self.deleted.is_empty())
     }
 
     pub fn open_creates(&self) -> impl Iterator<Item = &str> {

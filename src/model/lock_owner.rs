@@ -40,12 +40,11 @@ pub struct Activity {
 /// Whether the engine has certainly not unlocked yet. It unlocks before it prints its last line, and
 /// an unlock can take effect long before it is answered, so a living engine proves nothing.
 pub fn engine_still_holds_its_lock(record: &Record, ledger: &Ledger, activity: Activity) -> bool {
-    if ledger.completed || ledger.declined || ledger.abandoned || !ledger.problems.is_empty() {
+    if ledger.is_ending() {
         return false;
     }
     let makes_a_plan = record.command == "plan" || (record.applies() && record.plan.is_none());
-    let has_planned = ledger.has_planned() || ledger.outputs_planned.is_some() || ledger.started_a_change();
-    let is_planning = makes_a_plan && ledger.working && !has_planned && !ledger.interrupted;
+    let is_planning = makes_a_plan && ledger.working && !ledger.is_past_planning() && !ledger.interrupted;
     !ledger.open.is_empty() || activity.has_provider || activity.at_prompt || activity.is_held || is_planning
 }
 

@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod assess;
+pub mod baseline;
 pub mod engine_end;
 pub mod finding;
 pub mod from_log;

@@ -9,10 +9,11 @@ use crate::{
         location::Location,
         state,
     },
+    model::{finding::Obstacle, snapshot::Snapshot},
     relay::{control::StartingState, eligibility::NoJournal},
     render::findings,
     rundir::Run,
-    settle::remote,
+    settle::remote::{self, baseline},
     sys::flag::Flag,
 };
 use std::{
@@ -30,6 +31,8 @@ const LOOK_AT_THE_FLAGS: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Gate {
     pub source: StateSource,
+    /// The run, if it has no other pull to take its baseline from.
+    pub baseline_of: Option<Run>,
     pub engine_version: String,
     pub opentofu: bool,
 }
@@ -64,9 +67,9 @@ impl StateSource {
 
 impl Gate {
     /// The engine holds its lock and has written nothing yet, so this is the very state that it has read.
-    pub fn starting_state(self, give_up: &Flag) -> Result<StartingState, Failure> {
+    pub(super) fn starting_state(self, progress: &Progress) -> Result<StartingState, Failure> {
         let bytes = match &self.source {
-            StateSource::Backend(client) => pull(client, give_up)?,
+            StateSource::Backend(client) => pull(client, &progress.engine_ended)?,
             StateSource::File { path, client, scratch } => match fs::read(path) {
                 Ok(bytes) if state::is_envelope(&bytes) => encryption::decrypt(client, &bytes, scratch)?,
                 Ok(bytes) => bytes,
@@ -74,6 +77,12 @@ impl Gate {
                 Err(error) => return Err(Failure::other(error.to_string())),
             },
         };
+        if let Some(run) = &self.baseline_of
+            && !progress.engine_ended.is_raised()
+        {
+            let pulled = Snapshot::of(&bytes).map_err(Obstacle::other);
+            baseline::keep_if_in_time(run, pulled, progress.is_holding_engine());
+        }
         let state = String::from_utf8(bytes).map_err(|_| Failure::other("it is not UTF-8"))?;
         Ok(StartingState { state, engine_version: self.engine_version, opentofu: self.opentofu })
     }

@@ -54,6 +54,8 @@ pub struct Request<'a> {
     /// The lock that shows that the run still has processes.
     pub engine_lock: RawFd,
     pub write_ahead: Option<Arc<dyn WriteAhead>>,
+    /// The state that is pulled for the journal is to be the run's baseline too.
+    pub pulls_baseline: bool,
 }
 
 /// The slow checks, which run in the background while the rest of the run is prepared.
@@ -149,6 +151,7 @@ fn try_to_start(
 
     let gate = Gate {
         source,
+        baseline_of: request.pulls_baseline.then(|| (*run).clone()),
         engine_version: engine_version()?,
         opentofu: binary::is_opentofu(&run.record.program),
     };

@@ -67,7 +67,7 @@ impl Listener {
     fn work_at_the_gate(&self) {
         let (gate, link, progress) = (self.gate.clone(), self.link.clone(), self.progress.clone());
         thread::spawn(move || {
-            let start = gate.starting_state(&progress.engine_ended);
+            let start = gate.starting_state(&progress);
             if let Err(failure) = &start
                 && !progress.engine_ended.is_raised()
             {

@@ -26,12 +26,16 @@ pub(super) struct Progress {
     pub relay_ended: Flag,
 }
 
-impl Journalling {
+impl Progress {
     /// Whether the engine is waiting at the gate, where it holds its lock and cannot finish.
     pub fn is_holding_engine(&self) -> bool {
-        self.progress.held_at_gate.is_raised()
-            && !self.progress.past_gate.is_raised()
-            && !self.relay_has_ended()
+        self.held_at_gate.is_raised() && !self.past_gate.is_raised() && !self.relay_ended.is_raised()
+    }
+}
+
+impl Journalling {
+    pub fn is_holding_engine(&self) -> bool {
+        self.progress.is_holding_engine()
     }
 
     /// Lets the engine past the gate, once its starting state has been read too.

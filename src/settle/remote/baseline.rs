@@ -1,35 +1,44 @@
 //! The remote state as it was before an apply, reduced to addresses and hashes. Rescued state is
 //! pushed only over a state that the run read or wrote, and this is how that one is recognised.
+//! `model/baseline.rs` decides when it is pulled.
 
-use super::client::{client_for_run, pull};
-use crate::{
-    engine::{backend, client::Patience, failure::FailureKind},
-    model::{finding::Obstacle, history::RunEvent, snapshot::Snapshot},
-    rundir::{Run, RunFile},
-    settle::options::SettleOptions,
-    sys::files::Durability,
+use super::{
+    client::{client_for_run, pull},
+    rescue,
 };
-use std::time::Duration;
+use crate::{
+    engine::{
+        backend,
+        client::{EngineClient, Patience},
+        failure::FailureKind,
+    },
+    model::{
+        baseline::engine_has_not_written, finding::Obstacle, history::RunEvent, lock_owner::Activity,
+        snapshot::Snapshot,
+    },
+    render::findings,
+    rundir::{Mark, Run, RunFile, transcript},
+    settle::options::SettleOptions,
+    sys::{debug::debug, files::Durability, flag::Flag, say::say},
+};
+use std::{
+    thread::{self, JoinHandle},
+    time::Duration,
+};
 
 const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
 
-/// An error is worth a warning. A backend that tfbelay has no way to reach gives none.
-pub fn take(run: &Run, options: &SettleOptions) -> Result<(), Obstacle> {
+/// Pulls before the engine starts. A backend that tfbelay has no way to reach gives no warning.
+pub fn take(run: &Run, options: &SettleOptions) {
     let (Some(remote), Ok(client)) = (&run.record.remote, client_for_run(run, &options.variables)) else {
-        return Ok(());
+        return;
     };
     let may_lock = backend::pull_may_lock(&remote.kind, &run.record.workspace);
     let patience = Patience { kill_on: (!may_lock).then(|| options.halt.clone()), ..Patience::default() };
     if may_lock {
         run.log(RunEvent::LockingCallBegan);
     }
-    let mut pulled = pull(&client, &patience);
-    for pause in PAUSES {
-        if !pulled.as_ref().is_err_and(Obstacle::may_pass) || options.halt.wait(pause) {
-            break;
-        }
-        pulled = pull(&client, &patience);
-    }
+    let pulled = pull_with_retries(&client, &patience, &options.halt);
     let was_killed =
         matches!(&pulled, Err(Obstacle::Engine(failure)) if failure.kind == FailureKind::NoAnswer);
     if may_lock && !was_killed {
@@ -37,12 +46,88 @@ pub fn take(run: &Run, options: &SettleOptions) -> Result<(), Obstacle> {
     }
     // The run may turn out to be at HCP Terraform's server, where a job needs no right to read the state.
     if pulled.is_err() && backend::behaviour(&remote.kind).may_run_at_a_server {
-        return Ok(());
+        return;
     }
-    store(run, &pulled?)
+    if let Err(obstacle) = pulled.and_then(|snapshot| store(run, &snapshot))
+        && !options.halt.is_raised()
+    {
+        warn(&obstacle);
+    }
 }
 
-pub fn store(run: &Run, snapshot: &Snapshot) -> Result<(), Obstacle> {
+/// A pull that runs beside the engine. It takes no lock, so it is killed when this is dropped: once the
+/// engine has ended, no answer can count.
+pub struct PullBesideEngine {
+    give_up: Flag,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl PullBesideEngine {
+    pub fn start(run: &Run, options: &SettleOptions) -> Option<Self> {
+        let client = client_for_run(run, &options.variables).ok()?;
+        let give_up = Flag::default();
+        let (run, given_up) = (run.clone(), give_up.clone());
+        let thread = thread::spawn(move || {
+            let patience =
+                Patience { kill_on: Some(given_up.clone()), in_background: true, ..Patience::default() };
+            let pulled = pull_with_retries(&client, &patience, &given_up);
+            if !given_up.is_raised() {
+                keep_if_in_time(&run, pulled, false);
+            }
+        });
+        Some(Self { give_up, thread: Some(thread) })
+    }
+}
+
+impl Drop for PullBesideEngine {
+    fn drop(&mut self) {
+        self.give_up.raise();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Takes the result of a pull that was made while the engine ran. `is_held`: the relay was still holding the
+/// engine when the answer had come.
+pub fn keep_if_in_time(run: &Run, pulled: Result<Snapshot, Obstacle>, is_held: bool) {
+    let activity = Activity { is_held, at_prompt: transcript::ends_with_prompt(run), ..Activity::default() };
+    let ledger = transcript::replay(run);
+    // The output may be cut or a moment behind. An engine whose write fails leaves the file before it unlocks.
+    let in_time = engine_has_not_written(&run.record, &ledger, activity)
+        && !run.is_marked(Mark::OutputLost)
+        && !rescue::has_new_errored_file(run);
+    match pulled {
+        Ok(_) if !in_time => debug(format_args!("the pull is not used: the engine may have written by now")),
+        Ok(snapshot) => store(run, &snapshot).unwrap_or_else(|obstacle| warn(&obstacle)),
+        Err(obstacle) => warn(&obstacle),
+    }
+}
+
+fn pull_with_retries(
+    client: &EngineClient,
+    patience: &Patience,
+    give_up: &Flag,
+) -> Result<Snapshot, Obstacle> {
+    let mut pulled = pull(client, patience);
+    for pause in PAUSES {
+        if !pulled.as_ref().is_err_and(Obstacle::may_pass) || give_up.wait(pause) {
+            break;
+        }
+        pulled = pull(client, patience);
+    }
+    pulled
+}
+
+fn warn(obstacle: &Obstacle) {
+    say(format!(
+        "the state could not be read before the apply: {}. If the engine cannot save, tfbelay will push its \
+         state only while the run's own lock is still there.",
+        findings::obstacle(obstacle)
+    ));
+}
+
+fn store(run: &Run, snapshot: &Snapshot) -> Result<(), Obstacle> {
     let json = serde_json::to_vec(snapshot).map_err(std::io::Error::from);
     let written = json.and_then(|json| run.write(RunFile::Baseline, &json, Durability::Kill));
     written.map_err(|error| Obstacle::other(format!("cannot write to {}: {error}", run.dir.display())))

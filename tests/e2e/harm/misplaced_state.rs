@@ -70,32 +70,6 @@ fn an_apply_is_refused_while_rescued_state_is_unpushed() {
     stack.assert_whole();
 }
 
-#[test]
-fn one_failed_pull_before_the_apply_costs_no_rescue() {
-    let project = Project::with_files(Terraform, 1);
-    let backend = Backend::start();
-    project.configure(&[&project.files("f", 2), &backend.config()]);
-    project.bare("apply -auto-approve -target=local_file.f[0]").run().expect_code(0);
-    backend.on_next("GET", Mishap::Fail(502, ""));
-    backend.set_fault(Fault::FailNextWrites(1));
-    project.belay("", "apply -auto-approve").run().expect_code(1).report().expect("/state/action", "pushed");
-    project.assert_nothing_lost(&backend.state());
-}
-
-#[test]
-fn with_no_pull_before_the_apply_the_runs_own_lock_still_allows_the_push() {
-    let stack = Stack::new(Terraform, Http, 2);
-    stack.bare("apply -auto-approve -target=local_file.f[0]").run().expect_code(0);
-    stack.backend().on_next("GET", Mishap::Fail(403, ""));
-    let mut job = stack.start("");
-    stack.backend().set_fault(Fault::Forbidden);
-    stack.stuck.release();
-    job.wait_for_all().expect_code(1).expect_said("could not be read before the apply");
-    stack.backend().set_fault(Fault::None);
-    stack.recover("").run().expect_code(0).report().expect("/state/action", "pushed");
-    stack.assert_whole();
-}
-
 /// The rescued serial is far ahead, so the engine's own check would let the push through.
 #[test]
 fn a_write_between_the_comparison_and_the_push_is_not_overwritten() {

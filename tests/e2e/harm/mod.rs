@@ -1,5 +1,6 @@
 //! Never worse than the bare engine: each way in which a rescue could do harm, or tell a falsehood.
 
+mod baseline;
 mod block_on_loss;
 mod dead_runs;
 mod debug_log;

@@ -15,16 +15,6 @@ fn a_read_back_that_hangs_is_announced_and_given_up() {
 }
 
 #[test]
-fn a_cancel_ends_a_hung_pull_before_the_apply() {
-    let stack = Stack::new(Terraform, Http, 1);
-    stack.backend().from_nth("GET", 1, Mishap::Hang);
-    let mut job = stack.belay("--grace 1h", "apply -auto-approve").spawn();
-    stack.backend().wait_until_hanging(&mut job);
-    job.signal(SIGTERM);
-    job.wait_for_all().expect_code(143).expect_said("The engine had not started");
-}
-
-#[test]
 fn a_cancelled_recover_leaves_with_a_report_of_what_it_did() {
     let stack = Stack::new(Terraform, Http, 2);
     stack.start("").kill_everything();

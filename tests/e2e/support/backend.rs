@@ -11,6 +11,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tiny_http::{Request, Response, Server};
 
+use super::processes::arguments_of_client;
 use super::{Job, Project, State};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -74,6 +75,8 @@ struct Store {
     stale_state: Option<String>,
     stale_reads: usize,
     requests: Vec<String>,
+    /// Counted only while a rule is for them, since it takes time to find a request's process.
+    pulls: usize,
     hanging: bool,
     rules: Vec<Rule>,
     /// How many requests a mishap is keeping waiting.
@@ -130,7 +133,8 @@ impl Backend {
         (store.fault, store.hanging) = (fault, false);
     }
 
-    /// The next request with this method (GET, POST, LOCK or UNLOCK) meets the mishap.
+    /// The next request with this method (GET, POST, LOCK or UNLOCK) meets the mishap. The method PULL stands
+    /// for a GET from a `state pull`, which tfbelay may run at the same time as the engine.
     pub fn on_next(&self, method: &'static str, mishap: Mishap) {
         self.on_nth(method, 1, mishap);
     }
@@ -147,7 +151,10 @@ impl Backend {
     }
 
     fn add_rule(&self, method: &'static str, from_now: RangeInclusive<usize>, mishap: Mishap) {
-        assert!(["GET", "POST", "LOCK", "UNLOCK"].contains(&method), "the engine never sends {method}");
+        assert!(
+            ["GET", "POST", "LOCK", "UNLOCK", "PULL"].contains(&method),
+            "the engine never sends {method}"
+        );
         assert!(*from_now.start() > 0, "requests are counted from 1");
         let mut store = self.store();
         let seen = store.count(method);
@@ -256,7 +263,10 @@ fn serve(mut request: Request, store: &Mutex<Store>) {
         None => None,
     };
     let call = Call { method, lock_id, body };
-    let (mishap, releases) = store.lock().unwrap().admit(&call.method);
+    let watches_pulls = store.lock().unwrap().rules.iter().any(|rule| rule.method == "PULL");
+    let is_pull =
+        watches_pulls && arguments_of_client(*request.remote_addr().unwrap()).contains(&"pull".into());
+    let (mishap, releases) = store.lock().unwrap().admit(&call.method, is_pull);
     let wait_for_release = || {
         store.lock().unwrap().waiting += 1;
         sleep_while(|| store.lock().unwrap().releases == releases);
@@ -329,14 +339,19 @@ fn carry_out(call: Call, store: &Mutex<Store>) -> (u16, String) {
 
 impl Store {
     fn count(&self, method: &str) -> usize {
+        if method == "PULL" {
+            return self.pulls;
+        }
         self.requests.iter().filter(|seen| *seen == method).count()
     }
 
     /// Counts a request. Returns its mishap, and how many releases came before it.
-    fn admit(&mut self, method: &str) -> (Option<Mishap>, usize) {
+    fn admit(&mut self, method: &str, is_pull: bool) -> (Option<Mishap>, usize) {
         self.requests.push(method.to_owned());
-        let number = self.count(method);
-        let rule = self.rules.iter().find(|rule| rule.method == method && rule.numbers.contains(&number));
+        self.pulls += usize::from(is_pull);
+        let is_for_it = |rule: &Rule| rule.method == method || (is_pull && rule.method == "PULL");
+        let rule =
+            self.rules.iter().find(|rule| is_for_it(rule) && rule.numbers.contains(&self.count(rule.method)));
         (rule.map(|rule| rule.mishap.clone()), self.releases)
     }
 

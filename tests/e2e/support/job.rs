@@ -74,7 +74,9 @@ impl Job {
     /// SIGKILLs the oldest engine, as the out-of-memory killer would.
     #[track_caller]
     pub fn kill_engine(&self) {
-        let engines: Vec<_> = self.processes().into_iter().filter(Process::is_engine).collect();
+        let mut engines: Vec<_> = self.processes().into_iter().filter(Process::is_engine).collect();
+        // A pull beside the engine starts just before it.
+        engines.sort_by_cached_key(|engine| engine.has_argument("pull"));
         let oldest = engines.first().expect("no engine is running").pid;
         // Terraform 0.11 and 0.12 are two processes, and the first starts over if it sees the second killed.
         engines[0].signal(Signal::SIGSTOP);

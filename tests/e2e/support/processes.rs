@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -34,6 +35,11 @@ impl Process {
     /// Does nothing if the process has ended meanwhile.
     pub fn signal(&self, signal: Signal) {
         let _ = kill(Pid::from_raw(self.pid), signal);
+    }
+
+    pub fn has_argument(&self, word: &str) -> bool {
+        let arguments = procfs::process::Process::new(self.pid).and_then(|process| process.cmdline());
+        arguments.is_ok_and(|arguments| arguments.iter().any(|argument| argument == word))
     }
 
     pub fn has_open(&self, path: &Path) -> bool {
@@ -91,6 +97,29 @@ impl Family {
         });
         all_gone && eventually(|| !frozen.iter().any(|pid| holds_files(*pid)))
     }
+}
+
+/// The command line of the process that has connected from `address`. Empty if it has gone.
+pub(super) fn arguments_of_client(address: SocketAddr) -> Vec<String> {
+    // The kernel may skip a line of its table while other sockets come and go.
+    for _ in 0..5 {
+        let sockets = procfs::net::tcp().unwrap();
+        let mut sockets =
+            sockets.iter().filter(|socket| socket.local_address == address && socket.inode != 0);
+        let Some(socket) = sockets.next() else { continue };
+        for process in procfs::process::all_processes().unwrap().flatten() {
+            if process
+                .fd()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(|fd| fd.target == FDTarget::Socket(socket.inode))
+            {
+                return process.cmdline().unwrap_or_default();
+            }
+        }
+    }
+    Vec::new()
 }
 
 /// A dying process loses its environment before its last thread lets go of its files and their locks.
