@@ -23,7 +23,6 @@ resource "terraform_data" "object" {
   input = count.index
 }
 """
-# With no provider there would be no journal to store.
 WITH_PROVIDER = """
 variable "objects" { type = number }
 
@@ -38,6 +37,7 @@ resource "random_id" "object" {
 class Case:
     label: str
     backend: str
+    configuration: str
     arguments: list[str]
     creates: int
     goal: float | None
@@ -45,12 +45,14 @@ class Case:
 
 
 CASES = [
-    Case("no-change apply, local state", "local", APPLY, 0, 1.10),
-    Case("plan, `http`", "http", PLAN, 0, 1.10),
-    Case("no-change apply, `http`", "http", APPLY, 0, 1.10),
-    Case("apply of one create, `http`", "http", APPLY, 1, 1.35),
-    Case("plan with a provider, `s3`, `--store auto`", "s3", PLAN, 0, None, "store"),
-    Case("apply of one create, the same", "s3", APPLY, 1, None, "store"),
+    Case("no-change apply, local state, no provider", "local", BUILT_IN, APPLY, 0, 1.10),
+    Case("plan, `http`", "http", WITH_PROVIDER, PLAN, 0, 1.10),
+    Case("no-change apply, `http`", "http", WITH_PROVIDER, APPLY, 0, 1.10),
+    Case("apply of one create, `http`", "http", WITH_PROVIDER, APPLY, 1, 1.35),
+    Case("no-change apply, `http`, no provider", "http", BUILT_IN, APPLY, 0, None),
+    Case("apply of one create, `http`, no provider", "http", BUILT_IN, APPLY, 1, None),
+    Case("plan, `s3`, `--store auto`", "s3", WITH_PROVIDER, PLAN, 0, None, "store"),
+    Case("apply of one create, `s3`, `--store auto`", "s3", WITH_PROVIDER, APPLY, 1, None, "store"),
 ]
 
 
@@ -63,7 +65,7 @@ def run(saved: Saved, scratch: Path, rounds: int) -> str:
 def _row(saved: Saved, scratch: Path, case: Case, rounds: int) -> list[str]:
     root = Path(tempfile.mkdtemp(dir=scratch))
     with Project(root, "terraform", case.backend, LATENCY) as project:
-        project.initialise(WITH_PROVIDER if case.way == "store" else BUILT_IN)
+        project.initialise(case.configuration)
         project.run([project.engine, *APPLY, f"-var=objects={EXISTING}"])
         project.env["TF_VAR_objects"] = str(EXISTING + case.creates)
         before = project.read_state()
