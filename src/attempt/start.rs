@@ -8,6 +8,7 @@ use super::{
     storing::{Guard, Storing, has_unrelayed_resources},
 };
 use crate::{
+    ci::process_env,
     engine::{args::Role, location::Location},
     exit::{OrRefuse, Refusal},
     model::{
@@ -132,6 +133,7 @@ impl Start<'_> {
             return None;
         }
         let setting = Setting {
+            backend_locks: self.location.backend.is_set_to_lock(&process_env),
             is_wrapped: Wrapper::around(&run.record.program).is_some(),
             has_providers: lock_file::read(&self.location.work_dir).is_ok_and(|locked| !locked.is_empty()),
             relay_sees_every_change,

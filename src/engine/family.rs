@@ -132,6 +132,12 @@ impl ProcessSet {
         self.0.values().any(|process| process.plugin && !self.line_of(process).any(is_relay))
     }
 
+    /// Only the processes whose last arguments are these.
+    pub fn ending_in(mut self, words: &[&str]) -> Self {
+        self.0.retain(|_, process| process.args.iter().rev().take(words.len()).eq(words.iter().rev()));
+        self
+    }
+
     pub fn signal(&self, signal: Signal) {
         for pid in self.0.keys() {
             signals::send(*pid, signal);

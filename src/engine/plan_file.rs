@@ -48,7 +48,7 @@ pub fn read(path: &Path) -> Option<PlanFile> {
     let plan = Plan::decode(&*bytes).ok()?;
     let backend = plan.backend?;
     let config = rmpv::decode::read_value(&mut &*backend.config?.msgpack).ok()?;
-    let settings = strings_of(&config).as_object().cloned().unwrap_or_default();
+    let settings = settings_of(&config).as_object().cloned().unwrap_or_default();
     let mode_flag = match plan.mode {
         1 => Some("-destroy"),
         2 => Some("-refresh-only"),
@@ -61,13 +61,15 @@ pub fn read(path: &Path) -> Option<PlanFile> {
     })
 }
 
-/// The settings in the shape that `init` records them in. Only strings can say where a state is.
-fn strings_of(value: &rmpv::Value) -> Value {
+/// The settings in the shape that `init` records them in. Strings say where a state is, and a
+/// boolean can say whether it is locked.
+fn settings_of(value: &rmpv::Value) -> Value {
     match value {
         rmpv::Value::String(text) => text.as_str().into(),
-        rmpv::Value::Array(items) => items.iter().map(strings_of).collect(),
+        rmpv::Value::Boolean(is_on) => (*is_on).into(),
+        rmpv::Value::Array(items) => items.iter().map(settings_of).collect(),
         rmpv::Value::Map(fields) => {
-            fields.iter().filter_map(|(name, value)| Some((name.as_str()?, strings_of(value)))).collect()
+            fields.iter().filter_map(|(name, value)| Some((name.as_str()?, settings_of(value)))).collect()
         }
         _ => Value::Null,
     }

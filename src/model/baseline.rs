@@ -19,6 +19,8 @@ pub enum Timing {
 /// What is known of an apply before its engine starts.
 #[derive(Clone, Copy, Debug)]
 pub struct Setting {
+    /// The backend is known to have a lock.
+    pub backend_locks: bool,
     /// A script or a version manager starts the engine, and may hold its output back.
     pub is_wrapped: bool,
     pub has_providers: bool,
@@ -29,8 +31,9 @@ pub struct Setting {
 pub fn timing(record: &Record, setting: Setting) -> Timing {
     let pull_may_lock =
         record.remote.as_ref().is_none_or(|remote| backend::pull_may_lock(&remote.kind, &record.workspace));
-    // A pull that locks could fail the engine. Without the lock, another job could write between the two reads.
-    if pull_may_lock || !record.locking || setting.is_wrapped {
+    // Without the lock, another job could write after the engine has read the state and before the pull does.
+    let engine_locks = record.locking && setting.backend_locks;
+    if pull_may_lock || !engine_locks || setting.is_wrapped {
         return Timing::BeforeEngine;
     }
     if setting.relay_sees_every_change {
@@ -55,7 +58,12 @@ mod tests {
     use super::{Timing::*, *};
     use crate::model::{ledger, record};
 
-    const PLAIN: Setting = Setting { is_wrapped: false, has_providers: true, relay_sees_every_change: false };
+    const PLAIN: Setting = Setting {
+        backend_locks: true,
+        is_wrapped: false,
+        has_providers: true,
+        relay_sees_every_change: false,
+    };
     const JOURNALLED: Setting = Setting { relay_sees_every_change: true, ..PLAIN };
 
     fn of_a_saved_plan() -> Record {
@@ -74,6 +82,7 @@ mod tests {
         let unlocked = Record { locking: false, ..s3.clone() };
         for setting in [PLAIN, JOURNALLED] {
             assert_eq!(timing(&s3, Setting { is_wrapped: true, ..setting }), BeforeEngine);
+            assert_eq!(timing(&s3, Setting { backend_locks: false, ..setting }), BeforeEngine);
             for record in [&record::of_an_apply("gcs"), &in_a_workspace, &unlocked] {
                 assert_eq!(timing(record, setting), BeforeEngine);
             }

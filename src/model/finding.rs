@@ -136,6 +136,8 @@ pub enum Finding {
 
     // Read-back.
     NotReadBack(Obstacle),
+    /// Only a new serial could show the apply, and the serial from before it is not known.
+    NoBaselineToCompare,
     ObjectsNotShown,
     OutputsNotShown,
     /// The state is as it was before the apply, which is right if the apply only undid drift.

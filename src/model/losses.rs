@@ -147,7 +147,7 @@ impl<'a> Comparison<'a> {
                         .take(address, id);
                 if !is_tracked {
                     losses.untracked.push(Object { address: address.clone(), id: id.clone(), unit: None });
-                } else if self.evidence.unsaved && self.is_as_before(now, address) {
+                } else if self.evidence.unsaved && self.is_as_before(now, address, id) {
                     // Many ids are just a name, and every `random_password` has the same one.
                     losses.uncertain.push(Change::new(address, Action::Create, id.clone()));
                 }
@@ -205,8 +205,15 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    fn is_as_before(&self, now: &Inventory, address: &str) -> bool {
-        let Some(before) = self.evidence.before else { return self.may_be_the_replaced_object(address) };
+    fn is_as_before(&self, now: &Inventory, address: &str, id: &Option<String>) -> bool {
+        let Some(before) = self.evidence.before else {
+            let old_had_another_id = self
+                .ledger
+                .deleted
+                .get(address)
+                .is_some_and(|old| old.is_some() && id.is_some() && old != id);
+            return self.may_be_the_replaced_object(address) && !old_had_another_id;
+        };
         let objects = now.at(address);
         !objects.is_empty() && objects.iter().all(|object| before.holds(self.origin(address), object))
     }
@@ -366,6 +373,8 @@ mod tests {
             [Change::new("x.a", Action::Create, Some("none".into()))]
         );
         assert_eq!(uncertain(finished), []);
+        let destroyed = "x.a: Destroying... [id=old]\nx.a: Destruction complete after 0s\n";
+        assert_eq!(uncertain(&format!("{planned}{destroyed}{finished}")), []);
     }
 
     #[test]

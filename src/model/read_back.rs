@@ -48,9 +48,16 @@ pub fn judge(ledger: &Ledger, before: Option<&Snapshot>, now: &Snapshot, took: D
         Some(Finding::Unchanged {
             addresses: ledger.updated.iter().chain(ledger.created.keys()).cloned().collect(),
         })
+    } else if before.is_none() && !shows_by_its_objects(ledger) {
+        Some(Finding::NoBaselineToCompare)
     } else {
         None
     }
+}
+
+/// Whether the apply has added or removed an address. A replacement may look just like the old object.
+fn shows_by_its_objects(ledger: &Ledger) -> bool {
+    !ledger.created.keys().eq(ledger.deleted.keys())
 }
 
 /// Each write raises the serial by one. It has risen too far for this run's writes alone.
@@ -68,6 +75,21 @@ mod tests {
         engine::{inventory::holding, state::Summary},
         model::ledger,
     };
+
+    #[test]
+    fn with_no_baseline_only_an_added_or_removed_address_shows_the_apply() {
+        let now = Snapshot { summary: None, objects: holding(&[("a", r#"{"id":"1"}"#)]) };
+        let judged = |lines: &str| {
+            let ledger = ledger::of(&format!("{lines}Apply complete! Resources: 1 added.\n"));
+            judge(&ledger, None, &now, Duration::ZERO)
+        };
+        let created = "x.a: Creation complete after 0s [id=1]\n";
+        assert_eq!(judged(created), None);
+        let replaced = format!("x.a: Destruction complete after 0s\n{created}");
+        for lines in ["", "x.a: Modifications complete after 0s [id=1]\n", &replaced] {
+            assert_eq!(judged(lines), Some(Finding::NoBaselineToCompare), "{lines}");
+        }
+    }
 
     #[test]
     fn a_state_that_was_written_again_is_not_the_runs_failure() {

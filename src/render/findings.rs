@@ -198,6 +198,10 @@ pub fn add(finding: &Finding, wording: &Wording, report: &mut Report) {
         Finding::NotReadBack(cause) => {
             report.note(format!("The state could not be read back to check it: {}.", obstacle(cause)));
         }
+        Finding::NoBaselineToCompare => report.note(
+            "tfbelay could not check that the backend has kept this apply, because it could not read the state \
+             before it. A new plan will show whether anything is missing.",
+        ),
         Finding::ObjectsNotShown => report.add_todo(
             "The apply succeeded, but the backend does not show its changes. Do not apply again until it does.",
             None,

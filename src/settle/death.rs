@@ -2,7 +2,7 @@
 
 use super::{options::SettleOptions, orphans, round};
 use crate::{
-    engine::{binary, client, family::ProcessQuery},
+    engine::{backend, binary, client, family::ProcessQuery},
     model::{
         finding::Pending,
         history::{Death, RunEvent},
@@ -10,7 +10,7 @@ use crate::{
     },
     rundir::{Run, RunFile, transcript},
     supervisor::signaller::DYING_TIME,
-    sys::{host, locks, process_table, say::say},
+    sys::{host, locks, process_table, say::say, signals::Signal},
 };
 use std::time::{Duration, Instant};
 
@@ -76,6 +76,10 @@ pub fn establish(
 
 fn wait_for_own_calls(run: &Run, options: &SettleOptions) -> Result<(), Pending> {
     let calls = ProcessQuery::marked(client::mark_for(&run.record.id));
+    // Nobody is left to hear a pull's answer, so one that cannot hold the lock is not worth waiting for.
+    if run.record.remote.as_ref().is_some_and(|it| !backend::pull_may_lock(&it.kind, &run.record.workspace)) {
+        calls.find().ending_in(&["state", "pull"]).signal(Signal::SIGKILL);
+    }
     let are_gone = || calls.find().pids().is_empty();
     if wait_until("a call to the backend that the dead run began", TIME_FOR_A_CALL, options, are_gone) {
         return Ok(());

@@ -173,13 +173,14 @@ const S3: Behaviour = Behaviour {
         text(&["workspace_key_prefix"], &[]).or("env:"),
         S3_REGION,
         url(&["endpoints.s3", "endpoint"], &["AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT", "AWS_ENDPOINT_URL"]),
-        text(&["dynamodb_table", "lock_table"], &[]),
+        S3_LOCK_TABLE,
         url(
             &["endpoints.dynamodb", "dynamodb_endpoint"],
             &["AWS_ENDPOINT_URL_DYNAMODB", "AWS_DYNAMODB_ENDPOINT"],
         ),
     ]),
 };
+pub(super) const S3_LOCK_TABLE: Part = text(&["dynamodb_table", "lock_table"], &[]);
 pub(super) const S3_REGION: Part = text(&["region"], &["AWS_REGION", "AWS_DEFAULT_REGION"]);
 
 /// The lock is a lease on the state's own blob, and only the process that took it sends its ID.
@@ -267,10 +268,11 @@ const HTTP: Behaviour = Behaviour {
     may_run_at_a_server: false,
     identity: Identity::Parts(&[
         HTTP_ADDRESS,
-        url(&["lock_address"], &["TF_HTTP_LOCK_ADDRESS"]),
+        HTTP_LOCK_ADDRESS,
         url(&["unlock_address"], &["TF_HTTP_UNLOCK_ADDRESS"]),
     ]),
 };
+pub(super) const HTTP_LOCK_ADDRESS: Part = url(&["lock_address"], &["TF_HTTP_LOCK_ADDRESS"]);
 pub(super) const HTTP_ADDRESS: Part = url(&["address"], &["TF_HTTP_ADDRESS"]);
 
 const PG: Behaviour = Behaviour {

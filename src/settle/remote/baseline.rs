@@ -26,7 +26,8 @@ use std::{
     time::Duration,
 };
 
-const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
+/// The first is none, since a pull beside the engine is of use only until the engine's first change has finished.
+const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(250), Duration::from_secs(1)];
 
 /// Pulls before the engine starts. A backend that tfbelay has no way to reach gives no warning.
 pub fn take(run: &Run, options: &SettleOptions) {

@@ -31,8 +31,9 @@ use std::{
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A probe takes a lock that it finds free, and an engine with no provider can end before the probe arrives.
-/// If it ends within this time, it gets none. An engine that has just started a provider still has its
-/// whole plan or apply to do, so there a delay would only bring the probe nearer to the unlock.
+/// If it ends within this time, it gets none. An engine that has just started a provider has its whole plan
+/// or apply to do, unless its configuration is invalid. There a delay would bring the probe nearer to the
+/// unlock, and leave more time in which a kill costs the lock.
 const DELAY_OF_A_PROBE: Duration = Duration::from_millis(250);
 const TIME_FOR_A_LOOK: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(2);

@@ -76,7 +76,7 @@ fn pull_until_shown(
             Err(obstacle) => Some(Finding::NotReadBack(obstacle.clone())),
         };
         let keep_on_for = match &finding {
-            None | Some(Finding::WrittenAgain { .. }) => Duration::ZERO,
+            None | Some(Finding::WrittenAgain { .. } | Finding::NoBaselineToCompare) => Duration::ZERO,
             Some(Finding::ObjectsNotShown | Finding::OutputsNotShown) => options.verify_timeout,
             Some(_) => options.verify_timeout.min(BENEFIT_OF_THE_DOUBT),
         };

@@ -43,8 +43,11 @@ pub fn doubt(run: &Run, variables: &[String]) -> Option<Doubt> {
         return None;
     }
     let Ok(now) = client::pull(&client, &patience) else { return Some(at_stake) };
-    let is_recognised = match baseline::read(run).as_ref().and_then(saved_lineage) {
+    let baseline = baseline::read(run);
+    let is_recognised = match baseline.as_ref().and_then(saved_lineage) {
         Some(lineage) => saved_lineage(&now) == Some(lineage),
+        // Nothing shows that it was a first run.
+        None if baseline.is_none() && at_stake == Doubt::AboutItsObjects => false,
         // A first run has no lineage to go by. The usual rules write over no state that has others' objects.
         None => !now.is_empty(),
     };

@@ -73,7 +73,7 @@ fn a_slow_answer_counts_until_a_change_has_finished() {
     stack.assert_whole();
 }
 
-fn one_failed_pull_costs_no_rescue(options: &str, args: &str) {
+fn a_failed_pull_is_tried_again(options: &str, args: &str) {
     let stack = stack_with_a_state(Terraform);
     stack.bare("plan -out=saved").run().expect_code(0);
     stack.backend().on_next("PULL", Mishap::Fail(502, ""));
@@ -85,7 +85,7 @@ fn one_failed_pull_costs_no_rescue(options: &str, args: &str) {
     job.wait_for_all().expect_code(1).report().expect("/state/action", "pushed");
     stack.assert_whole();
 }
-crate::cases!(one_failed_pull_costs_no_rescue:
+crate::cases!(a_failed_pull_is_tried_again:
     beside_the_engine("", APPLY),
     before_the_engine("", "apply saved"),
     at_the_gate("--journal", APPLY),
@@ -163,6 +163,49 @@ fn the_journals_pull_is_the_only_one_before_the_changes() {
     let mut job = stack.start_with(stack.belay("--journal", APPLY).env("TFBELAY_DEBUG", "1"));
     assert!(has_baseline(&stack));
     assert_eq!(job.kill_everything().stderr.matches("calling the engine: state pull").count(), 1);
+}
+
+/// Another job could write after the engine's read, and a pull beside the engine would take that for ours.
+fn an_engine_waits_for_the_pull_if_its_backend_has_no_lock(options: &str) {
+    let (project, backend) = (Project::new(Terraform), Backend::start());
+    let without_a_lock = format!("terraform {{\n backend \"http\" {{ address = \"{}\" }}\n}}", backend.url());
+    project.configure(&[&project.files("f", 1), &without_a_lock]);
+    let requests = backend.count("GET");
+    backend.on_next("PULL", Mishap::ArriveLate);
+    let mut job = project.belay(options, APPLY).spawn();
+    job.wait_for_text("waiting for the engine's `state pull`");
+    assert_eq!(backend.count("GET"), requests + 1);
+    backend.release();
+    job.wait_for_all().expect_code(0);
+}
+crate::cases!(an_engine_waits_for_the_pull_if_its_backend_has_no_lock: plain(""), with_a_journal("--journal"));
+
+#[test]
+fn an_apply_that_cannot_be_checked_without_a_baseline_says_so() {
+    let (project, backend) = (Project::new(OpenTofu), Backend::start());
+    let stuck = project.stuck("stuck");
+    project.configure(&[&stuck.config(), &backend.config()]);
+    backend.on_next("PULL", Mishap::Hang);
+    backend.set_fault(Fault::DropWrites);
+    let mut job = project.belay("", "apply -auto-approve -concise").spawn();
+    stuck.wait_until_blocking(&mut job);
+    backend.wait_until_hanging(&mut job);
+    stuck.release();
+    job.wait_for_all().expect_code(0).expect_said("could not check that the backend has kept this apply");
+}
+
+#[test]
+fn recover_does_not_wait_for_the_pull_of_a_dead_supervisor() {
+    let stack = stack_with_a_state(Terraform);
+    stack.backend().on_next("PULL", Mishap::Hang);
+    let mut job = stack.start("");
+    stack.backend().wait_until_hanging(&mut job);
+    job.kill_tfbelay();
+    stack.stuck.release();
+    wait_until("the engine to unlock", || !stack.is_locked());
+    stack.recover("").run().expect_code(0).expect_not_said("a call to the backend that the dead run began");
+    job.wait_for_all();
+    stack.assert_whole();
 }
 
 /// `-concise` rules the journal out only once its checks have run.

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::servers::Verdict;
-use crate::support::{Engine::*, Fault, Signal, wait_until};
+use crate::support::{Engine::*, Fault, Mishap, Signal, wait_until};
 
 /// With a directory the next job has to watch the lease run out. With the bucket it reads the store's clock.
 fn after_a_total_kill_the_next_apply_makes_nothing_twice_unnamed(engine: Engine, in_directory: bool) {
@@ -346,4 +346,23 @@ fn assume_dead_repairs_this_machine_s_copy_without_the_store() {
     world.start(&machine, "").0.kill_everything();
     machine.recover("--assume-dead").without_env("TFBELAY_STORE").run().expect_code(123);
     world.assert_repaired();
+}
+
+/// Its lock has gone, and with no baseline nothing shows that the state there now is the one that it ran on.
+#[test]
+fn a_run_with_no_baseline_is_not_taken_for_a_projects_first() {
+    let world = World::new(Terraform, 2);
+    let lost = world.machine();
+    lost.bare("apply -auto-approve -target=local_file.f[0]").run().expect_code(0);
+    world.backend.from_nth("PULL", 1, Mishap::Fail(403, ""));
+    let (mut job, _stuck) = world.start(&lost, "");
+    job.wait_for("the output in the store", |_| world.bucket.holds("local_file.last: Creating"));
+    job.kill_everything();
+    world.backend.release();
+    world.backend.set_lock(None);
+    world.let_leases_run_out();
+
+    let next = world.machine();
+    next.belay("", APPLY).run().expect_code(125).expect_said("tfbelay recover");
+    assert!(next.recover("").run().expect_code(123).report().untracked().contains("local_file.f[1]"));
 }
