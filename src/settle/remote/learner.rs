@@ -30,6 +30,9 @@ use std::{
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Between those two, a pause is the time waited so far, divided by this. It must stay well below the life of a
+/// provider in a short plan. Otherwise the provider is noticed late, and the probe arrives after the unlock.
+const PAUSE_DIVISOR: u32 = 16;
 /// A probe takes a lock that it finds free, and an engine with no provider can end before the probe arrives.
 /// If it ends within this time, it gets none. An engine that has just started a provider has its whole plan
 /// or apply to do, unless its configuration is invalid. There a delay would bring the probe nearer to the
@@ -115,7 +118,7 @@ impl LockLearner {
         };
         // The ledger that the supervisor keeps may be a moment behind the engine's files.
         let ledger = transcript::replay(&self.run);
-        let pause = (self.stage_began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let pause = (self.stage_began.elapsed() / PAUSE_DIVISOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         self.due = Instant::now() + pause.max(now.elapsed() * 4);
 
         if self.past_locking.is_none() && (ledger.working || activity.has_provider || activity.is_held) {
