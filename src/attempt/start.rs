@@ -28,6 +28,7 @@ use crate::{
     sys::{
         child::{self, Placement},
         debug::debug,
+        flag::Flag,
     },
 };
 use regex_lite::Regex;
@@ -106,7 +107,8 @@ impl Start<'_> {
             return Ok(None);
         }
         let output = OutputOptions { quiet: self.call.quiet, patterns: self.patterns.clone() };
-        let on_news = announce_news(session.sender.clone());
+        let first_change = pull.as_ref().map(|pull| pull.first_change_or_end.clone());
+        let on_news = announce_news(session.sender.clone(), first_change);
         let follower =
             Follower::start(&session.streams, run, output, &mut command, on_news).or_refuse(&writing)?;
 
@@ -161,8 +163,9 @@ impl Start<'_> {
     }
 }
 
-/// Sends an event the first time that the ledger shows each of two things.
-fn announce_news(sender: Sender) -> impl FnMut(&Ledger) + Send {
+/// Sends an event the first time that the ledger shows each of two things, and raises `first_change` when it
+/// shows a change.
+fn announce_news(sender: Sender, first_change: Option<Flag>) -> impl FnMut(&Ledger) + Send {
     let (mut was_interrupted, mut was_working) = (false, false);
     move |ledger| {
         if ledger.interrupted && !was_interrupted {
@@ -170,6 +173,11 @@ fn announce_news(sender: Sender) -> impl FnMut(&Ledger) + Send {
         }
         if ledger.working && !was_working {
             sender.send(Event::EnginePastLocking);
+        }
+        if let Some(flag) = &first_change
+            && ledger.started_a_change()
+        {
+            flag.raise();
         }
         (was_interrupted, was_working) = (ledger.interrupted, ledger.working);
     }

@@ -43,19 +43,32 @@ pub fn timing(record: &Record, setting: Setting) -> Timing {
     if setting.has_providers && record.plan.is_none() { Timing::BesideEngine } else { Timing::BeforeEngine }
 }
 
-/// Whether the engine has certainly not written its state yet. It first does so after a change has
-/// finished, on an interrupt, or at its end.
-pub fn engine_has_not_written(record: &Record, ledger: &Ledger, activity: Activity) -> bool {
+/// When a pull was answered, compared with the engine's first write.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arrival {
+    InTime,
+    /// The engine has its plan and has shown no change. It is either on its way to the first one, or it
+    /// will show none and may have written already. Only its later output tells which.
+    InTimeIfAChangeFollows,
+    TooLate,
+}
+
+/// Judges an answer that comes now. The engine first writes its state after a change has finished, on an
+/// interrupt, or at its end.
+pub fn arrival(record: &Record, ledger: &Ledger, activity: Activity) -> Arrival {
     if ledger.is_ending() || ledger.interrupted || ledger.finished_a_change() {
-        return false;
+        return Arrival::TooLate;
     }
     let has_a_plan_to_make = record.plan.is_none() && !ledger.is_past_planning();
-    has_a_plan_to_make || !ledger.open.is_empty() || activity.at_prompt || activity.is_held
+    if has_a_plan_to_make || !ledger.open.is_empty() || activity.at_prompt || activity.is_held {
+        return Arrival::InTime;
+    }
+    Arrival::InTimeIfAChangeFollows
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Timing::*, *};
+    use super::{Arrival::*, Timing::*, *};
     use crate::model::{ledger, record};
 
     const PLAIN: Setting = Setting {
@@ -92,22 +105,24 @@ mod tests {
     #[test]
     fn an_answer_counts_only_while_the_engine_cannot_have_written() {
         let apply = record::of_an_apply("http");
-        let in_time = |output| engine_has_not_written(&apply, &ledger::of(output), Activity::default());
-        assert!(in_time(""));
-        assert!(in_time("x.a: Refreshing state... [id=1]\n"));
-        assert!(in_time("Plan: 2 to add\nx.a: Creating...\n"));
+        let after = |output| arrival(&apply, &ledger::of(output), Activity::default());
+        assert_eq!(after(""), InTime);
+        assert_eq!(after("x.a: Refreshing state... [id=1]\n"), InTime);
+        assert_eq!(after("Plan: 2 to add\n"), InTimeIfAChangeFollows);
+        assert_eq!(after("Plan: 2 to add\nx.a: Creating...\n"), InTime);
         // An apply that only imports, moves or sets outputs prints nothing between its plan and its write.
-        assert!(!in_time("Plan: 1 to import, 0 to add\n"));
-        assert!(!in_time("No changes.\n"));
-        assert!(!in_time("x.a: Creating...\nx.b: Creating...\nx.a: Creation complete after 0s [id=1]\n"));
-        assert!(!in_time("x.a: Creating...\nInterrupt received.\n"));
-        assert!(!in_time("x.a: Creating...\nError: denied\n"));
+        assert_eq!(after("Plan: 1 to import, 0 to add\n"), InTimeIfAChangeFollows);
+        assert_eq!(after("No changes.\n"), InTimeIfAChangeFollows);
+        let finished = "x.a: Creating...\nx.b: Creating...\nx.a: Creation complete after 0s [id=1]\n";
+        assert_eq!(after(finished), TooLate);
+        assert_eq!(after("x.a: Creating...\nInterrupt received.\n"), TooLate);
+        assert_eq!(after("x.a: Creating...\nError: denied\n"), TooLate);
     }
 
     #[test]
     fn a_silent_engine_with_a_saved_plan_may_have_written_unless_the_relay_holds_it() {
-        let in_time = |activity| engine_has_not_written(&of_a_saved_plan(), &Ledger::default(), activity);
-        assert!(!in_time(Activity::default()));
-        assert!(in_time(Activity { is_held: true, ..Activity::default() }));
+        let during = |activity| arrival(&of_a_saved_plan(), &Ledger::default(), activity);
+        assert_eq!(during(Activity::default()), InTimeIfAChangeFollows);
+        assert_eq!(during(Activity { is_held: true, ..Activity::default() }), InTime);
     }
 }

@@ -13,7 +13,10 @@ use crate::{
         failure::FailureKind,
     },
     model::{
-        baseline::engine_has_not_written, finding::Obstacle, history::RunEvent, lock_owner::Activity,
+        baseline::{Arrival, arrival},
+        finding::Obstacle,
+        history::RunEvent,
+        lock_owner::Activity,
         snapshot::Snapshot,
     },
     render::findings,
@@ -60,46 +63,68 @@ pub fn take(run: &Run, options: &SettleOptions) {
 /// engine has ended, no answer can count.
 pub struct PullBesideEngine {
     give_up: Flag,
+    /// Raised when the engine has shown its first change, or has ended without one.
+    pub first_change_or_end: Flag,
     thread: Option<JoinHandle<()>>,
 }
 
 impl PullBesideEngine {
     pub fn start(run: &Run, options: &SettleOptions) -> Option<Self> {
         let client = client_for_run(run, &options.variables).ok()?;
-        let give_up = Flag::default();
-        let (run, given_up) = (run.clone(), give_up.clone());
+        let (give_up, first_change_or_end) = (Flag::default(), Flag::default());
+        let (run, given_up, can_tell) = (run.clone(), give_up.clone(), first_change_or_end.clone());
         let thread = thread::spawn(move || {
             let patience =
                 Patience { kill_on: Some(given_up.clone()), in_background: true, ..Patience::default() };
             let pulled = pull_with_retries(&client, &patience, &given_up);
-            if !given_up.is_raised() {
-                keep_if_in_time(&run, pulled, false);
+            if given_up.is_raised() {
+                return;
             }
+            let mut arrival = arrival_now(&run, false);
+            if pulled.is_ok() && arrival == Arrival::InTimeIfAChangeFollows {
+                debug(format_args!("the pull is answered, and counts if the engine now starts a change"));
+                can_tell.wait(Duration::MAX);
+                if transcript::replay(&run).started_a_change() {
+                    arrival = Arrival::InTime;
+                }
+            }
+            keep(&run, pulled, arrival);
         });
-        Some(Self { give_up, thread: Some(thread) })
+        Some(Self { give_up, first_change_or_end, thread: Some(thread) })
     }
 }
 
 impl Drop for PullBesideEngine {
     fn drop(&mut self) {
         self.give_up.raise();
+        self.first_change_or_end.raise();
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
     }
 }
 
-/// Takes the result of a pull that was made while the engine ran. `is_held`: the relay was still holding the
-/// engine when the answer had come.
+/// Takes the result of the pull at the relay's gate. `is_held`: the relay was still holding the engine when the
+/// answer had come.
 pub fn keep_if_in_time(run: &Run, pulled: Result<Snapshot, Obstacle>, is_held: bool) {
+    keep(run, pulled, arrival_now(run, is_held));
+}
+
+fn arrival_now(run: &Run, is_held: bool) -> Arrival {
     let activity = Activity { is_held, at_prompt: transcript::ends_with_prompt(run), ..Activity::default() };
     let ledger = transcript::replay(run);
     // The output may be cut or a moment behind. An engine whose write fails leaves the file before it unlocks.
-    let in_time = engine_has_not_written(&run.record, &ledger, activity)
-        && !run.is_marked(Mark::OutputLost)
-        && !rescue::has_new_errored_file(run);
+    if run.is_marked(Mark::OutputLost) || rescue::has_new_errored_file(run) {
+        return Arrival::TooLate;
+    }
+    arrival(&run.record, &ledger, activity)
+}
+
+fn keep(run: &Run, pulled: Result<Snapshot, Obstacle>, arrival: Arrival) {
     match pulled {
-        Ok(_) if !in_time => debug(format_args!("the pull is not used: the engine may have written by now")),
+        Ok(_) if arrival != Arrival::InTime => {
+            debug(format_args!("the pull is not used: the engine may have written by now"))
+        }
         Ok(snapshot) => store(run, &snapshot).unwrap_or_else(|obstacle| warn(&obstacle)),
         Err(obstacle) => warn(&obstacle),
     }

@@ -2,6 +2,7 @@
 //! neither hold the engine up nor take a later state for the first.
 
 use crate::support::{Engine::*, Signal::*, Storage::*, *};
+use nix::{sys::stat::Mode, unistd::mkfifo};
 
 const APPLY: &str = "apply -auto-approve";
 
@@ -72,6 +73,42 @@ fn a_slow_answer_counts_until_a_change_has_finished() {
     job.wait_for_all().expect_code(1).report().expect("/state/action", "pushed");
     stack.assert_whole();
 }
+
+/// Lets the hanging pull be answered, and waits until tfbelay has judged the answer. Needs `TFBELAY_DEBUG`.
+fn answer_the_pull_after_the_plan(backend: &Backend, job: &mut Job) {
+    backend.wait_until_hanging(job);
+    backend.release();
+    job.wait_for_text("the pull is answered");
+}
+
+/// A data source that is read during the apply keeps the engine between its plan and its first change.
+fn an_answer_between_the_plan_and_the_first_change_counts(engine: Engine) {
+    let (project, backend) = (Project::new(engine), Backend::start());
+    project.configure(&[&project.files("f", 1), &backend.config()]);
+    project.bare(APPLY).run().expect_code(0);
+    let (stuck, pipe) = (project.stuck("stuck"), project.path("pipe"));
+    mkfifo(&pipe, Mode::S_IRWXU).unwrap();
+    let slow_read = format!(
+        r#"data "local_file" "slow" {{ filename = timestamp() == "" ? "never" : "{}" }}"#,
+        pipe.display()
+    );
+    let create = stuck.config_after("data.local_file.slow");
+    project.configure(&[&project.files("f", 1), &slow_read, &create, &backend.config()]);
+
+    backend.on_next("PULL", Mishap::ArriveLate);
+    let mut job = project.belay("", APPLY).env("TFBELAY_DEBUG", "1").spawn();
+    job.wait_for_text("data.local_file.slow: Reading...");
+    answer_the_pull_after_the_plan(&backend, &mut job);
+    std::fs::write(&pipe, "read").unwrap();
+    stuck.wait_until_blocking(&mut job);
+    backend.set_fault(Fault::FailNextWrites(1));
+    stuck.release();
+
+    job.wait_for_all().expect_code(1).report().expect("/state/action", "pushed");
+    project.assert_nothing_lost(&backend.state());
+}
+crate::cases!(an_answer_between_the_plan_and_the_first_change_counts:
+    terraform(Terraform), opentofu(OpenTofu));
 
 fn a_failed_pull_is_tried_again(options: &str, args: &str) {
     let stack = stack_with_a_state(Terraform);
@@ -180,19 +217,25 @@ fn an_engine_waits_for_the_pull_if_its_backend_has_no_lock(options: &str) {
 }
 crate::cases!(an_engine_waits_for_the_pull_if_its_backend_has_no_lock: plain(""), with_a_journal("--journal"));
 
-#[test]
-fn an_apply_that_cannot_be_checked_without_a_baseline_says_so() {
+/// `-concise` hides the changes, so nothing shows that an answer after the plan came before the write.
+fn an_apply_that_cannot_be_checked_without_a_baseline_says_so(is_answered: bool) {
     let (project, backend) = (Project::new(OpenTofu), Backend::start());
     let stuck = project.stuck("stuck");
     project.configure(&[&stuck.config(), &backend.config()]);
-    backend.on_next("PULL", Mishap::Hang);
+    backend.on_next("PULL", Mishap::ArriveLate);
     backend.set_fault(Fault::DropWrites);
-    let mut job = project.belay("", "apply -auto-approve -concise").spawn();
+    let mut job = project.belay("", "apply -auto-approve -concise").env("TFBELAY_DEBUG", "1").spawn();
     stuck.wait_until_blocking(&mut job);
-    backend.wait_until_hanging(&mut job);
+    if is_answered {
+        answer_the_pull_after_the_plan(&backend, &mut job);
+    } else {
+        backend.wait_until_hanging(&mut job);
+    }
     stuck.release();
     job.wait_for_all().expect_code(0).expect_said("could not check that the backend has kept this apply");
 }
+crate::cases!(an_apply_that_cannot_be_checked_without_a_baseline_says_so:
+    the_pull_hangs(false), the_pull_is_answered_after_the_plan(true));
 
 #[test]
 fn recover_does_not_wait_for_the_pull_of_a_dead_supervisor() {
