@@ -43,18 +43,18 @@ pub fn timing(record: &Record, setting: Setting) -> Timing {
     if setting.has_providers && record.plan.is_none() { Timing::BesideEngine } else { Timing::BeforeEngine }
 }
 
-/// When a pull was answered, compared with the engine's first write.
+/// When a pull was answered, compared with the engine's first finished change and its unlock.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Arrival {
     InTime,
     /// The engine has its plan and has shown no change. It is either on its way to the first one, or it
-    /// will show none and may have written already. Only its later output tells which.
+    /// will show none and may have unlocked already. Only its later output tells which.
     InTimeIfAChangeFollows,
     TooLate,
 }
 
-/// Judges an answer that comes now. The engine first writes its state after a change has finished, on an
-/// interrupt, or at its end.
+/// Judges an answer that comes now. It is in time if the engine has finished no change and is not on its way
+/// out. The engine may have saved what it has read or imported by then, but that is still this run's state.
 pub fn arrival(record: &Record, ledger: &Ledger, activity: Activity) -> Arrival {
     if ledger.is_ending() || ledger.interrupted || ledger.finished_a_change() {
         return Arrival::TooLate;

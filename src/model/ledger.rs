@@ -27,6 +27,8 @@ pub struct Ledger {
     pub has_actions: bool,
     /// Who held the lock, if the engine could not take it and said so.
     pub lock_refused_by: Option<Holder>,
+    /// The backend refused a write, because the engine no longer had the lock.
+    pub write_refused_for_lock: bool,
     pub problems: Vec<Problem>,
     pub first_failure: Option<Failure>,
     kinds: BTreeSet<ProblemKind>,
@@ -75,6 +77,7 @@ impl Ledger {
             Event::ReplacementPlanned(address) => drop(self.to_replace.insert(address)),
             Event::Moved { from, to } => drop(self.moved.insert(to, from)),
             Event::LockRefusedBy(holder) => self.lock_refused_by = Some(holder),
+            Event::WriteRefusedForLock => self.write_refused_for_lock = true,
             Event::Problem(problem) => {
                 self.kinds.insert(problem.kind);
                 if self.problems.len() < PROBLEM_LIMIT && self.problems.last() != Some(&problem) {
@@ -97,7 +100,8 @@ impl Ledger {
         }
     }
 
-    fn mentions(&self, address: &str) -> bool {
+    /// Whether the engine has started or finished a change at this address.
+    pub fn mentions(&self, address: &str) -> bool {
         let is_open = |action| self.open.contains_key(&(address.to_owned(), action));
         [Action::Create, Action::Update, Action::Delete].into_iter().any(is_open)
             || self.created.contains_key(address)

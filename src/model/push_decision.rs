@@ -29,9 +29,12 @@ pub enum Pushable {
     No(Conflict),
 }
 
+#[derive(Clone, Copy)]
 pub struct States<'a> {
     /// From just before the run.
     pub baseline: Option<&'a Snapshot>,
+    /// The baseline was pulled while the engine ran, so it is the engine's only if the engine still had its lock.
+    pub baseline_was_pulled_during_the_run: bool,
     pub current: &'a Snapshot,
     pub rescued: &'a Snapshot,
     /// A state that the backend was seen to hold while only this run can have written.
@@ -39,7 +42,12 @@ pub struct States<'a> {
 }
 
 pub fn judge(states: &States, ledger: &Ledger) -> PushDecision {
-    let pushable = match compare(states) {
+    let mut states = *states;
+    if states.baseline_was_pulled_during_the_run {
+        states.baseline =
+            states.baseline.filter(|baseline| !may_be_another_jobs(baseline, states.rescued, ledger));
+    }
+    let pushable = match compare(&states) {
         PushDecision::Differs(Pushable::No(conflict)) => {
             return PushDecision::Differs(Pushable::No(conflict));
         }
@@ -53,6 +61,19 @@ pub fn judge(states: &States, ledger: &Ledger) -> PushDecision {
     }
     let seen_before = states.last_own.is_some() && states.last_own == states.current.summary.as_ref();
     PushDecision::Differs(if seen_before { Pushable::Yes } else { pushable })
+}
+
+/// Someone can force the engine's lock open and apply, all before a slow pull is answered. The answer is then
+/// their state, which the engine never read. Each of these signs says that this may have happened.
+fn may_be_another_jobs(baseline: &Snapshot, rescued: &Snapshot, ledger: &Ledger) -> bool {
+    // The engine raises the serial that it read before it tries to write.
+    let is_too_new = baseline.saved_serial().is_some() && serial(baseline) >= serial(rescued);
+    // Objects are matched by identity alone, since the run may have moved them.
+    let in_rescued: BTreeSet<_> = rescued.objects.objects().map(|(_, object)| object.identity).collect();
+    let has_a_stranger = baseline.objects.objects().any(|(at, object)| {
+        !at.starts_with("output.") && !in_rescued.contains(&object.identity) && !ledger.mentions(at)
+    });
+    ledger.write_refused_for_lock || is_too_new || has_a_stranger
 }
 
 /// Serials prove nothing by themselves: each failed write raises the rescued one.
@@ -139,7 +160,37 @@ mod tests {
 
     fn decide(baseline: Option<&Snapshot>, current: &Snapshot, rescued: &Snapshot) -> PushDecision {
         let made_c = ledger::of("x.c: Creation complete after 0s [id=1]\n");
-        judge(&States { baseline, current, rescued, last_own: None }, &made_c)
+        let states =
+            States { baseline, baseline_was_pulled_during_the_run: false, current, rescued, last_own: None };
+        judge(&states, &made_c)
+    }
+
+    #[test]
+    fn a_baseline_that_was_pulled_during_the_run_is_not_trusted_after_a_sign_of_another_job() {
+        let with_own_ids = |serial, names: &str| {
+            let attributes: Vec<_> =
+                names.split(' ').map(|name| (name, format!(r#"{{"id":"{name}"}}"#))).collect();
+            let objects: Vec<_> = attributes.iter().map(|(name, json)| (*name, json.as_str())).collect();
+            Snapshot { objects: holding(&objects), ..state("l", serial, "") }
+        };
+        let over = |baseline: Snapshot, more_output: &str| {
+            let states = States {
+                baseline: Some(&baseline),
+                baseline_was_pulled_during_the_run: true,
+                current: &baseline,
+                rescued: &with_own_ids(3, "a c"),
+                last_own: None,
+            };
+            judge(&states, &ledger::of(&format!("x.c: Creation complete after 0s [id=c]\n{more_output}")))
+        };
+        let failed_with =
+            |status| format!("Error: Failed to save state\n\nError saving state: HTTP error: {status}\n");
+        assert_eq!(over(with_own_ids(2, "a"), &failed_with(500)), Differs(Yes));
+        assert_eq!(over(with_own_ids(2, "a old"), "x.old: Destruction complete after 0s\n"), Differs(Yes));
+
+        assert_eq!(over(with_own_ids(2, "a"), &failed_with(409)), Differs(UnderOwnLock));
+        assert_eq!(over(with_own_ids(2, "a theirs"), ""), Differs(UnderOwnLock));
+        assert_eq!(over(with_own_ids(3, "a"), ""), Differs(No(Conflict::BaselineUnknown)));
     }
 
     #[test]

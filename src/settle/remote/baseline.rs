@@ -24,6 +24,7 @@ use crate::{
     settle::options::SettleOptions,
     sys::{debug::debug, files::Durability, flag::Flag, say::say},
 };
+use serde::{Deserialize, Serialize};
 use std::{
     thread::{self, JoinHandle},
     time::Duration,
@@ -31,6 +32,21 @@ use std::{
 
 /// The first is none, since a pull beside the engine is of use only until the engine's first change has finished.
 const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(250), Duration::from_secs(1)];
+
+/// `baseline.json` has this field beside those of the snapshot.
+#[derive(Serialize, Deserialize)]
+struct Origin {
+    #[serde(default)]
+    pulled_during_the_run: bool,
+}
+
+#[derive(Serialize)]
+struct Stored<'a> {
+    #[serde(flatten)]
+    snapshot: &'a Snapshot,
+    #[serde(flatten)]
+    origin: Origin,
+}
 
 /// Pulls before the engine starts. A backend that tfbelay has no way to reach gives no warning.
 pub fn take(run: &Run, options: &SettleOptions) {
@@ -52,7 +68,8 @@ pub fn take(run: &Run, options: &SettleOptions) {
     if pulled.is_err() && backend::behaviour(&remote.kind).may_run_at_a_server {
         return;
     }
-    if let Err(obstacle) = pulled.and_then(|snapshot| store(run, &snapshot))
+    if let Err(obstacle) =
+        pulled.and_then(|snapshot| store(run, &snapshot, Origin { pulled_during_the_run: false }))
         && !options.halt.is_raised()
     {
         warn(&obstacle);
@@ -125,7 +142,8 @@ fn keep(run: &Run, pulled: Result<Snapshot, Obstacle>, arrival: Arrival) {
         Ok(_) if arrival != Arrival::InTime => {
             debug(format_args!("the pull is not used: the engine may have written by now"))
         }
-        Ok(snapshot) => store(run, &snapshot).unwrap_or_else(|obstacle| warn(&obstacle)),
+        Ok(snapshot) => store(run, &snapshot, Origin { pulled_during_the_run: true })
+            .unwrap_or_else(|obstacle| warn(&obstacle)),
         Err(obstacle) => warn(&obstacle),
     }
 }
@@ -153,12 +171,17 @@ fn warn(obstacle: &Obstacle) {
     ));
 }
 
-fn store(run: &Run, snapshot: &Snapshot) -> Result<(), Obstacle> {
-    let json = serde_json::to_vec(snapshot).map_err(std::io::Error::from);
+fn store(run: &Run, snapshot: &Snapshot, origin: Origin) -> Result<(), Obstacle> {
+    let json = serde_json::to_vec(&Stored { snapshot, origin }).map_err(std::io::Error::from);
     let written = json.and_then(|json| run.write(RunFile::Baseline, &json, Durability::Kill));
     written.map_err(|error| Obstacle::other(format!("cannot write to {}: {error}", run.dir.display())))
 }
 
 pub fn read(run: &Run) -> Option<Snapshot> {
     serde_json::from_slice(&std::fs::read(run.path(RunFile::Baseline)).ok()?).ok()
+}
+
+pub fn was_pulled_during_the_run(run: &Run) -> bool {
+    let bytes = std::fs::read(run.path(RunFile::Baseline)).unwrap_or_default();
+    serde_json::from_slice(&bytes).ok().is_none_or(|origin: Origin| origin.pulled_during_the_run)
 }

@@ -1,6 +1,6 @@
 //! Carries out each step that `next_step` chooses, until it is done.
 
-use super::{client, writes};
+use super::{baseline, client, writes};
 use crate::{
     engine::{
         backend::LockEnds,
@@ -130,7 +130,13 @@ impl<'a> Steps<'a> {
         self.current = None;
         let current = &*self.current.insert(client::pull(self.client, &Patience::default())?);
         let last_own = self.run.history().last_own_state;
-        let states = States { baseline: self.baseline, current, rescued, last_own: last_own.as_ref() };
+        let states = States {
+            baseline: self.baseline,
+            baseline_was_pulled_during_the_run: baseline::was_pulled_during_the_run(self.run),
+            current,
+            rescued,
+            last_own: last_own.as_ref(),
+        };
         match push_decision::judge(&states, self.known.ledger) {
             PushDecision::Differs(pushable) => return Ok(StepResult::Compared(Rescue::Compared(pushable))),
             PushDecision::AlreadyThere => {}
