@@ -58,9 +58,9 @@ def parser() -> argparse.ArgumentParser:
     size(command, "--seeds", 3, "runs of each layout and engine")
 
     command = benchmark("everyday", "the cost of a plan or a small apply")
-    size(command, "--rounds", 15, "alternating runs")
+    size(command, "--rounds", 45, "alternating runs")
     command = benchmark("journal", "the cost of --journal, with AWS and with instant creates")
-    size(command, "--rounds", 3, "alternating runs")
+    size(command, "--rounds", 9, "alternating runs")
     size(command, "--objects", 300, "instant creates")
     command = benchmark("recovery", "the time that recover takes over a large journal")
     size(command, "--rounds", 3, "recoveries of each size")

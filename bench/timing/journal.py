@@ -2,7 +2,6 @@
 
 import tempfile
 import uuid
-from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -53,7 +52,7 @@ def run(saved: Saved, scratch: Path, rounds: int, objects: int) -> str:
     rows = _aws(saved, scratch, rounds)
     rows += [_instant(saved, scratch, rounds, objects, kind) for kind in ("local", "http")]
     table = markdown(["", "at most", "", "`--journal`", "without it", "bare"], rows, 3)
-    return f"{table}\n\nTimes are medians of {rounds} rounds. Memory is from one more run of each."
+    return f"{table}\n\nMedians of {rounds} rounds. Memory is measured in rounds of its own."
 
 
 def _aws(saved: Saved, scratch: Path, rounds: int) -> list[list[str]]:
@@ -70,15 +69,15 @@ def _aws(saved: Saved, scratch: Path, rounds: int) -> list[list[str]]:
 
         # These runs also warm moto up, which loads each service on its first call.
         ways = ["journal", "bare"]
-        ours, bare = (saved.get(f"AWS memory: {way}", partial(peak, way)) for way in ways)
+        peaks = meters.alternate(saved, "AWS memory", ways, rounds, peak)
         seconds = meters.alternate(saved, "AWS", ways, rounds, lambda way: job(way).seconds())
 
-    ratio, memory = meters.ratio_to_bare(seconds, "journal"), ours / bare
+    ratio, memory = meters.ratio_to_bare(seconds, "journal"), meters.ratio_to_bare(peaks, "journal")
     return [
         ["AWS provider, 20 creates in two regions: time", "1.05x", verdict(ratio.median <= 1.05)]
         + [str(ratio), "", f"{median(seconds['bare']):.2f} s"],
-        ["the same: peak memory of all processes", "1.10x", verdict(memory <= 1.1)]
-        + [f"{memory:.2f}x", "", f"{bare / 1e6:.0f} MB"],
+        ["the same: peak memory of all processes", "1.10x", verdict(memory.median <= 1.1)]
+        + [str(memory), "", f"{median(peaks['bare']) / 1e6:.0f} MB"],
     ]
 
 
