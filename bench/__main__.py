@@ -44,7 +44,7 @@ def parser() -> argparse.ArgumentParser:
         )
 
     command = benchmark("kills", "stop real applies, and run the next job", side_by_side=True)
-    size(command, "--seeds", ROUND, "kills of each contender")
+    size(command, "--seeds", 4 * ROUND, "kills of each contender")
     size(command, "--store-seeds", tables.STORE_KILLS, "kills of tfbelay with a store")
     command.add_argument("--only", nargs="+", choices=CONTENDERS, help="publishes nothing")
 
