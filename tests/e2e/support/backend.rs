@@ -3,6 +3,7 @@
 //! A [`Fault`] is a condition of the whole server, which lasts until the next one is set. A [`Mishap`] happens to
 //! chosen requests: `backend.on_nth("LOCK", 2, Mishap::LoseReply)`. The two can be combined.
 
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
@@ -96,10 +97,11 @@ impl Backend {
     pub fn start() -> Self {
         let backend = Self { server: Arc::new(Server::http("127.0.0.1:0").unwrap()), store: Arc::default() };
         let (server, store) = (backend.server.clone(), backend.store.clone());
+        let address = server.server_addr().to_ip().unwrap();
         thread::spawn(move || {
             for request in server.incoming_requests() {
                 let store = store.clone();
-                thread::spawn(move || serve(request, &store));
+                thread::spawn(move || serve(request, address, &store));
             }
         });
         backend
@@ -250,7 +252,7 @@ impl Drop for Backend {
     }
 }
 
-fn serve(mut request: Request, store: &Mutex<Store>) {
+fn serve(mut request: Request, server: SocketAddr, store: &Mutex<Store>) {
     let mut body = String::new();
     let complete = request.as_reader().read_to_string(&mut body).is_ok();
     if !complete || request.body_length().is_some_and(|length| length != body.len()) {
@@ -264,8 +266,8 @@ fn serve(mut request: Request, store: &Mutex<Store>) {
     };
     let call = Call { method, lock_id, body };
     let watches_pulls = store.lock().unwrap().rules.iter().any(|rule| rule.method == "PULL");
-    let is_pull =
-        watches_pulls && arguments_of_client(*request.remote_addr().unwrap()).contains(&"pull".into());
+    let is_pull = watches_pulls
+        && arguments_of_client(*request.remote_addr().unwrap(), server).contains(&"pull".into());
     let (mishap, releases) = store.lock().unwrap().admit(&call.method, is_pull);
     let wait_for_release = || {
         store.lock().unwrap().waiting += 1;

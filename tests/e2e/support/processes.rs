@@ -99,13 +99,15 @@ impl Family {
     }
 }
 
-/// The command line of the process that has connected from `address`. Empty if it has gone.
-pub(super) fn arguments_of_client(address: SocketAddr) -> Vec<String> {
+/// The command line of the process that has connected from `client` to `server`. Empty if it has gone.
+/// Both ends are needed, since the kernel can give the same port to another test's client of another server.
+pub(super) fn arguments_of_client(client: SocketAddr, server: SocketAddr) -> Vec<String> {
     // The kernel may skip a line of its table while other sockets come and go.
     for _ in 0..5 {
         let sockets = procfs::net::tcp().unwrap();
-        let mut sockets =
-            sockets.iter().filter(|socket| socket.local_address == address && socket.inode != 0);
+        let mut sockets = sockets.iter().filter(|socket| {
+            socket.local_address == client && socket.remote_address == server && socket.inode != 0
+        });
         let Some(socket) = sockets.next() else { continue };
         for process in procfs::process::all_processes().unwrap().flatten() {
             if process
