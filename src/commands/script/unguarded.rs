@@ -6,6 +6,7 @@ use crate::{
     ci::process_env,
     engine::{
         args::Invocation,
+        binary,
         family::{ProcessQuery, ProcessSet},
     },
     supervisor::{
@@ -20,6 +21,7 @@ use crate::{
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     time::Instant,
 };
 
@@ -28,6 +30,8 @@ pub struct UnguardedEngines {
     ladder: Ladder,
     /// What the running engines are for, by their ids.
     running: BTreeMap<i32, Purpose>,
+    /// Those of them that are only tfbelay's own shims, which have not joined the supervisor yet.
+    shims: BTreeSet<i32>,
     /// Those that were running at the stop request. `None` before it.
     running_at_stop: Option<BTreeSet<i32>>,
     /// Those that have had their one interrupt.
@@ -42,6 +46,7 @@ impl UnguardedEngines {
             signaller: Signaller::new(search, None),
             ladder: new_ladder(),
             running: BTreeMap::new(),
+            shims: BTreeSet::new(),
             running_at_stop: None,
             met_a_changing_one: false,
             interrupted: BTreeSet::new(),
@@ -54,7 +59,9 @@ impl UnguardedEngines {
         let family = self.signaller.search.find();
         let engines = self.signaller.search.engines(&family);
         self.running = engines.iter().map(|engine| (engine.pid, purpose_of(engine))).collect();
-        self.met_a_changing_one |= self.running.values().any(|purpose| *purpose != Purpose::Other);
+        self.shims = self.running.keys().copied().filter(|pid| is_shim_or_gone(*pid)).collect();
+        self.met_a_changing_one |=
+            self.running.iter().any(|(pid, purpose)| *purpose != Purpose::Other && !self.shims.contains(pid));
         if self.running_at_stop.is_none() {
             self.running_at_stop = Some(self.running.keys().copied().collect());
         }
@@ -72,7 +79,9 @@ impl UnguardedEngines {
         }
         let acts = self.ladder.step(input, Instant::now());
         for (pid, purpose) in &self.running {
-            let is_refused = clean_up.is_under_way() && clean_up.admit(*purpose).is_err();
+            // A shim is refused when it joins, and the user is then told why.
+            let is_refused =
+                clean_up.is_under_way() && clean_up.admit(*purpose).is_err() && !self.shims.contains(pid);
             if (self.ladder.rung().is_some() || is_refused) && self.interrupted.insert(*pid) {
                 signals::send(*pid, Signal::SIGINT);
                 signals::send(*pid, Signal::SIGCONT);
@@ -123,6 +132,13 @@ impl UnguardedEngines {
 /// As for remote state, an engine is never killed while it may be saving.
 fn new_ladder() -> Ladder {
     Ladder::new(Profile { remote: true, ..Profile::default() })
+}
+
+/// A shim has the engine's name, so only its executable tells it apart. Only Linux shows that.
+fn is_shim_or_gone(pid: i32) -> bool {
+    let executable = PathBuf::from(format!("/proc/{pid}/exe"));
+    cfg!(target_os = "linux")
+        && (binary::is_tfbelay(&executable) || executable.try_exists().is_ok_and(|exists| !exists))
 }
 
 fn purpose_of(engine: &Process) -> Purpose {

@@ -126,3 +126,31 @@ fn a_cancelled_destroy_is_not_followed_by_the_next_one() {
     job.wait_for_all().expect_code(143).expect_said("nothing more is destroyed");
     assert_eq!(project.state("next/terraform.tfstate").addresses().len(), 1);
 }
+
+/// The loader holds the shim back, reading a pipe, while the supervisor deals with another call.
+#[test]
+fn a_shim_that_is_slow_to_start_is_not_taken_for_an_unguarded_engine() {
+    let project = Project::new(Terraform);
+    project.write("next/main.tf", r#"resource "terraform_data" "next" {}"#);
+    let script = r#"
+        clean_up() {
+          mkfifo pipe
+          LD_PRELOAD=$PWD/pipe terraform -chdir=next apply -auto-approve &
+          exec 3> pipe
+          terraform output 3>&-
+          rm pipe
+          exec 3>&-
+          wait
+        }
+        trap clean_up EXIT
+        terraform apply -auto-approve -no-color"#;
+    let mut job = start(&project, "--grace 10m", script);
+
+    job.signal(SIGTERM);
+
+    job.wait_for_all()
+        .expect_code(143)
+        .expect_not_said("called an engine by its path")
+        .expect_said("may destroy objects, but not apply");
+    assert!(!project.path("next/terraform.tfstate").exists());
+}
