@@ -128,7 +128,7 @@ impl Driver<'_> {
 
     fn tend_the_relay(&mut self) {
         let Some(journalling) = self.journalling else { return };
-        if self.learner.is_done() {
+        if self.learner.lets_engine_go(journalling.gate_has_pulled()) {
             journalling.lock_is_dealt_with();
         }
         if journalling.relay_has_ended() && !self.saw_relay_die {

@@ -192,6 +192,11 @@ impl Object {
         let identity = label.as_ref().map_or(content, |label| hash(label.as_bytes()));
         Self { label, identity, content, tainted }
     }
+
+    /// It works for a stored object too, which has only the hash of its label.
+    pub fn has_label(&self, label: &str) -> bool {
+        self.identity == hash(label.as_bytes())
+    }
 }
 
 fn label(attributes: &RawValue) -> Option<String> {

@@ -26,6 +26,9 @@ pub enum RunEvent {
     /// The engine was seen to hold this lock.
     LockLearnt {
         id: String,
+        /// The look began when the baseline had been pulled, so the engine had its lock all through that pull.
+        #[serde(default)]
+        after_baseline: bool,
     },
     /// tfbelay starts a call of its own that may take the lock, such as a probe.
     LockingCallBegan,
@@ -124,6 +127,8 @@ pub struct DoneDeed {
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub lock_id: Option<String>,
+    /// The engine was seen to hold its lock after the baseline had been pulled.
+    pub lock_outlasted_baseline: bool,
     /// When the first call of tfbelay's own began that may have left a lock.
     pub locking_call_since: Option<Timestamp>,
     pub stored_in: Option<String>,
@@ -174,7 +179,10 @@ pub enum Source {
 impl History {
     pub fn add(&mut self, Entry { at, event }: Entry, source: Source) {
         match event {
-            RunEvent::LockLearnt { id } => self.lock_id = Some(id),
+            RunEvent::LockLearnt { id, after_baseline } => {
+                self.lock_id = Some(id);
+                self.lock_outlasted_baseline |= after_baseline;
+            }
             RunEvent::LockingCallBegan => self.locking_call_since = self.locking_call_since.or(Some(at)),
             RunEvent::LockingCallsCleared => self.locking_call_since = None,
             RunEvent::Stored { url } => self.stored_in = Some(url),

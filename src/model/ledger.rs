@@ -27,8 +27,6 @@ pub struct Ledger {
     pub has_actions: bool,
     /// Who held the lock, if the engine could not take it and said so.
     pub lock_refused_by: Option<Holder>,
-    /// The backend refused a write, because the engine no longer had the lock.
-    pub write_refused_for_lock: bool,
     pub problems: Vec<Problem>,
     pub first_failure: Option<Failure>,
     kinds: BTreeSet<ProblemKind>,
@@ -77,7 +75,6 @@ impl Ledger {
             Event::ReplacementPlanned(address) => drop(self.to_replace.insert(address)),
             Event::Moved { from, to } => drop(self.moved.insert(to, from)),
             Event::LockRefusedBy(holder) => self.lock_refused_by = Some(holder),
-            Event::WriteRefusedForLock => self.write_refused_for_lock = true,
             Event::Problem(problem) => {
                 self.kinds.insert(problem.kind);
                 if self.problems.len() < PROBLEM_LIMIT && self.problems.last() != Some(&problem) {

@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod assess;
 pub mod baseline;
+pub mod baseline_trust;
 pub mod engine_end;
 pub mod finding;
 pub mod from_log;

@@ -1,6 +1,7 @@
 //! Whether rescued state may be pushed over what the backend holds now.
 
 use super::{
+    baseline_trust::{self, Pulled},
     finding::Conflict,
     ledger::Ledger,
     losses::{Evidence, Losses},
@@ -33,8 +34,7 @@ pub enum Pushable {
 pub struct States<'a> {
     /// From just before the run.
     pub baseline: Option<&'a Snapshot>,
-    /// The baseline was pulled while the engine ran, so it is the engine's only if the engine still had its lock.
-    pub baseline_was_pulled_during_the_run: bool,
+    pub baseline_pulled: Pulled,
     pub current: &'a Snapshot,
     pub rescued: &'a Snapshot,
     /// A state that the backend was seen to hold while only this run can have written.
@@ -43,10 +43,9 @@ pub struct States<'a> {
 
 pub fn judge(states: &States, ledger: &Ledger) -> PushDecision {
     let mut states = *states;
-    if states.baseline_was_pulled_during_the_run {
-        states.baseline =
-            states.baseline.filter(|baseline| !may_be_another_jobs(baseline, states.rescued, ledger));
-    }
+    states.baseline = states.baseline.filter(|baseline| {
+        baseline_trust::is_trusted(baseline, states.baseline_pulled, states.rescued, ledger)
+    });
     let pushable = match compare(&states) {
         PushDecision::Differs(Pushable::No(conflict)) => {
             return PushDecision::Differs(Pushable::No(conflict));
@@ -63,19 +62,6 @@ pub fn judge(states: &States, ledger: &Ledger) -> PushDecision {
     PushDecision::Differs(if seen_before { Pushable::Yes } else { pushable })
 }
 
-/// Someone can force the engine's lock open and apply, all before a slow pull is answered. The answer is then
-/// their state, which the engine never read. Each of these signs says that this may have happened.
-fn may_be_another_jobs(baseline: &Snapshot, rescued: &Snapshot, ledger: &Ledger) -> bool {
-    // The engine raises the serial that it read before it tries to write.
-    let is_too_new = baseline.saved_serial().is_some() && serial(baseline) >= serial(rescued);
-    // Objects are matched by identity alone, since the run may have moved them.
-    let in_rescued: BTreeSet<_> = rescued.objects.objects().map(|(_, object)| object.identity).collect();
-    let has_a_stranger = baseline.objects.objects().any(|(at, object)| {
-        !at.starts_with("output.") && !in_rescued.contains(&object.identity) && !ledger.mentions(at)
-    });
-    ledger.write_refused_for_lock || is_too_new || has_a_stranger
-}
-
 /// Serials prove nothing by themselves: each failed write raises the rescued one.
 fn compare(&States { baseline, current, rescued, .. }: &States) -> PushDecision {
     let (now, wanted) = (&current.objects, &rescued.objects);
@@ -83,7 +69,7 @@ fn compare(&States { baseline, current, rescued, .. }: &States) -> PushDecision 
         return PushDecision::AlreadyThere;
     }
     let Some(baseline) = baseline else {
-        let follows = same_lineage(current, rescued) && serial(current) < serial(rescued);
+        let follows = same_lineage(current, rescued) && current.serial() < rescued.serial();
         let may_push = follows || current.is_empty();
         return PushDecision::Differs(if may_push {
             Pushable::UnderOwnLock
@@ -95,13 +81,13 @@ fn compare(&States { baseline, current, rescued, .. }: &States) -> PushDecision 
     let unchanged = current.summary == baseline.summary && now.differences(before).is_empty();
     // Opening a new workspace can store an empty state. A later destroy leaves one too, further on.
     let never_used =
-        current.is_empty() && baseline.is_empty() && serial(current) <= serial(baseline).max(Some(1));
+        current.is_empty() && baseline.is_empty() && current.serial() <= baseline.serial().max(Some(1));
     if never_used || (unchanged && same_lineage(baseline, rescued)) {
         return PushDecision::Differs(Pushable::Yes);
     }
 
     // A state that the run saved on its way has nothing but what the run started or ended with.
-    let in_order = serial(baseline) < serial(current) && serial(current) < serial(rescued);
+    let in_order = baseline.serial() < current.serial() && current.serial() < rescued.serial();
     let nothing_foreign =
         now.objects().all(|(at, object)| before.holds(at, object) || wanted.holds(at, object));
     let nothing_removed =
@@ -118,10 +104,6 @@ fn compare(&States { baseline, current, rescued, .. }: &States) -> PushDecision 
         return PushDecision::Overtaken;
     }
     PushDecision::Differs(Pushable::No(Conflict::WrittenSince))
-}
-
-fn serial(snapshot: &Snapshot) -> Option<u64> {
-    snapshot.summary.as_ref().map(|summary| summary.serial)
 }
 
 fn same_lineage(a: &Snapshot, b: &Snapshot) -> bool {
@@ -161,36 +143,8 @@ mod tests {
     fn decide(baseline: Option<&Snapshot>, current: &Snapshot, rescued: &Snapshot) -> PushDecision {
         let made_c = ledger::of("x.c: Creation complete after 0s [id=1]\n");
         let states =
-            States { baseline, baseline_was_pulled_during_the_run: false, current, rescued, last_own: None };
+            States { baseline, baseline_pulled: Pulled::BeforeEngine, current, rescued, last_own: None };
         judge(&states, &made_c)
-    }
-
-    #[test]
-    fn a_baseline_that_was_pulled_during_the_run_is_not_trusted_after_a_sign_of_another_job() {
-        let with_own_ids = |serial, names: &str| {
-            let attributes: Vec<_> =
-                names.split(' ').map(|name| (name, format!(r#"{{"id":"{name}"}}"#))).collect();
-            let objects: Vec<_> = attributes.iter().map(|(name, json)| (*name, json.as_str())).collect();
-            Snapshot { objects: holding(&objects), ..state("l", serial, "") }
-        };
-        let over = |baseline: Snapshot, more_output: &str| {
-            let states = States {
-                baseline: Some(&baseline),
-                baseline_was_pulled_during_the_run: true,
-                current: &baseline,
-                rescued: &with_own_ids(3, "a c"),
-                last_own: None,
-            };
-            judge(&states, &ledger::of(&format!("x.c: Creation complete after 0s [id=c]\n{more_output}")))
-        };
-        let failed_with =
-            |status| format!("Error: Failed to save state\n\nError saving state: HTTP error: {status}\n");
-        assert_eq!(over(with_own_ids(2, "a"), &failed_with(500)), Differs(Yes));
-        assert_eq!(over(with_own_ids(2, "a old"), "x.old: Destruction complete after 0s\n"), Differs(Yes));
-
-        assert_eq!(over(with_own_ids(2, "a"), &failed_with(409)), Differs(UnderOwnLock));
-        assert_eq!(over(with_own_ids(2, "a theirs"), ""), Differs(UnderOwnLock));
-        assert_eq!(over(with_own_ids(3, "a"), ""), Differs(No(Conflict::BaselineUnknown)));
     }
 
     #[test]

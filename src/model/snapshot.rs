@@ -24,9 +24,13 @@ impl Snapshot {
         Ok(Self { summary: Some(summary), objects: objects.ok_or("the state has an unknown shape")? })
     }
 
+    pub fn serial(&self) -> Option<u64> {
+        self.summary.as_ref().map(|summary| summary.serial)
+    }
+
     /// The serial of a state that has really been saved. Some engines answer a pull of no state with an empty one.
     pub fn saved_serial(&self) -> Option<u64> {
-        self.summary.as_ref().map(|summary| summary.serial).filter(|serial| *serial > 0 || !self.is_empty())
+        self.serial().filter(|serial| *serial > 0 || !self.is_empty())
     }
 
     pub fn is_empty(&self) -> bool {

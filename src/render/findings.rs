@@ -257,7 +257,8 @@ fn rescue_conflicts(copy: &Path, conflict: Conflict, differences: &[String], wor
     let why = match conflict {
         Conflict::WrittenSince => "someone else has written the state since",
         Conflict::BaselineUnknown => {
-            "the state could not be read before the run, so it may hold someone else's work"
+            "tfbelay cannot tell that the backend's state is the one that the run started from, so it may hold \
+             someone else's work"
         }
         Conflict::MayBeAnotherWorkspace => {
             "its objects do not prove that it is this run's and not another workspace's"

@@ -71,7 +71,7 @@ mod tests {
     fn a_log_that_is_cut_anywhere_can_be_read_and_added_to() {
         let entry = |id: &str| Entry {
             at: jiff::Timestamp::UNIX_EPOCH,
-            event: RunEvent::LockLearnt { id: id.into() },
+            event: RunEvent::LockLearnt { id: id.into(), after_baseline: false },
         };
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("log");

@@ -41,7 +41,7 @@ struct Progress {
 
 pub fn events(record: Changing, report: Option<Report>, summary: Option<Report>) -> Vec<RunEvent> {
     let mut events = vec![RunEvent::PushBegan { over: record.last_own_state }];
-    events.extend(record.lock_id.map(|id| RunEvent::LockLearnt { id }));
+    events.extend(record.lock_id.map(|id| RunEvent::LockLearnt { id, after_baseline: false }));
     if let Some(Ending { engine, stop }) = record.ended {
         events.push(RunEvent::EngineDied(engine.map_or(Death::Proved, Death::Seen)));
         events.extend(stop.map(RunEvent::StopRequested));

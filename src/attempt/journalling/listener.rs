@@ -68,6 +68,7 @@ impl Listener {
         let (gate, link, progress) = (self.gate.clone(), self.link.clone(), self.progress.clone());
         thread::spawn(move || {
             let start = gate.starting_state(&progress);
+            progress.gate_has_pulled.raise();
             if let Err(failure) = &start
                 && !progress.engine_ended.is_raised()
             {

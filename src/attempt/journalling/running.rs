@@ -20,6 +20,8 @@ pub(super) struct Progress {
     /// The relay is keeping an answer from the engine.
     pub held_at_gate: Flag,
     pub past_gate: Flag,
+    /// The gate has read the starting state, or has given that up.
+    pub gate_has_pulled: Flag,
     pub lock_is_dealt_with: Flag,
     pub engine_ended: Flag,
     pub relay_ended_in_order: Flag,
@@ -36,6 +38,10 @@ impl Progress {
 impl Journalling {
     pub fn is_holding_engine(&self) -> bool {
         self.progress.is_holding_engine()
+    }
+
+    pub fn gate_has_pulled(&self) -> bool {
+        self.progress.gate_has_pulled.is_raised()
     }
 
     /// Lets the engine past the gate, once its starting state has been read too.

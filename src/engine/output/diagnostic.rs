@@ -4,7 +4,7 @@ use super::Event;
 use crate::engine::{
     address,
     errors::{Retryability, Text},
-    failure::{Failure, FailureKind},
+    failure::Failure,
     lock_info::Holder,
 };
 use regex_lite::Regex;
@@ -146,11 +146,6 @@ impl Collector {
             && let Some(holder) = Holder::parse(&whole)
         {
             emit(Event::LockRefusedBy(holder));
-        }
-        if kind == ProblemKind::SaveFailed
-            && Failure::classify("http", &whole).kind == FailureKind::NeedsLockId
-        {
-            emit(Event::WriteRefusedForLock);
         }
         emit(Event::Failure(Failure::classify("", &format!("Error: {whole}"))));
         let text = Text::new(&whole);

@@ -76,8 +76,6 @@ pub enum Event {
     },
     /// The engine could not take the lock, and named its holder.
     LockRefusedBy(Holder),
-    /// The backend refused the engine's write, because the lock on the state was not the engine's.
-    WriteRefusedForLock,
     Problem(Problem),
     /// The same error as the next `Problem`, with its heading for people.
     Failure(Failure),

@@ -14,6 +14,7 @@ use crate::{
     },
     model::{
         baseline::{Arrival, arrival},
+        baseline_trust::Pulled,
         finding::Obstacle,
         history::RunEvent,
         lock_owner::Activity,
@@ -181,7 +182,18 @@ pub fn read(run: &Run) -> Option<Snapshot> {
     serde_json::from_slice(&std::fs::read(run.path(RunFile::Baseline)).ok()?).ok()
 }
 
-pub fn was_pulled_during_the_run(run: &Run) -> bool {
+/// The file is written only after the backend's answer.
+pub fn is_stored(run: &Run) -> bool {
+    run.path(RunFile::Baseline).exists()
+}
+
+pub fn when_pulled(run: &Run) -> Pulled {
     let bytes = std::fs::read(run.path(RunFile::Baseline)).unwrap_or_default();
-    serde_json::from_slice(&bytes).ok().is_none_or(|origin: Origin| origin.pulled_during_the_run)
+    if serde_json::from_slice(&bytes).is_ok_and(|origin: Origin| !origin.pulled_during_the_run) {
+        Pulled::BeforeEngine
+    } else if run.history().lock_outlasted_baseline {
+        Pulled::UnderEnginesLock
+    } else {
+        Pulled::DuringTheRun
+    }
 }

@@ -2,8 +2,14 @@
 //!
 //! It looks once the engine is past locking. The holder that it finds counts as the engine only when
 //! the engine is then seen to be still at work, since it might have unlocked before the look arrived.
+//!
+//! If an apply's baseline comes only after that look has begun, it looks once more. The same ID then shows that
+//! nobody had forced the lock open when the baseline was pulled.
 
-use super::client::{self, client_for_run};
+use super::{
+    baseline,
+    client::{self, client_for_run},
+};
 use crate::{
     engine::{
         backend::Look,
@@ -38,6 +44,8 @@ const PAUSE_DIVISOR: u32 = 16;
 /// or apply to do, unless its configuration is invalid. There a delay would bring the probe nearer to the
 /// unlock, and leave more time in which a kill costs the lock.
 const DELAY_OF_A_PROBE: Duration = Duration::from_millis(250);
+/// An apply that ends within this time of its baseline is spared the second look.
+const DELAY_OF_A_SECOND_LOOK: Duration = Duration::from_secs(1);
 const TIME_FOR_A_LOOK: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const TRIES: u32 = 3;
@@ -54,6 +62,9 @@ pub struct LockLearner {
     due: Instant,
     past_locking: Option<Timestamp>,
     tries: u32,
+    /// The baseline was stored when the last look began.
+    look_is_after_baseline: bool,
+    learnt_id: Option<String>,
     cut_short: Flag,
 }
 
@@ -62,6 +73,8 @@ enum Stage {
     Looking(Receiver<Sighting>),
     /// This holder is the engine, if the engine still held its lock when the look was answered.
     Confirming(Holder),
+    /// The ID is known, and a second look is to follow the baseline.
+    WaitingForBaseline,
     Finished,
 }
 
@@ -79,13 +92,18 @@ impl LockLearner {
             due: Instant::now() + SHORTEST_PAUSE,
             past_locking: None,
             tries: 0,
+            look_is_after_baseline: false,
+            learnt_id: None,
             cut_short: Flag::default(),
         }
     }
 
     /// When [`Self::tick`] next has something to do, apart from after a look's answer.
     pub fn wake_at(&self) -> Option<Instant> {
-        matches!(self.stage, Stage::WaitingForEngine | Stage::Confirming(_)).then_some(self.due)
+        match self.stage {
+            Stage::WaitingForEngine | Stage::Confirming(_) | Stage::WaitingForBaseline => Some(self.due),
+            Stage::Looking(_) | Stage::Finished => None,
+        }
     }
 
     /// The engine has printed something that comes after taking its lock.
@@ -95,9 +113,15 @@ impl LockLearner {
         }
     }
 
-    /// Whether there is nothing more to learn.
-    pub fn is_done(&self) -> bool {
-        matches!(self.stage, Stage::Finished)
+    /// Whether the relay may let the engine go on. The engine waits for a second look only if that is a probe,
+    /// which must not find the lock free. `gate_has_pulled`: the gate will store no baseline after this.
+    pub fn lets_engine_go(&self, gate_has_pulled: bool) -> bool {
+        match self.stage {
+            Stage::Finished => true,
+            _ if self.way() != Look::Probe => self.learnt_id.is_some(),
+            Stage::WaitingForBaseline => gate_has_pulled && !baseline::is_stored(&self.run),
+            _ => false,
+        }
     }
 
     /// Goes on, if it is time to. `on_answer` is called from another thread when a look has ended.
@@ -111,6 +135,15 @@ impl LockLearner {
         if self.wake_at().is_none_or(|due| now < due) {
             return;
         }
+        let pause = (self.stage_began.elapsed() / PAUSE_DIVISOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        if matches!(self.stage, Stage::WaitingForBaseline) {
+            self.due = now + pause;
+            if baseline::is_stored(&self.run) {
+                self.stage = Stage::WaitingForEngine;
+                self.due = if self.engine_is_held { now } else { now + DELAY_OF_A_SECOND_LOOK };
+            }
+            return;
+        }
         let activity = Activity {
             has_provider: self.providers_are_the_engines && engine.find().has_plugin(),
             at_prompt: transcript::ends_with_prompt(&self.run),
@@ -118,9 +151,13 @@ impl LockLearner {
         };
         // The ledger that the supervisor keeps may be a moment behind the engine's files.
         let ledger = transcript::replay(&self.run);
-        let pause = (self.stage_began.elapsed() / PAUSE_DIVISOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         self.due = Instant::now() + pause.max(now.elapsed() * 4);
 
+        // An interrupted engine is about to unlock, and a second look would only use up its grace period.
+        if self.learnt_id.is_some() && ledger.interrupted {
+            self.stage = Stage::Finished;
+            return;
+        }
         if self.past_locking.is_none() && (ledger.working || activity.has_provider || activity.is_held) {
             self.past_locking = Some(Timestamp::now());
             self.stage_began = now;
@@ -143,7 +180,8 @@ impl LockLearner {
     /// Call it when the engine has gone. It waits for a probe, which may hold the lock itself.
     pub fn finish(mut self, ledger: &Ledger, end: EngineEnd) {
         if let Stage::Looking(answer) = &self.stage {
-            if end.lock == LockAtEnd::Released && self.way() != Look::Probe {
+            let needs_no_id = end.lock == LockAtEnd::Released || self.learnt_id.is_some();
+            if needs_no_id && self.way() != Look::Probe {
                 self.cut_short.raise();
             }
             let mut sighting = answer.recv_timeout(Duration::from_secs(5));
@@ -168,6 +206,7 @@ impl LockLearner {
 
     fn start_look(&mut self, on_answer: impl FnOnce() + Send + 'static) {
         let Some(client) = self.client.clone() else { return };
+        self.look_is_after_baseline = baseline::is_stored(&self.run);
         let kill_on = Some(self.cut_short.clone());
         let patience = Patience { limit: TIME_FOR_A_LOOK, kill_on, in_background: true, repeatable: true };
         let (run, (sender, answer)) = (self.run.clone(), mpsc::channel());
@@ -184,21 +223,32 @@ impl LockLearner {
         let now = Instant::now();
         (self.stage_began, self.due) = (now, now);
         self.stage = match sighting {
-            Sighting::Held(holder) => Stage::Confirming(holder),
+            Sighting::Held(holder) if self.learnt_id.is_none() => Stage::Confirming(holder),
+            Sighting::Held(holder) if self.learnt_id.as_ref() == Some(&holder.id) => self.learn(holder.id),
             Sighting::Failed(_) if self.tries < TRIES => {
                 self.due = now + RETRY_AFTER;
                 Stage::WaitingForEngine
             }
-            Sighting::Failed(_) | Sighting::Free => Stage::Finished,
+            Sighting::Held(_) | Sighting::Failed(_) | Sighting::Free => Stage::Finished,
         };
     }
 
     fn confirm(&mut self) {
-        if let (Stage::Confirming(holder), Some(taken_by)) = (&self.stage, self.past_locking)
-            && lock_owner::fits_engine(&self.run.record, holder, taken_by)
-        {
-            self.run.log(RunEvent::LockLearnt { id: holder.id.clone() });
-        }
-        self.stage = Stage::Finished;
+        self.stage = match (&self.stage, self.past_locking) {
+            (Stage::Confirming(holder), Some(taken_by))
+                if lock_owner::fits_engine(&self.run.record, holder, taken_by) =>
+            {
+                self.learn(holder.id.clone())
+            }
+            _ => Stage::Finished,
+        };
+    }
+
+    /// Records that the last look found the engine's lock. Returns the next stage.
+    fn learn(&mut self, id: String) -> Stage {
+        let after_baseline = self.look_is_after_baseline;
+        self.run.log(RunEvent::LockLearnt { id: id.clone(), after_baseline });
+        (self.learnt_id, self.tries, self.due) = (Some(id), 0, Instant::now());
+        if self.run.record.applies() && !after_baseline { Stage::WaitingForBaseline } else { Stage::Finished }
     }
 }

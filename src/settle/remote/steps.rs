@@ -132,7 +132,7 @@ impl<'a> Steps<'a> {
         let last_own = self.run.history().last_own_state;
         let states = States {
             baseline: self.baseline,
-            baseline_was_pulled_during_the_run: baseline::was_pulled_during_the_run(self.run),
+            baseline_pulled: baseline::when_pulled(self.run),
             current,
             rescued,
             last_own: last_own.as_ref(),

@@ -6,14 +6,14 @@ use nix::{sys::stat::Mode, unistd::mkfifo};
 
 const APPLY: &str = "apply -auto-approve";
 
-/// One file is in the state. The apply's only change is the stuck create.
-fn stack_with_a_state(engine: Engine) -> Stack {
-    let stack = Stack::new(engine, Http, 1);
+/// Two files are in the state. The apply's only change is the stuck create.
+pub(super) fn stack_with_a_state(engine: Engine) -> Stack {
+    let stack = Stack::new(engine, Http, 2);
     stack.bare("apply -auto-approve -target=local_file.f").run().expect_code(0);
     stack
 }
 
-fn has_baseline(stack: &Stack) -> bool {
+pub(super) fn has_baseline(stack: &Stack) -> bool {
     Project::files_under(&stack.run_dir()).keys().any(|path| path.ends_with("baseline.json"))
 }
 
@@ -108,51 +108,6 @@ fn an_answer_between_the_plan_and_the_first_change_counts(engine: Engine) {
     project.assert_nothing_lost(&backend.state());
 }
 crate::cases!(an_answer_between_the_plan_and_the_first_change_counts:
-    terraform(Terraform), opentofu(OpenTofu));
-
-/// While the pull is on its way, someone forces the engine's lock open and applies `their_change`. The engine's
-/// write then fails with `status`.
-fn a_state_written_after_a_forced_unlock_is_not_pushed_over(engine: Engine, their_change: &str, status: u16) {
-    let stack = stack_with_a_state(engine);
-    stack.backend().on_next("PULL", Mishap::ArriveLate);
-    let mut job = stack.start("");
-    stack.backend().wait_until_hanging(&mut job);
-    let lock_id = stack.backend().lock_id().unwrap();
-    stack.bare(&format!("force-unlock -force {lock_id}")).run().expect_code(0);
-    stack.write("theirs.tf", blocks::FIRST);
-    stack.bare(their_change).run().expect_code(0);
-    let theirs = stack.backend().raw_state();
-
-    stack.backend().release();
-    job.wait_for("the baseline", |_| has_baseline(&stack));
-    stack.backend().on_next("POST", Mishap::Fail(status, ""));
-    stack.stuck.release();
-
-    job.wait_for_all().expect_code(1).expect_said("may hold someone else's work");
-    stack.recover("").run().expect_code(123);
-    assert_eq!(stack.backend().raw_state(), theirs);
-    assert_eq!(stack.run_files_with("rescued.tfstate", "stuck"), 1);
-}
-const THEY_ADD: &str = "apply -auto-approve -target=terraform_data.first";
-crate::cases!(a_state_written_after_a_forced_unlock_is_not_pushed_over:
-    terraform_is_refused(Terraform, THEY_ADD, 409),
-    opentofu_is_refused(OpenTofu, THEY_ADD, 409),
-    terraform_fails_after_a_taint(Terraform, "taint local_file.f[0]", 500),
-    opentofu_fails_after_an_addition(OpenTofu, THEY_ADD, 500),
-);
-
-/// The refusal is enough, even where serials and objects show no other job.
-fn a_refused_write_is_not_pushed_over_a_baseline_from_during_the_run(engine: Engine) {
-    let stack = stack_with_a_state(engine);
-    let mut job = stack.start("");
-    job.wait_for("the baseline", |_| has_baseline(&stack));
-    let before = stack.backend().raw_state();
-    stack.backend().on_next("POST", Mishap::Fail(409, ""));
-    stack.stuck.release();
-    job.wait_for_all().expect_code(1).expect_said("may hold someone else's work");
-    assert_eq!(stack.backend().raw_state(), before);
-}
-crate::cases!(a_refused_write_is_not_pushed_over_a_baseline_from_during_the_run:
     terraform(Terraform), opentofu(OpenTofu));
 
 fn a_failed_pull_is_tried_again(options: &str, args: &str) {

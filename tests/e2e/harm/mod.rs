@@ -4,6 +4,7 @@ mod baseline;
 mod block_on_loss;
 mod dead_runs;
 mod debug_log;
+mod forced_unlock;
 mod locks;
 mod misplaced_state;
 mod truthful_reports;
