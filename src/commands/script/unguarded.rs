@@ -30,8 +30,6 @@ pub struct UnguardedEngines {
     ladder: Ladder,
     /// What the running engines are for, by their ids.
     running: BTreeMap<i32, Purpose>,
-    /// Those of them that are only tfbelay's own shims, which have not joined the supervisor yet.
-    shims: BTreeSet<i32>,
     /// Those that were running at the stop request. `None` before it.
     running_at_stop: Option<BTreeSet<i32>>,
     /// Those that have had their one interrupt.
@@ -46,7 +44,6 @@ impl UnguardedEngines {
             signaller: Signaller::new(search, None),
             ladder: new_ladder(),
             running: BTreeMap::new(),
-            shims: BTreeSet::new(),
             running_at_stop: None,
             met_a_changing_one: false,
             interrupted: BTreeSet::new(),
@@ -57,11 +54,11 @@ impl UnguardedEngines {
     pub fn look(&mut self, supervised: Vec<i32>) -> ProcessSet {
         self.signaller.search.except = supervised;
         let family = self.signaller.search.find();
-        let engines = self.signaller.search.engines(&family);
+        let mut engines = self.signaller.search.engines(&family);
+        // A shim that has not joined the supervisor yet has started nothing, and is admitted or refused when it joins.
+        engines.retain(|engine| !is_shim_or_gone(engine.pid));
         self.running = engines.iter().map(|engine| (engine.pid, purpose_of(engine))).collect();
-        self.shims = self.running.keys().copied().filter(|pid| is_shim_or_gone(*pid)).collect();
-        self.met_a_changing_one |=
-            self.running.iter().any(|(pid, purpose)| *purpose != Purpose::Other && !self.shims.contains(pid));
+        self.met_a_changing_one |= self.running.values().any(|purpose| *purpose != Purpose::Other);
         if self.running_at_stop.is_none() {
             self.running_at_stop = Some(self.running.keys().copied().collect());
         }
@@ -79,9 +76,7 @@ impl UnguardedEngines {
         }
         let acts = self.ladder.step(input, Instant::now());
         for (pid, purpose) in &self.running {
-            // A shim is refused when it joins, and the user is then told why.
-            let is_refused =
-                clean_up.is_under_way() && clean_up.admit(*purpose).is_err() && !self.shims.contains(pid);
+            let is_refused = clean_up.is_under_way() && clean_up.admit(*purpose).is_err();
             if (self.ladder.rung().is_some() || is_refused) && self.interrupted.insert(*pid) {
                 signals::send(*pid, Signal::SIGINT);
                 signals::send(*pid, Signal::SIGCONT);

@@ -95,18 +95,52 @@ fn a_person_stops_the_clean_up_with_another_ctrl_c() {
     assert_stopped_with_care(&project, finished);
 }
 
-#[test]
-fn a_trap_may_not_apply() {
+const APPLY_NEXT: &str = "terraform -chdir=next apply -auto-approve";
+
+/// The loader holds the shim back, reading a pipe, while the supervisor deals with another call.
+const APPLY_NEXT_WITH_A_SLOW_SHIM: &str = "
+    mkfifo pipe
+    LD_PRELOAD=$PWD/pipe terraform -chdir=next apply -auto-approve &
+    exec 3> pipe
+    terraform output 3>&-
+    rm pipe
+    exec 3>&-
+    wait";
+
+fn a_trap_may_not_apply(trap: &str) {
     let project = Project::new(Terraform);
     project.write("next/main.tf", r#"resource "terraform_data" "next" {}"#);
-    let script =
-        "trap 'terraform -chdir=next apply -auto-approve' EXIT\nterraform apply -auto-approve -no-color";
-    let mut job = start(&project, "--grace 10m", script);
+    let script = format!("trap '{trap}' EXIT\nterraform apply -auto-approve -no-color");
+    let mut job = start(&project, "--grace 10m", &script);
 
     job.signal(SIGTERM);
 
-    job.wait_for_all().expect_code(143).expect_said("may destroy objects, but not apply");
+    job.wait_for_all()
+        .expect_code(143)
+        .expect_not_said("called an engine by its path")
+        .expect_said("may destroy objects, but not apply");
     assert!(!project.path("next/terraform.tfstate").exists());
+}
+crate::cases!(a_trap_may_not_apply: at_once(APPLY_NEXT), with_a_slow_shim(APPLY_NEXT_WITH_A_SLOW_SHIM));
+
+/// The script keeps the pipe open, so a shim that was waited for would stay in the loader for the whole grace period.
+#[test]
+fn a_shim_that_has_not_joined_is_ended_with_its_script() {
+    let project = Project::with_files(Terraform, 1);
+    let script = "
+        mkfifo pipe
+        LD_PRELOAD=$PWD/pipe terraform apply -auto-approve &
+        exec 3> pipe
+        touch loading
+        wait";
+    project.write("test.sh", script);
+    let mut job = project.command("tfbelay --grace 1h -- bash test.sh").spawn();
+    job.wait_for("the shim's loader", |_| project.path("loading").exists());
+
+    job.signal(SIGTERM);
+
+    job.wait_for_all().expect_code(143).expect_not_said("called an engine by its path");
+    assert!(project.objects().is_empty());
 }
 
 #[test]
@@ -125,32 +159,4 @@ fn a_cancelled_destroy_is_not_followed_by_the_next_one() {
 
     job.wait_for_all().expect_code(143).expect_said("nothing more is destroyed");
     assert_eq!(project.state("next/terraform.tfstate").addresses().len(), 1);
-}
-
-/// The loader holds the shim back, reading a pipe, while the supervisor deals with another call.
-#[test]
-fn a_shim_that_is_slow_to_start_is_not_taken_for_an_unguarded_engine() {
-    let project = Project::new(Terraform);
-    project.write("next/main.tf", r#"resource "terraform_data" "next" {}"#);
-    let script = r#"
-        clean_up() {
-          mkfifo pipe
-          LD_PRELOAD=$PWD/pipe terraform -chdir=next apply -auto-approve &
-          exec 3> pipe
-          terraform output 3>&-
-          rm pipe
-          exec 3>&-
-          wait
-        }
-        trap clean_up EXIT
-        terraform apply -auto-approve -no-color"#;
-    let mut job = start(&project, "--grace 10m", script);
-
-    job.signal(SIGTERM);
-
-    job.wait_for_all()
-        .expect_code(143)
-        .expect_not_said("called an engine by its path")
-        .expect_said("may destroy objects, but not apply");
-    assert!(!project.path("next/terraform.tfstate").exists());
 }
