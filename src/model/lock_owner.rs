@@ -48,6 +48,17 @@ pub fn engine_still_holds_its_lock(record: &Record, ledger: &Ledger, activity: A
     !ledger.open.is_empty() || activity.has_provider || activity.at_prompt || activity.is_held || is_planning
 }
 
+/// Whether the first probe waits a moment, for an engine that is just past locking. A probe takes a lock that it
+/// finds free, and a plan or an engine with no provider can end before the probe arrives. An apply that has just
+/// started a provider has longer to go. There a delay would bring the probe nearer to the unlock, and leave more
+/// time in which a kill costs the lock.
+pub fn probe_should_wait(record: &Record, activity: Activity) -> bool {
+    if activity.is_held {
+        return false;
+    }
+    record.command == "plan" || !activity.has_provider
+}
+
 /// Whether the holder's details fit a lock that the run's engine took before `taken_by`.
 pub fn fits_engine(record: &Record, holder: &Holder, taken_by: Timestamp) -> bool {
     let operation = match &*record.command {
@@ -144,6 +155,17 @@ mod tests {
         let probed = History { locking_call_since: Some(at(4)), ..learnt };
         assert!(perhaps(&probed, holder("ci@here", "state-rm", during)));
         assert!(!perhaps(&probed, holder("ci@here", "OperationTypeApply", during)));
+    }
+
+    #[test]
+    fn a_probe_waits_only_where_the_engine_may_soon_unlock() {
+        let apply = record::of_an_apply("http");
+        let plan = Record { command: "plan".into(), ..apply.clone() };
+        let with_a_provider = Activity { has_provider: true, ..Activity::default() };
+        assert!(probe_should_wait(&plan, with_a_provider));
+        assert!(probe_should_wait(&apply, Activity::default()));
+        assert!(!probe_should_wait(&apply, with_a_provider));
+        assert!(!probe_should_wait(&apply, Activity { is_held: true, ..Activity::default() }));
     }
 
     #[test]

@@ -37,12 +37,9 @@ use std::{
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Between those two, a pause is the time waited so far, divided by this. It must stay well below the life of a
-/// provider in a short plan. Otherwise the provider is noticed late, and the probe arrives after the unlock.
+/// provider in a short apply. Otherwise the provider is noticed late, and the probe arrives after the unlock.
 const PAUSE_DIVISOR: u32 = 16;
-/// A probe takes a lock that it finds free, and an engine with no provider can end before the probe arrives.
-/// If it ends within this time, it gets none. An engine that has just started a provider has its whole plan
-/// or apply to do, unless its configuration is invalid. There a delay would bring the probe nearer to the
-/// unlock, and leave more time in which a kill costs the lock.
+/// A run that ends within this time gets no probe, where `lock_owner::probe_should_wait` says so.
 const DELAY_OF_A_PROBE: Duration = Duration::from_millis(250);
 /// An apply that ends within this time of its baseline is spared the second look.
 const DELAY_OF_A_SECOND_LOOK: Duration = Duration::from_secs(1);
@@ -161,7 +158,7 @@ impl LockLearner {
         if self.past_locking.is_none() && (ledger.working || activity.has_provider || activity.is_held) {
             self.past_locking = Some(Timestamp::now());
             self.stage_began = now;
-            if self.way() == Look::Probe && !activity.is_held && !activity.has_provider {
+            if self.way() == Look::Probe && lock_owner::probe_should_wait(&self.run.record, activity) {
                 self.due = now + DELAY_OF_A_PROBE;
                 return;
             }
