@@ -3,9 +3,12 @@
 use super::journalling::Journalling;
 use crate::{
     engine::family::ProcessQuery,
-    model::{ledger::Ledger, report::some_of},
+    model::{ledger::Ledger, lock_owner::Pulling, report::some_of},
     rundir::{Mark, Run},
-    settle::{orphans, remote::learner::LockLearner},
+    settle::{
+        orphans,
+        remote::{baseline::PullBesideEngine, learner::LockLearner},
+    },
     supervisor::{
         ladder::{Act, Input, Ladder},
         session::{Event, Session, spoken},
@@ -29,6 +32,7 @@ struct Driver<'a> {
     ledger: &'a Mutex<Ledger>,
     learner: &'a mut LockLearner,
     journalling: Option<&'a Journalling>,
+    pull: Option<&'a PullBesideEngine>,
     signaller: Signaller,
     ladder: Ladder,
     /// When to say next what is being waited for.
@@ -45,6 +49,7 @@ pub fn drive(
     ledger: &Mutex<Ledger>,
     learner: &mut LockLearner,
     journalling: Option<Journalling>,
+    pull: Option<&PullBesideEngine>,
 ) -> Ended {
     let search = ProcessQuery { command: Some(run.record.command.clone()), ..session.family(&run.record.id) };
     learner.providers_are_the_engines = journalling.is_none();
@@ -54,6 +59,7 @@ pub fn drive(
         ledger,
         learner,
         journalling: journalling.as_ref(),
+        pull,
         signaller: Signaller::new(search, Some(first)),
         ladder: Ladder::new(orphans::profile(run)).with_relay(journalling.is_some()),
         speak_at: None,
@@ -108,6 +114,7 @@ impl Driver<'_> {
             }
             self.climb(input);
             self.learner.engine_is_held = self.engine_is_held();
+            self.learner.pulling = self.pulling();
             let sender = self.session.sender.clone();
             self.learner.tick(&self.signaller.search, move || sender.send(Event::Probed));
             self.say_what_is_awaited();
@@ -126,10 +133,16 @@ impl Driver<'_> {
         self.session.stop.is_none() && self.journalling.is_some_and(Journalling::is_holding_engine)
     }
 
+    fn pulling(&self) -> Pulling {
+        let at_gate = self.journalling.map_or(Pulling::Over, Journalling::pulling);
+        let runs_beside = self.pull.is_some_and(|pull| !pull.is_over.is_raised());
+        if at_gate == Pulling::Over && runs_beside { Pulling::Unfinished } else { at_gate }
+    }
+
     fn tend_the_relay(&mut self) {
         let Some(journalling) = self.journalling else { return };
-        if self.learner.lets_engine_go(journalling.gate_has_pulled()) {
-            journalling.lock_is_dealt_with();
+        if self.learner.is_done() {
+            journalling.lock_is_dealt_with(self.learner.lock_is_missing());
         }
         if journalling.relay_has_ended() && !self.saw_relay_die {
             self.saw_relay_die = true;

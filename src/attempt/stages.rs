@@ -173,7 +173,7 @@ fn see_through(
         }));
     }
     let mut learner = LockLearner::new(run, &options.variables);
-    let ended = driver::drive(session, run, first, &ledger, &mut learner, journalling);
+    let ended = driver::drive(session, run, first, &ledger, &mut learner, journalling, pull.as_ref());
     let stop_before_settling = session.stop;
     if let Some(cause) = stop_before_settling {
         run.log(RunEvent::StopRequested(cause));

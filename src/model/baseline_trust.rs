@@ -32,7 +32,7 @@ pub fn is_trusted(baseline: &Snapshot, pulled: Pulled, rescued: &Snapshot, ledge
         return !has_a_stranger(baseline, rescued, ledger);
     }
     let differences = baseline.objects.differences(&rescued.objects);
-    differences.iter().all(|at| is_output(at) || is_the_engines_change(at, baseline, rescued, ledger))
+    differences.iter().all(|at| loses_nothing_at(at, baseline, rescued, ledger))
 }
 
 /// Whether the baseline has an object that the rescued state lacks, and that the engine did not change.
@@ -45,23 +45,23 @@ fn has_a_stranger(baseline: &Snapshot, rescued: &Snapshot, ledger: &Ledger) -> b
         .any(|(at, object)| !is_output(at) && !in_rescued.contains(&object.identity) && !ledger.mentions(at))
 }
 
-/// Whether the changes that the engine printed account for the difference at this address. What a refresh has
-/// changed does not count, because another job's work looks just the same.
-fn is_the_engines_change(at: &str, baseline: &Snapshot, rescued: &Snapshot, ledger: &Ledger) -> bool {
+/// Whether a push would only add what the engine created here, and drop what it destroyed. An update or a refresh
+/// does not count, because it could hide another job's change to the same object.
+fn loses_nothing_at(at: &str, baseline: &Snapshot, rescued: &Snapshot, ledger: &Ledger) -> bool {
     let (before, after) = (baseline.objects.at(at), rescued.objects.at(at));
-    if before.is_empty() {
-        return ledger.created.contains_key(at) || ledger.open_creates().any(|address| address == at);
+    if is_output(at) {
+        return before.is_empty() || (ledger.outputs_planned.is_some() && !after.is_empty());
     }
+    // An id that outlasts a replacement, as a password's "none" does, could also be that of another job's object.
     let was_destroyed = |old: &Object| match ledger.deleted.get(at) {
-        Some(Some(id)) => old.has_label(id),
+        Some(Some(id)) => id != "none" && old.has_label(id) && !rescued.objects.tracks(at, old),
         _ => false,
     };
-    let is_kept =
-        |old: &Object| after.iter().any(|new| new.identity == old.identity && new.tainted == old.tainted);
-    ledger.mentions(at) && before.iter().all(|old| was_destroyed(old) || is_kept(old))
+    let has_created = ledger.created.contains_key(at) || ledger.open_creates().any(|address| address == at);
+    before.iter().all(|old| rescued.objects.holds(at, old) || was_destroyed(old))
+        && after.iter().all(|new| baseline.objects.holds(at, new) || has_created)
 }
 
-/// Every apply sets all outputs from its own configuration.
 fn is_output(address: &str) -> bool {
     address.starts_with("output.")
 }
@@ -93,10 +93,9 @@ mod tests {
     }
 
     #[test]
-    fn with_no_proof_of_the_lock_the_engines_own_changes_are_trusted() {
+    fn with_no_proof_of_the_lock_the_engines_own_creates_and_destroys_are_trusted() {
         assert!(trusts(DuringTheRun, &[A], &[A, B], CREATES_B));
         assert!(trusts(DuringTheRun, &[A], &[A, B], "x.b: Creating...\n"));
-        assert!(trusts(DuringTheRun, &[A], &[A_UPDATED], UPDATES_A));
         assert!(trusts(DuringTheRun, &[A], &[], DESTROYS_A));
         let replaces_a = format!("{DESTROYS_A}x.a: Creation complete after 0s [id=second]\n");
         assert!(trusts(DuringTheRun, &[A], &[A_REPLACED], &replaces_a));
@@ -111,6 +110,33 @@ mod tests {
         assert!(!trusts(DuringTheRun, &[A_REPLACED], &[], DESTROYS_A), "they replaced what we destroyed");
         let their_b = ("b", r#"{"id":"theirs"}"#);
         assert!(!trusts(DuringTheRun, &[their_b], &[B], CREATES_B), "both created b");
+        assert!(!trusts(DuringTheRun, &[A], &[A_UPDATED], UPDATES_A), "both updated a");
+        let replaces_a = format!("{DESTROYS_A}x.a: Creation complete after 0s [id=a]\n");
+        assert!(
+            !trusts(DuringTheRun, &[A], &[A_UPDATED], &replaces_a),
+            "both replaced a, which keeps its id"
+        );
+        let password = ("a", r#"{"id":"none"}"#);
+        assert!(!trusts(DuringTheRun, &[password], &[], &DESTROYS_A.replace("id=a", "id=none")));
+    }
+
+    #[test]
+    fn with_no_proof_of_the_lock_an_output_changes_only_if_the_plan_said_so_and_is_never_dropped() {
+        let with_outputs = |serial: u64, outputs: &str| {
+            let text = format!(
+                r#"{{"version":4,"serial":{serial},"lineage":"l","outputs":{{{outputs}}},"resources":[]}}"#
+            );
+            Snapshot::of(text.as_bytes()).unwrap()
+        };
+        let trusts = |before, after, output| {
+            is_trusted(&with_outputs(2, before), DuringTheRun, &with_outputs(3, after), &ledger::of(output))
+        };
+        let (one, two) = (r#""o":{"value":1}"#, r#""o":{"value":2}"#);
+        let planned = "Changes to Outputs:\n  ~ o = 1 -> 2\n";
+        assert!(trusts("", one, ""));
+        assert!(trusts(one, two, planned));
+        assert!(!trusts(one, two, ""));
+        assert!(!trusts(one, "", planned));
     }
 
     #[test]

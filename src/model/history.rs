@@ -26,7 +26,7 @@ pub enum RunEvent {
     /// The engine was seen to hold this lock.
     LockLearnt {
         id: String,
-        /// The look began when the baseline had been pulled, so the engine had its lock all through that pull.
+        /// The look began when the pull of the baseline was over, so the engine had its lock all through that pull.
         #[serde(default)]
         after_baseline: bool,
     },

@@ -33,6 +33,8 @@ pub struct Gate {
     pub source: StateSource,
     /// The run, if it has no other pull to take its baseline from.
     pub baseline_of: Option<Run>,
+    /// The backend is known to have a lock, so a look must find the engine's.
+    pub backend_locks: bool,
     pub engine_version: String,
     pub opentofu: bool,
 }
@@ -66,7 +68,7 @@ impl StateSource {
 }
 
 impl Gate {
-    /// The engine holds its lock and has written nothing yet, so this is the very state that it has read.
+    /// The engine has written nothing yet, so this is the very state that it has read, if it still has its lock.
     pub(super) fn starting_state(self, progress: &Progress) -> Result<StartingState, Failure> {
         let bytes = match &self.source {
             StateSource::Backend(client) => pull(client, &progress.engine_ended)?,

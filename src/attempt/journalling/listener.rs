@@ -66,7 +66,9 @@ impl Listener {
 
     fn work_at_the_gate(&self) {
         let (gate, link, progress) = (self.gate.clone(), self.link.clone(), self.progress.clone());
+        progress.gate_began_to_pull.raise();
         thread::spawn(move || {
+            let backend_locks = gate.backend_locks;
             let start = gate.starting_state(&progress);
             progress.gate_has_pulled.raise();
             if let Err(failure) = &start
@@ -77,9 +79,15 @@ impl Listener {
                 )));
             }
             gate::wait_for_lock_id(&progress);
+            let mut start = start.ok();
+            if start.is_some() && backend_locks && progress.lock_is_missing.is_raised() {
+                // Changes that were replayed over another job's state could depose or hide its objects.
+                say_why_there_is_no_journal(&NoJournal::LockMissing);
+                start = None;
+            }
             debug(format_args!("opening the relay's gate"));
             progress.past_gate.raise();
-            link.send(&ToRelay::Proceed(start.ok()));
+            link.send(&ToRelay::Proceed(start));
         });
     }
 

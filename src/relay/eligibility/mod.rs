@@ -53,6 +53,11 @@ pub enum NoJournal {
     StateStore,
     #[error("the engine did not call its providers through tfbelay")]
     Bypassed,
+    #[error(
+        "the backend does not show the engine's lock. Someone may have forced it open, and written the state since \
+         the engine read it"
+    )]
+    LockMissing,
     #[error("the run is stopping")]
     Stopping,
     /// What something else has said, such as the reader of the configuration.

@@ -83,6 +83,8 @@ pub struct PullBesideEngine {
     give_up: Flag,
     /// Raised when the engine has shown its first change, or has ended without one.
     pub first_change_or_end: Flag,
+    /// Raised when the backend has answered, or the last try has failed.
+    pub is_over: Flag,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -91,10 +93,13 @@ impl PullBesideEngine {
         let client = client_for_run(run, &options.variables).ok()?;
         let (give_up, first_change_or_end) = (Flag::default(), Flag::default());
         let (run, given_up, can_tell) = (run.clone(), give_up.clone(), first_change_or_end.clone());
+        let is_over = Flag::default();
+        let has_ended = is_over.clone();
         let thread = thread::spawn(move || {
             let patience =
                 Patience { kill_on: Some(given_up.clone()), in_background: true, ..Patience::default() };
             let pulled = pull_with_retries(&client, &patience, &given_up);
+            has_ended.raise();
             if given_up.is_raised() {
                 return;
             }
@@ -108,7 +113,7 @@ impl PullBesideEngine {
             }
             keep(&run, pulled, arrival);
         });
-        Some(Self { give_up, first_change_or_end, thread: Some(thread) })
+        Some(Self { give_up, first_change_or_end, is_over, thread: Some(thread) })
     }
 }
 
@@ -180,11 +185,6 @@ fn store(run: &Run, snapshot: &Snapshot, origin: Origin) -> Result<(), Obstacle>
 
 pub fn read(run: &Run) -> Option<Snapshot> {
     serde_json::from_slice(&std::fs::read(run.path(RunFile::Baseline)).ok()?).ok()
-}
-
-/// The file is written only after the backend's answer.
-pub fn is_stored(run: &Run) -> bool {
-    run.path(RunFile::Baseline).exists()
 }
 
 pub fn when_pulled(run: &Run) -> Pulled {

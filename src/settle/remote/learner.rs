@@ -3,13 +3,10 @@
 //! It looks once the engine is past locking. The holder that it finds counts as the engine only when
 //! the engine is then seen to be still at work, since it might have unlocked before the look arrived.
 //!
-//! If an apply's baseline comes only after that look has begun, it looks once more. The same ID then shows that
-//! nobody had forced the lock open when the baseline was pulled.
+//! The look follows the pulls that run beside the engine, where it can. If it finds the engine's lock, nobody had
+//! forced that open when they were answered.
 
-use super::{
-    baseline,
-    client::{self, client_for_run},
-};
+use super::client::{self, client_for_run};
 use crate::{
     engine::{
         backend::Look,
@@ -22,7 +19,7 @@ use crate::{
         engine_end::{EngineEnd, LockAtEnd},
         history::RunEvent,
         ledger::Ledger,
-        lock_owner::{self, Activity},
+        lock_owner::{self, Activity, Pulling},
     },
     rundir::{Run, transcript},
     sys::{flag::Flag, say::say},
@@ -41,8 +38,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_DIVISOR: u32 = 16;
 /// A run that ends within this time gets no probe, where `lock_owner::probe_should_wait` says so.
 const DELAY_OF_A_PROBE: Duration = Duration::from_millis(250);
-/// An apply that ends within this time of its baseline is spared the second look.
-const DELAY_OF_A_SECOND_LOOK: Duration = Duration::from_secs(1);
 const TIME_FOR_A_LOOK: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const TRIES: u32 = 3;
@@ -55,23 +50,22 @@ pub struct LockLearner {
     pub providers_are_the_engines: bool,
     /// The relay is keeping the engine waiting, so a look is safe at once.
     pub engine_is_held: bool,
+    pub pulling: Pulling,
+    /// No pull was under way or still to come when the last look began.
+    look_follows_the_pulls: bool,
+    lock_is_missing: bool,
     stage_began: Instant,
     due: Instant,
     past_locking: Option<Timestamp>,
     tries: u32,
-    /// The baseline was stored when the last look began.
-    look_is_after_baseline: bool,
-    learnt_id: Option<String>,
     cut_short: Flag,
 }
 
 enum Stage {
     WaitingForEngine,
     Looking(Receiver<Sighting>),
-    /// This holder is the engine, if the engine still held its lock when the look was answered.
-    Confirming(Holder),
-    /// The ID is known, and a second look is to follow the baseline.
-    WaitingForBaseline,
+    /// The look found this holder, or none. That counts if the engine was still at work when the look was answered.
+    Confirming(Option<Holder>),
     Finished,
 }
 
@@ -85,22 +79,20 @@ impl LockLearner {
             client,
             providers_are_the_engines: true,
             engine_is_held: false,
+            pulling: Pulling::Over,
+            look_follows_the_pulls: false,
+            lock_is_missing: false,
             stage_began: Instant::now(),
             due: Instant::now() + SHORTEST_PAUSE,
             past_locking: None,
             tries: 0,
-            look_is_after_baseline: false,
-            learnt_id: None,
             cut_short: Flag::default(),
         }
     }
 
     /// When [`Self::tick`] next has something to do, apart from after a look's answer.
     pub fn wake_at(&self) -> Option<Instant> {
-        match self.stage {
-            Stage::WaitingForEngine | Stage::Confirming(_) | Stage::WaitingForBaseline => Some(self.due),
-            Stage::Looking(_) | Stage::Finished => None,
-        }
+        matches!(self.stage, Stage::WaitingForEngine | Stage::Confirming(_)).then_some(self.due)
     }
 
     /// The engine has printed something that comes after taking its lock.
@@ -110,15 +102,14 @@ impl LockLearner {
         }
     }
 
-    /// Whether the relay may let the engine go on. The engine waits for a second look only if that is a probe,
-    /// which must not find the lock free. `gate_has_pulled`: the gate will store no baseline after this.
-    pub fn lets_engine_go(&self, gate_has_pulled: bool) -> bool {
-        match self.stage {
-            Stage::Finished => true,
-            _ if self.way() != Look::Probe => self.learnt_id.is_some(),
-            Stage::WaitingForBaseline => gate_has_pulled && !baseline::is_stored(&self.run),
-            _ => false,
-        }
+    /// Whether there is nothing more to learn.
+    pub fn is_done(&self) -> bool {
+        matches!(self.stage, Stage::Finished)
+    }
+
+    /// Whether the look found the lock free, or another job's, while the engine was at work.
+    pub fn lock_is_missing(&self) -> bool {
+        self.lock_is_missing
     }
 
     /// Goes on, if it is time to. `on_answer` is called from another thread when a look has ended.
@@ -132,15 +123,6 @@ impl LockLearner {
         if self.wake_at().is_none_or(|due| now < due) {
             return;
         }
-        let pause = (self.stage_began.elapsed() / PAUSE_DIVISOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        if matches!(self.stage, Stage::WaitingForBaseline) {
-            self.due = now + pause;
-            if baseline::is_stored(&self.run) {
-                self.stage = Stage::WaitingForEngine;
-                self.due = if self.engine_is_held { now } else { now + DELAY_OF_A_SECOND_LOOK };
-            }
-            return;
-        }
         let activity = Activity {
             has_provider: self.providers_are_the_engines && engine.find().has_plugin(),
             at_prompt: transcript::ends_with_prompt(&self.run),
@@ -148,13 +130,9 @@ impl LockLearner {
         };
         // The ledger that the supervisor keeps may be a moment behind the engine's files.
         let ledger = transcript::replay(&self.run);
+        let pause = (self.stage_began.elapsed() / PAUSE_DIVISOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         self.due = Instant::now() + pause.max(now.elapsed() * 4);
 
-        // An interrupted engine is about to unlock, and a second look would only use up its grace period.
-        if self.learnt_id.is_some() && ledger.interrupted {
-            self.stage = Stage::Finished;
-            return;
-        }
         if self.past_locking.is_none() && (ledger.working || activity.has_provider || activity.is_held) {
             self.past_locking = Some(Timestamp::now());
             self.stage_began = now;
@@ -168,17 +146,17 @@ impl LockLearner {
         {
             return;
         }
-        match self.stage {
-            Stage::WaitingForEngine => self.start_look(on_answer),
-            _ => self.confirm(),
+        if matches!(self.stage, Stage::Confirming(_)) {
+            self.confirm();
+        } else if !lock_owner::look_waits_for_pull(self.pulling, &ledger, self.stage_began.elapsed()) {
+            self.start_look(on_answer);
         }
     }
 
     /// Call it when the engine has gone. It waits for a probe, which may hold the lock itself.
     pub fn finish(mut self, ledger: &Ledger, end: EngineEnd) {
         if let Stage::Looking(answer) = &self.stage {
-            let needs_no_id = end.lock == LockAtEnd::Released || self.learnt_id.is_some();
-            if needs_no_id && self.way() != Look::Probe {
+            if end.lock == LockAtEnd::Released && self.way() != Look::Probe {
                 self.cut_short.raise();
             }
             let mut sighting = answer.recv_timeout(Duration::from_secs(5));
@@ -203,7 +181,6 @@ impl LockLearner {
 
     fn start_look(&mut self, on_answer: impl FnOnce() + Send + 'static) {
         let Some(client) = self.client.clone() else { return };
-        self.look_is_after_baseline = baseline::is_stored(&self.run);
         let kill_on = Some(self.cut_short.clone());
         let patience = Patience { limit: TIME_FOR_A_LOOK, kill_on, in_background: true, repeatable: true };
         let (run, (sender, answer)) = (self.run.clone(), mpsc::channel());
@@ -213,6 +190,7 @@ impl LockLearner {
             }
         });
         self.tries += 1;
+        self.look_follows_the_pulls = self.pulling == Pulling::Over;
         self.stage = Stage::Looking(answer);
     }
 
@@ -220,32 +198,26 @@ impl LockLearner {
         let now = Instant::now();
         (self.stage_began, self.due) = (now, now);
         self.stage = match sighting {
-            Sighting::Held(holder) if self.learnt_id.is_none() => Stage::Confirming(holder),
-            Sighting::Held(holder) if self.learnt_id.as_ref() == Some(&holder.id) => self.learn(holder.id),
+            Sighting::Held(holder) => Stage::Confirming(Some(holder)),
+            Sighting::Free => Stage::Confirming(None),
             Sighting::Failed(_) if self.tries < TRIES => {
                 self.due = now + RETRY_AFTER;
                 Stage::WaitingForEngine
             }
-            Sighting::Held(_) | Sighting::Failed(_) | Sighting::Free => Stage::Finished,
+            Sighting::Failed(_) => Stage::Finished,
         };
     }
 
     fn confirm(&mut self) {
-        self.stage = match (&self.stage, self.past_locking) {
-            (Stage::Confirming(holder), Some(taken_by))
-                if lock_owner::fits_engine(&self.run.record, holder, taken_by) =>
-            {
-                self.learn(holder.id.clone())
+        if let (Stage::Confirming(holder), Some(taken_by)) = (&self.stage, self.past_locking) {
+            match holder {
+                Some(holder) if lock_owner::fits_engine(&self.run.record, holder, taken_by) => {
+                    let after_baseline = self.look_follows_the_pulls;
+                    self.run.log(RunEvent::LockLearnt { id: holder.id.clone(), after_baseline });
+                }
+                _ => self.lock_is_missing = true,
             }
-            _ => Stage::Finished,
-        };
-    }
-
-    /// Records that the last look found the engine's lock. Returns the next stage.
-    fn learn(&mut self, id: String) -> Stage {
-        let after_baseline = self.look_is_after_baseline;
-        self.run.log(RunEvent::LockLearnt { id: id.clone(), after_baseline });
-        (self.learnt_id, self.tries, self.due) = (Some(id), 0, Instant::now());
-        if self.run.record.applies() && !after_baseline { Stage::WaitingForBaseline } else { Stage::Finished }
+        }
+        self.stage = Stage::Finished;
     }
 }

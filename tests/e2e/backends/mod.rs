@@ -69,9 +69,7 @@ impl<S: Site + ?Sized> Scene<S> {
         stuck.wait_until_blocking(&mut job);
         let lock = self.site.lock().expect("the engine holds no lock");
         if self.kind.shows_its_holder() {
-            job.wait_for("tfbelay to learn the lock's ID", |_| {
-                self.knows_lock(&lock) && !self.will_look_again_at(&lock)
-            });
+            job.wait_for("tfbelay to learn the lock's ID", |_| self.knows_lock(&lock));
         }
         job
     }

@@ -1,14 +1,14 @@
-//! Someone can force a live run's lock open and apply before the pull of its baseline is answered. That
+//! Someone can force a live run's lock open and apply before a pull beside its engine is answered. That
 //! answer must not pass for the state that the run read, and one that came under the run's lock still must.
 
 use super::baseline::{has_baseline, stack_with_a_state};
-use crate::support::{Engine::*, Signal::*, *};
+use crate::support::{Engine::*, *};
 
 const APPLY: &str = "apply -auto-approve";
 const THEY_ADD: &str = "apply -auto-approve -target=terraform_data.first";
 const THEY_TAINT: &str = "taint local_file.f[0]";
 
-/// Returns when the apply is blocked, its lock is known, and its pull has not reached the backend yet.
+/// Returns when the apply is blocked in a change, its lock is known, and its pull has not reached the backend yet.
 fn start_with_a_slow_pull(stack: &Stack) -> Job {
     stack.backend().on_next("PULL", Mishap::ArriveLate);
     let mut job = stack.start("");
@@ -21,23 +21,10 @@ fn answer_the_pull(stack: &Stack, job: &mut Job) {
     job.wait_for("the baseline", |_| has_baseline(stack));
 }
 
-/// As [`answer_the_pull`], and the look that follows meets `mishap`. A release cancels the mishaps that are to come,
-/// so the pull is kept from ending until this one is set.
-fn answer_the_pull_and_spoil_the_second_look(stack: &Stack, job: &mut Job, mishap: Mishap) {
-    let pull = job.processes().into_iter().find(|process| process.has_argument("pull")).unwrap();
-    pull.signal(SIGSTOP);
-    stack.backend().release();
-    job.wait_for("the backend's answer", |_| !stack.backend().is_hanging());
-    stack.backend().on_next("LOCK", mishap);
-    pull.signal(SIGCONT);
-    job.wait_for("the baseline", |_| has_baseline(stack));
-}
-
-fn force_the_lock_and_run(stack: &Stack, their_change: &str) {
+fn force_the_lock_and_run(stack: &Stack, their_command: &str) {
     let lock_id = stack.backend().lock_id().unwrap();
     stack.bare(&format!("force-unlock -force {lock_id}")).run().expect_code(0);
-    stack.write("theirs.tf", blocks::FIRST);
-    stack.bare(their_change).run().expect_code(0);
+    stack.bare(their_command).run().expect_code(0);
 }
 
 #[track_caller]
@@ -59,9 +46,11 @@ fn assert_a_failed_write_is_pushed(stack: &Stack, mut job: Job) {
     stack.assert_whole();
 }
 
+/// Terraform's serial gives the other job away. OpenTofu's passes theirs after one failed write.
 fn their_state_is_not_pushed_over(engine: Engine, their_change: &str, status: u16) {
     let stack = stack_with_a_state(engine);
     let mut job = start_with_a_slow_pull(&stack);
+    stack.write("theirs.tf", blocks::FIRST);
     force_the_lock_and_run(&stack, their_change);
     answer_the_pull(&stack, &mut job);
     assert_a_failed_write_is_not_pushed(&stack, job, status);
@@ -75,84 +64,102 @@ crate::cases!(their_state_is_not_pushed_over:
     opentofu_fails_after_an_addition(OpenTofu, THEY_ADD, 500),
 );
 
-/// How many of the run's probes have ended with a clear answer.
-fn probes_ended(stack: &Stack) -> usize {
-    stack
-        .run_files("events.jsonl")
-        .values()
-        .map(|log| String::from_utf8_lossy(log).matches("locking-calls-cleared").count())
-        .sum()
+const PASSWORD: &str = r#"resource "random_password" "shared" {
+      length  = 8
+      keepers = { value = "VALUE" }
+      AFTER
+      lifecycle { create_before_destroy = true }
+    }"#;
+const INPUT: &str = "resource \"terraform_data\" \"shared\" {\n input = \"VALUE\"\n AFTER\n}";
+const RANDOM_ID: &str = r#"resource "random_id" "shared" {
+      byte_length = 8
+      keepers     = { value = "VALUE" }
+      AFTER
+      lifecycle { create_before_destroy = true }
+    }"#;
+
+/// Our apply changes the object once the stuck create has ended, and the others do so at once.
+fn set_shared_object(stack: &Stack, block: &str, value: &str) {
+    let after = if value == "ours" { "depends_on = [local_file.stuck]" } else { "" };
+    stack.write("shared.tf", block.replace("VALUE", value).replace("AFTER", after));
 }
 
-fn a_second_look_that_misses_our_lock_proves_nothing(a_rival_holds_it: bool) {
-    let stack = stack_with_a_state(OpenTofu);
+fn stack_with_a_shared_object(engine: Engine, block: &str, address: &str) -> Stack {
+    let stack = stack_with_a_state(engine);
+    set_shared_object(&stack, block, "old");
+    stack.bare(&stack.init_args()).run().expect_code(0);
+    stack.bare(&format!("{APPLY} -target={address}")).run().expect_code(0);
+    set_shared_object(&stack, block, "ours");
+    stack
+}
+
+fn their_change_to_an_object_that_we_change_too_is_not_pushed_over(block: &str, address: &str) {
+    let stack = stack_with_a_shared_object(OpenTofu, block, address);
     let mut job = start_with_a_slow_pull(&stack);
-    force_the_lock_and_run(&stack, THEY_TAINT);
-    let their_lock = a_rival_holds_it.then(|| Backend::rival_lock("rival"));
-    stack.backend().set_lock(their_lock.clone());
+    set_shared_object(&stack, block, "theirs");
+    force_the_lock_and_run(&stack, &format!("{APPLY} -target={address}"));
     answer_the_pull(&stack, &mut job);
-    job.wait_for("the second look", |_| probes_ended(&stack) == 2);
-    assert_eq!(stack.backend().lock(), their_lock);
-    stack.backend().set_lock(None);
     assert_a_failed_write_is_not_pushed(&stack, job, 500);
 }
-crate::cases!(a_second_look_that_misses_our_lock_proves_nothing: it_is_free(false), a_rival_holds_it(true));
-
-/// The apply will move an object without a progress line, so only the lock can show whose change that is.
-fn stack_with_a_silent_change(engine: Engine) -> Stack {
-    let stack = stack_with_a_state(engine);
-    stack.write("silent.tf", r#"resource "terraform_data" "old" {}"#);
-    stack.bare("apply -auto-approve -target=terraform_data.old").run().expect_code(0);
-    let moved = "moved {\n from = terraform_data.old\n to = terraform_data.new\n}";
-    stack.write("silent.tf", format!("resource \"terraform_data\" \"new\" {{}}\n{moved}"));
-    stack
-}
-
-fn a_second_look_that_finds_our_lock_allows_the_push(engine: Engine, first_try: Option<Mishap>) {
-    let stack = stack_with_a_silent_change(engine);
-    let mut job = start_with_a_slow_pull(&stack);
-    match first_try {
-        Some(mishap) => answer_the_pull_and_spoil_the_second_look(&stack, &mut job, mishap),
-        None => answer_the_pull(&stack, &mut job),
-    }
-    stack.backend().wait_for_known_lock(&stack, &mut job);
-    assert_a_failed_write_is_pushed(&stack, job);
-}
-crate::cases!(a_second_look_that_finds_our_lock_allows_the_push:
-    terraform(Terraform, None),
-    opentofu(OpenTofu, None),
-    after_a_failed_try(Terraform, Some(Mishap::Fail(400, ""))),
+crate::cases!(their_change_to_an_object_that_we_change_too_is_not_pushed_over:
+    a_replacement_that_keeps_its_id(PASSWORD, "random_password.shared"),
+    a_replacement_with_a_new_id(RANDOM_ID, "random_id.shared"),
+    an_update(INPUT, "terraform_data.shared"),
 );
 
-/// The backend takes the second look's request only after the engine has failed its write and unlocked.
-#[test]
-fn a_second_look_that_comes_too_late_leaves_no_lock_and_keeps_the_state() {
-    let stack = stack_with_a_silent_change(Terraform);
-    let before = stack.backend().raw_state();
+fn with_no_proof_of_the_lock_our_own_replacement_is_still_pushed(engine: Engine) {
+    let stack = stack_with_a_shared_object(engine, RANDOM_ID, "random_id.shared");
     let mut job = start_with_a_slow_pull(&stack);
-    answer_the_pull_and_spoil_the_second_look(&stack, &mut job, Mishap::ArriveLate);
-    stack.backend().wait_until_hanging(&mut job);
-
-    stack.backend().set_fault(Fault::FailNextWrites(1));
-    stack.stuck.release();
-    job.wait_for("the engine to unlock", |_| !stack.is_locked());
-    stack.backend().release();
-
-    job.wait_for_all().expect_code(1).expect_said("may hold someone else's work");
-    assert_eq!((stack.backend().raw_state(), stack.backend().lock()), (before, None));
-    assert_eq!(stack.run_files_with("rescued.tfstate", "stuck"), 1);
+    answer_the_pull(&stack, &mut job);
+    stack.assert_no_run_file_has("events.jsonl", r#""after_baseline":true"#);
+    assert_a_failed_write_is_pushed(&stack, job);
 }
+crate::cases!(with_no_proof_of_the_lock_our_own_replacement_is_still_pushed:
+    terraform(Terraform), opentofu(OpenTofu));
 
-/// A probe must not find the lock free, so the relay holds the engine for the second one too.
-#[test]
-fn with_a_journal_the_second_probe_comes_before_any_change() {
-    let stack = Stack::new(OpenTofu, Storage::Http, 1);
+/// Only the lock can show that an update hides nobody's work. The prompt keeps the engine from its changes.
+fn a_look_after_the_pull_lets_an_update_be_pushed(engine: Engine, options: &str) {
+    let stack = stack_with_a_shared_object(engine, INPUT, "terraform_data.shared");
+    let mut job = stack.belay(options, "apply").spawn();
+    job.wait_for_text("Enter a value");
+    stack.backend().wait_for_known_lock(&stack, &mut job);
+    job.send("yes\n");
+    stack.stuck.wait_until_blocking(&mut job);
+    assert_a_failed_write_is_pushed(&stack, job);
+}
+crate::cases!(a_look_after_the_pull_lets_an_update_be_pushed:
+    terraform(Terraform, ""), opentofu(OpenTofu, ""), with_a_journal(OpenTofu, "--journal"));
+
+/// The other job replaces the object that we are about to replace. Replayed over its state, our journal would
+/// depose its object, and the next apply would destroy that.
+fn a_journal_does_not_start_from_their_state(engine: Engine, a_rival_holds_the_lock: bool) {
+    let stack = stack_with_a_shared_object(engine, RANDOM_ID, "random_id.shared");
+    set_shared_object(&stack, RANDOM_ID, "new");
     stack.backend().on_next("PULL", Mishap::ArriveLate);
     let mut job = stack.belay("--journal", APPLY).spawn();
     stack.backend().wait_until_hanging(&mut job);
-    stack.backend().wait_for_known_lock(&stack, &mut job);
+    force_the_lock_and_run(&stack, &format!("{APPLY} -target=random_id.shared"));
+    let their_lock = a_rival_holds_the_lock.then(|| Backend::rival_lock("rival"));
+    stack.backend().set_lock(their_lock.clone());
+    let theirs = stack.backend().raw_state();
+
     stack.backend().release();
+    job.wait_for_text("random_id.shared: Creation complete");
     stack.stuck.wait_until_blocking(&mut job);
-    assert_eq!(probes_ended(&stack), 2);
-    assert_a_failed_write_is_pushed(&stack, job);
+    job.kill_engine();
+    stack.stuck.release();
+
+    let finished = job.wait_for_all().expect_said("this run has no journal: the backend does not show");
+    assert!(finished.report().untracked().contains("random_id.shared"));
+    assert_eq!((stack.backend().raw_state(), stack.backend().lock()), (theirs, their_lock));
+}
+crate::cases!(a_journal_does_not_start_from_their_state:
+    terraform(Terraform, false), opentofu(OpenTofu, false), a_rival_holds_the_lock(Terraform, true));
+
+#[test]
+fn a_backend_that_has_no_lock_still_gets_a_journal() {
+    let (project, backend) = (Project::new(Terraform), Backend::start());
+    let without_a_lock = format!("terraform {{\n backend \"http\" {{ address = \"{}\" }}\n}}", backend.url());
+    project.configure(&[&project.files("f", 1), &without_a_lock]);
+    project.belay("--journal", APPLY).run().expect_code(0).expect_no_text("no journal");
 }

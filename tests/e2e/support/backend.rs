@@ -234,12 +234,11 @@ impl Backend {
         self.store().requests.clone()
     }
 
-    /// Waits until the job holds the lock and tfbelay has learnt its ID, and returns the ID. A second look
-    /// is waited for too, so that it cannot meet a fault that the test sets next.
+    /// Waits until the job holds the lock and tfbelay has learnt its ID, and returns the ID.
     #[track_caller]
     pub fn wait_for_known_lock(&self, project: &Project, job: &mut Job) -> String {
         job.wait_for("the lock's ID in the run directory", |_| {
-            self.lock_id().is_some_and(|id| project.knows_lock(&id) && !project.will_look_again_at(&id))
+            self.lock_id().is_some_and(|id| project.knows_lock(&id))
         });
         self.lock_id().unwrap()
     }

@@ -227,17 +227,6 @@ impl Project {
         })
     }
 
-    /// Whether the run that holds the lock `id` has still to look at it again, since its baseline came late.
-    pub fn will_look_again_at(&self, id: &str) -> bool {
-        Self::files_under(self.root.path()).iter().any(|(path, text)| {
-            let log = String::from_utf8_lossy(text);
-            path.ends_with("events.jsonl")
-                && log.contains(id)
-                && !log.contains(r#""after_baseline":true"#)
-                && path.with_file_name("baseline.json").exists()
-        })
-    }
-
     /// How many of [`Self::run_files`] hold `text`. To show that none does, use [`Self::assert_no_run_file_has`].
     #[track_caller]
     pub fn run_files_with(&self, suffix: &str, text: &str) -> usize {
