@@ -3,7 +3,7 @@
 use super::journalling::Journalling;
 use crate::{
     engine::family::ProcessQuery,
-    model::{ledger::Ledger, lock_owner::Pulling, report::some_of},
+    model::{ledger::Ledger, report::some_of},
     rundir::{Mark, Run},
     settle::{
         orphans,
@@ -114,7 +114,8 @@ impl Driver<'_> {
             }
             self.climb(input);
             self.learner.engine_is_held = self.engine_is_held();
-            self.learner.pulling = self.pulling();
+            self.learner.pull_runs_beside_engine = self.pull.is_some_and(|pull| !pull.is_over.is_raised());
+            self.learner.gate_has_to_pull = self.journalling.is_some_and(Journalling::has_to_pull);
             let sender = self.session.sender.clone();
             self.learner.tick(&self.signaller.search, move || sender.send(Event::Probed));
             self.say_what_is_awaited();
@@ -133,16 +134,10 @@ impl Driver<'_> {
         self.session.stop.is_none() && self.journalling.is_some_and(Journalling::is_holding_engine)
     }
 
-    fn pulling(&self) -> Pulling {
-        let at_gate = self.journalling.map_or(Pulling::Over, Journalling::pulling);
-        let runs_beside = self.pull.is_some_and(|pull| !pull.is_over.is_raised());
-        if at_gate == Pulling::Over && runs_beside { Pulling::Unfinished } else { at_gate }
-    }
-
     fn tend_the_relay(&mut self) {
         let Some(journalling) = self.journalling else { return };
         if self.learner.is_done() {
-            journalling.lock_is_dealt_with(self.learner.lock_is_missing());
+            journalling.lock_is_dealt_with(self.learner.lock_was_lost());
         }
         if journalling.relay_has_ended() && !self.saw_relay_die {
             self.saw_relay_die = true;

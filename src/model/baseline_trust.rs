@@ -50,7 +50,7 @@ fn has_a_stranger(baseline: &Snapshot, rescued: &Snapshot, ledger: &Ledger) -> b
 fn loses_nothing_at(at: &str, baseline: &Snapshot, rescued: &Snapshot, ledger: &Ledger) -> bool {
     let (before, after) = (baseline.objects.at(at), rescued.objects.at(at));
     if is_output(at) {
-        return before.is_empty() || (ledger.outputs_planned.is_some() && !after.is_empty());
+        return before.is_empty();
     }
     // An id that outlasts a replacement, as a password's "none" does, could also be that of another job's object.
     let was_destroyed = |old: &Object| match ledger.deleted.get(at) {
@@ -121,22 +121,20 @@ mod tests {
     }
 
     #[test]
-    fn with_no_proof_of_the_lock_an_output_changes_only_if_the_plan_said_so_and_is_never_dropped() {
+    fn with_no_proof_of_the_lock_an_output_may_only_be_added() {
         let with_outputs = |serial: u64, outputs: &str| {
             let text = format!(
                 r#"{{"version":4,"serial":{serial},"lineage":"l","outputs":{{{outputs}}},"resources":[]}}"#
             );
             Snapshot::of(text.as_bytes()).unwrap()
         };
-        let trusts = |before, after, output| {
-            is_trusted(&with_outputs(2, before), DuringTheRun, &with_outputs(3, after), &ledger::of(output))
+        let trusts = |before, after| {
+            is_trusted(&with_outputs(2, before), DuringTheRun, &with_outputs(3, after), &Ledger::default())
         };
         let (one, two) = (r#""o":{"value":1}"#, r#""o":{"value":2}"#);
-        let planned = "Changes to Outputs:\n  ~ o = 1 -> 2\n";
-        assert!(trusts("", one, ""));
-        assert!(trusts(one, two, planned));
-        assert!(!trusts(one, two, ""));
-        assert!(!trusts(one, "", planned));
+        assert!(trusts("", one));
+        assert!(!trusts(one, two));
+        assert!(!trusts(one, ""));
     }
 
     #[test]

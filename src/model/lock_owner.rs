@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime};
 
 /// The operations that tfbelay's own calls put into a lock. A pull locks as `init` where there is no state.
 const OWN_OPERATIONS: [&str; 3] = ["state-rm", "state-push", "init"];
-const WAIT_FOR_A_PULL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum LockOwner {
@@ -58,29 +57,6 @@ pub fn probe_should_wait(record: &Record, activity: Activity) -> bool {
         return false;
     }
     record.command == "plan" || !activity.has_provider
-}
-
-/// How far tfbelay has come with its pulls of the state while the engine runs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pulling {
-    /// One is running beside the engine, or is still to come at the relay's gate.
-    Unfinished,
-    /// The gate is reading the journal's starting state.
-    AtGate,
-    Over,
-}
-
-/// Whether a look waits, so that it can show that the engine still had its lock after the pull. A kill in that
-/// time leaves the lock for a person. So the wait is short, unless the journal depends on the answer.
-pub fn look_waits_for_pull(pulling: Pulling, ledger: &Ledger, waited: Duration) -> bool {
-    if ledger.interrupted {
-        return false;
-    }
-    match pulling {
-        Pulling::Unfinished => !ledger.started_a_change() && waited < WAIT_FOR_A_PULL,
-        Pulling::AtGate => !ledger.finished_a_change(),
-        Pulling::Over => false,
-    }
 }
 
 /// Whether the holder's details fit a lock that the run's engine took before `taken_by`.
@@ -190,20 +166,6 @@ mod tests {
         assert!(probe_should_wait(&apply, Activity::default()));
         assert!(!probe_should_wait(&apply, with_a_provider));
         assert!(!probe_should_wait(&apply, Activity { is_held: true, ..Activity::default() }));
-    }
-
-    #[test]
-    fn a_look_waits_for_a_pull_until_there_is_more_to_lose_by_waiting() {
-        let waits = |pulling, output, seconds| {
-            look_waits_for_pull(pulling, &ledger::of(output), Duration::from_secs(seconds))
-        };
-        assert!(!waits(Pulling::Over, "", 0));
-        assert!(waits(Pulling::Unfinished, "Plan: 1 to add\n", 4));
-        assert!(!waits(Pulling::Unfinished, "", 5));
-        assert!(!waits(Pulling::Unfinished, "x.a: Creating...\n", 0));
-        assert!(waits(Pulling::AtGate, "x.a: Creating...\n", 60));
-        assert!(!waits(Pulling::AtGate, "x.a: Creation complete after 0s [id=1]\n", 0));
-        assert!(!waits(Pulling::AtGate, "Interrupt received.\n", 0));
     }
 
     #[test]

@@ -21,7 +21,7 @@ pub fn add(finding: &JournalFinding, recover: &dyn Fn(&[&str]) -> String, report
             "The journal is damaged at byte {offset}. It is used up to there, and later changes are only named."
         )),
         JournalFinding::Cut => {
-            report.note("The journal could not be written to its end, so the run's later changes are only named.");
+            report.note("The journal ends early, for the reason in the job's log, so the run's later changes are only named.");
         }
         JournalFinding::NoStart => {
             report.note("The journal lacks the state that the run started from, so the run's changes are only named.");

@@ -33,8 +33,6 @@ pub struct Gate {
     pub source: StateSource,
     /// The run, if it has no other pull to take its baseline from.
     pub baseline_of: Option<Run>,
-    /// The backend is known to have a lock, so a look must find the engine's.
-    pub backend_locks: bool,
     pub engine_version: String,
     pub opentofu: bool,
 }

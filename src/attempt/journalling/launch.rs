@@ -152,7 +152,6 @@ fn try_to_start(
     let gate = Gate {
         source,
         baseline_of: request.pulls_baseline.then(|| (*run).clone()),
-        backend_locks: location.backend.is_set_to_lock(&process_env),
         engine_version: engine_version()?,
         opentofu: binary::is_opentofu(&run.record.program),
     };

@@ -66,11 +66,11 @@ impl Listener {
 
     fn work_at_the_gate(&self) {
         let (gate, link, progress) = (self.gate.clone(), self.link.clone(), self.progress.clone());
-        progress.gate_began_to_pull.raise();
+        let sender = self.sender.clone();
         thread::spawn(move || {
-            let backend_locks = gate.backend_locks;
             let start = gate.starting_state(&progress);
             progress.gate_has_pulled.raise();
+            sender.send(Event::GatePulled);
             if let Err(failure) = &start
                 && !progress.engine_ended.is_raised()
             {
@@ -80,9 +80,9 @@ impl Listener {
             }
             gate::wait_for_lock_id(&progress);
             let mut start = start.ok();
-            if start.is_some() && backend_locks && progress.lock_is_missing.is_raised() {
+            if start.is_some() && progress.lock_was_lost.is_raised() {
                 // Changes that were replayed over another job's state could depose or hide its objects.
-                say_why_there_is_no_journal(&NoJournal::LockMissing);
+                say_why_there_is_no_journal(&NoJournal::LockLost);
                 start = None;
             }
             debug(format_args!("opening the relay's gate"));

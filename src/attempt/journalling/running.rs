@@ -1,7 +1,6 @@
 //! The driver's handle on a running relay.
 
 use crate::{
-    model::lock_owner::Pulling,
     relay::{control::ToRelay, link::Link},
     sys::flag::Flag,
 };
@@ -21,10 +20,9 @@ pub(super) struct Progress {
     /// The relay is keeping an answer from the engine.
     pub held_at_gate: Flag,
     pub past_gate: Flag,
-    pub gate_began_to_pull: Flag,
     /// The gate has read the starting state, or has given that up.
     pub gate_has_pulled: Flag,
-    pub lock_is_missing: Flag,
+    pub lock_was_lost: Flag,
     pub lock_is_dealt_with: Flag,
     pub engine_ended: Flag,
     pub relay_ended_in_order: Flag,
@@ -43,21 +41,14 @@ impl Journalling {
         self.progress.is_holding_engine()
     }
 
-    pub fn pulling(&self) -> Pulling {
-        if self.progress.gate_has_pulled.is_raised() {
-            Pulling::Over
-        } else if self.progress.gate_began_to_pull.is_raised() {
-            Pulling::AtGate
-        } else {
-            Pulling::Unfinished
-        }
+    pub fn has_to_pull(&self) -> bool {
+        !self.progress.gate_has_pulled.is_raised()
     }
 
-    /// Lets the engine past the gate, once its starting state has been read too. `is_missing`: the look did not
-    /// find the engine's lock.
-    pub fn lock_is_dealt_with(&self, is_missing: bool) {
-        if is_missing {
-            self.progress.lock_is_missing.raise();
+    /// Lets the engine past the gate, once its starting state has been read too.
+    pub fn lock_is_dealt_with(&self, was_lost: bool) {
+        if was_lost {
+            self.progress.lock_was_lost.raise();
         }
         self.progress.lock_is_dealt_with.raise();
     }

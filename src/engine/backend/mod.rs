@@ -102,13 +102,12 @@ impl Backend {
         self.kind == "local"
     }
 
-    /// Whether the engine is known to take a lock that a look can see. On `http` and `s3` that is off by default.
+    /// Whether the settings turn locking on. It answers only for `http` and `s3`, where locking is off by default.
     pub fn is_set_to_lock(&self, env: Env) -> bool {
         let is_set = |part| self.values(part, env).iter().any(|value| !value.is_empty());
         match &*self.kind {
             "http" => is_set(&table::HTTP_LOCK_ADDRESS),
             "s3" => self.uses_lock_file || is_set(&table::S3_LOCK_TABLE),
-            "azurerm" | "gcs" | "kubernetes" => true,
             _ => false,
         }
     }

@@ -54,10 +54,9 @@ pub enum NoJournal {
     #[error("the engine did not call its providers through tfbelay")]
     Bypassed,
     #[error(
-        "the backend does not show the engine's lock. Someone may have forced it open, and written the state since \
-         the engine read it"
+        "someone has forced the engine's lock open, and may have written the state since the engine read it"
     )]
-    LockMissing,
+    LockLost,
     #[error("the run is stopping")]
     Stopping,
     /// What something else has said, such as the reader of the configuration.

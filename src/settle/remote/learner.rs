@@ -3,8 +3,8 @@
 //! It looks once the engine is past locking. The holder that it finds counts as the engine only when
 //! the engine is then seen to be still at work, since it might have unlocked before the look arrived.
 //!
-//! The look follows the pulls that run beside the engine, where it can. If it finds the engine's lock, nobody had
-//! forced that open when they were answered.
+//! A lock that was forced open never gets its ID back. So a look that begins after a pull was answered, and finds
+//! the engine's lock, also shows that no other job had taken the state over by then.
 
 use super::client::{self, client_for_run};
 use crate::{
@@ -19,10 +19,10 @@ use crate::{
         engine_end::{EngineEnd, LockAtEnd},
         history::RunEvent,
         ledger::Ledger,
-        lock_owner::{self, Activity, Pulling},
+        lock_owner::{self, Activity},
     },
     rundir::{Run, transcript},
-    sys::{flag::Flag, say::say},
+    sys::{debug::debug, flag::Flag, say::say},
 };
 use jiff::Timestamp;
 use std::{
@@ -38,6 +38,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_DIVISOR: u32 = 16;
 /// A run that ends within this time gets no probe, where `lock_owner::probe_should_wait` says so.
 const DELAY_OF_A_PROBE: Duration = Duration::from_millis(250);
+/// The first look waits this long for a pull to end. It must be short: a later look could find the lock of a job
+/// that has forced ours open, and details such as host and time cannot always tell the two apart.
+const WAIT_FOR_A_PULL: Duration = Duration::from_millis(250);
+/// If the gate's pull outlasts the first look by this much, another job has had time to take the state over.
+const SLOW_PULL: Duration = Duration::from_secs(1);
 const TIME_FOR_A_LOOK: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const TRIES: u32 = 3;
@@ -50,10 +55,14 @@ pub struct LockLearner {
     pub providers_are_the_engines: bool,
     /// The relay is keeping the engine waiting, so a look is safe at once.
     pub engine_is_held: bool,
-    pub pulling: Pulling,
+    /// The baseline is being pulled beside the engine.
+    pub pull_runs_beside_engine: bool,
+    /// The run has a journal whose starting state has not been read yet.
+    pub gate_has_to_pull: bool,
     /// No pull was under way or still to come when the last look began.
     look_follows_the_pulls: bool,
-    lock_is_missing: bool,
+    learnt_id: Option<String>,
+    lock_was_lost: bool,
     stage_began: Instant,
     due: Instant,
     past_locking: Option<Timestamp>,
@@ -64,8 +73,12 @@ pub struct LockLearner {
 enum Stage {
     WaitingForEngine,
     Looking(Receiver<Sighting>),
-    /// The look found this holder, or none. That counts if the engine was still at work when the look was answered.
-    Confirming(Option<Holder>),
+    /// This holder is the engine, if the engine still held its lock when the look was answered.
+    Confirming(Holder),
+    /// The ID is known, and the gate is still reading the journal's starting state.
+    WaitingForGate,
+    /// That read is slow. A second look follows it, while the relay holds the engine so that it cannot unlock.
+    WaitingToLookAgain,
     Finished,
 }
 
@@ -79,9 +92,11 @@ impl LockLearner {
             client,
             providers_are_the_engines: true,
             engine_is_held: false,
-            pulling: Pulling::Over,
+            pull_runs_beside_engine: false,
+            gate_has_to_pull: false,
             look_follows_the_pulls: false,
-            lock_is_missing: false,
+            learnt_id: None,
+            lock_was_lost: false,
             stage_began: Instant::now(),
             due: Instant::now() + SHORTEST_PAUSE,
             past_locking: None,
@@ -90,14 +105,15 @@ impl LockLearner {
         }
     }
 
-    /// When [`Self::tick`] next has something to do, apart from after a look's answer.
+    /// When [`Self::tick`] next has something to do, apart from after a look's answer or news from the gate.
     pub fn wake_at(&self) -> Option<Instant> {
-        matches!(self.stage, Stage::WaitingForEngine | Stage::Confirming(_)).then_some(self.due)
+        matches!(self.stage, Stage::WaitingForEngine | Stage::Confirming(_) | Stage::WaitingForGate)
+            .then_some(self.due)
     }
 
     /// The engine has printed something that comes after taking its lock.
     pub fn engine_is_past_locking(&mut self) {
-        if self.past_locking.is_none() || self.engine_is_held {
+        if self.learnt_id.is_none() && (self.past_locking.is_none() || self.engine_is_held) {
             self.due = Instant::now();
         }
     }
@@ -107,9 +123,9 @@ impl LockLearner {
         matches!(self.stage, Stage::Finished)
     }
 
-    /// Whether the look found the lock free, or another job's, while the engine was at work.
-    pub fn lock_is_missing(&self) -> bool {
-        self.lock_is_missing
+    /// Whether the second look found that the engine's lock is gone.
+    pub fn lock_was_lost(&self) -> bool {
+        self.lock_was_lost
     }
 
     /// Goes on, if it is time to. `on_answer` is called from another thread when a look has ended.
@@ -119,6 +135,26 @@ impl LockLearner {
         {
             self.take(sighting);
         }
+        match self.stage {
+            Stage::WaitingForGate | Stage::WaitingToLookAgain => self.follow_the_gate(on_answer),
+            _ => self.follow_the_engine(engine, on_answer),
+        }
+    }
+
+    fn follow_the_gate(&mut self, on_answer: impl FnOnce() + Send + 'static) {
+        if matches!(self.stage, Stage::WaitingForGate) {
+            if !self.gate_has_to_pull {
+                self.stage = Stage::Finished;
+            } else if self.due <= Instant::now() {
+                debug(format_args!("the gate's pull is slow, so a second look will follow it"));
+                self.stage = Stage::WaitingToLookAgain;
+            }
+        } else if !self.gate_has_to_pull && self.engine_is_held {
+            self.start_look(on_answer);
+        }
+    }
+
+    fn follow_the_engine(&mut self, engine: &ProcessQuery, on_answer: impl FnOnce() + Send + 'static) {
         let now = Instant::now();
         if self.wake_at().is_none_or(|due| now < due) {
             return;
@@ -148,7 +184,7 @@ impl LockLearner {
         }
         if matches!(self.stage, Stage::Confirming(_)) {
             self.confirm();
-        } else if !lock_owner::look_waits_for_pull(self.pulling, &ledger, self.stage_began.elapsed()) {
+        } else if !self.is_pulling() || self.stage_began.elapsed() >= WAIT_FOR_A_PULL {
             self.start_look(on_answer);
         }
     }
@@ -157,6 +193,10 @@ impl LockLearner {
     pub fn finish(mut self, ledger: &Ledger, end: EngineEnd) {
         if let Stage::Looking(answer) = &self.stage {
             if end.lock == LockAtEnd::Released && self.way() != Look::Probe {
+                self.cut_short.raise();
+            }
+            // A second look is of no more use, and a probe cannot have taken a lock that the engine has left.
+            if self.learnt_id.is_some() && end.lock != LockAtEnd::Released {
                 self.cut_short.raise();
             }
             let mut sighting = answer.recv_timeout(Duration::from_secs(5));
@@ -175,6 +215,10 @@ impl LockLearner {
         }
     }
 
+    fn is_pulling(&self) -> bool {
+        self.pull_runs_beside_engine || self.gate_has_to_pull
+    }
+
     fn way(&self) -> Look {
         self.run.record.backend().map_or(Look::Impossible, |backend| backend.look)
     }
@@ -190,34 +234,51 @@ impl LockLearner {
             }
         });
         self.tries += 1;
-        self.look_follows_the_pulls = self.pulling == Pulling::Over;
+        self.look_follows_the_pulls = !self.is_pulling();
         self.stage = Stage::Looking(answer);
     }
 
     fn take(&mut self, sighting: Sighting) {
+        if let Some(id) = self.learnt_id.clone() {
+            return self.take_second_look(id, sighting);
+        }
         let now = Instant::now();
         (self.stage_began, self.due) = (now, now);
         self.stage = match sighting {
-            Sighting::Held(holder) => Stage::Confirming(Some(holder)),
-            Sighting::Free => Stage::Confirming(None),
+            Sighting::Held(holder) => Stage::Confirming(holder),
             Sighting::Failed(_) if self.tries < TRIES => {
                 self.due = now + RETRY_AFTER;
                 Stage::WaitingForEngine
             }
-            Sighting::Failed(_) => Stage::Finished,
+            Sighting::Failed(_) | Sighting::Free => Stage::Finished,
         };
     }
 
-    fn confirm(&mut self) {
-        if let (Stage::Confirming(holder), Some(taken_by)) = (&self.stage, self.past_locking) {
-            match holder {
-                Some(holder) if lock_owner::fits_engine(&self.run.record, holder, taken_by) => {
-                    let after_baseline = self.look_follows_the_pulls;
-                    self.run.log(RunEvent::LockLearnt { id: holder.id.clone(), after_baseline });
-                }
-                _ => self.lock_is_missing = true,
-            }
+    fn take_second_look(&mut self, id: String, sighting: Sighting) {
+        match sighting {
+            Sighting::Held(holder) if holder.id == id => self.log_lock(id),
+            // An engine that a stop request has let go may have unlocked by itself.
+            Sighting::Held(_) | Sighting::Free => self.lock_was_lost = self.engine_is_held,
+            Sighting::Failed(_) => {}
         }
         self.stage = Stage::Finished;
+    }
+
+    fn confirm(&mut self) {
+        if let (Stage::Confirming(holder), Some(taken_by)) = (&self.stage, self.past_locking)
+            && lock_owner::fits_engine(&self.run.record, holder, taken_by)
+        {
+            self.learnt_id = Some(holder.id.clone());
+            self.log_lock(holder.id.clone());
+        }
+        if self.learnt_id.is_some() && self.gate_has_to_pull {
+            (self.stage, self.due) = (Stage::WaitingForGate, Instant::now() + SLOW_PULL);
+        } else {
+            self.stage = Stage::Finished;
+        }
+    }
+
+    fn log_lock(&self, id: String) {
+        self.run.log(RunEvent::LockLearnt { id, after_baseline: self.look_follows_the_pulls });
     }
 }

@@ -117,49 +117,98 @@ fn with_no_proof_of_the_lock_our_own_replacement_is_still_pushed(engine: Engine)
 crate::cases!(with_no_proof_of_the_lock_our_own_replacement_is_still_pushed:
     terraform(Terraform), opentofu(OpenTofu));
 
-/// Only the lock can show that an update hides nobody's work. The prompt keeps the engine from its changes.
-fn a_look_after_the_pull_lets_an_update_be_pushed(engine: Engine, options: &str) {
+/// Only the lock can show that an update hides nobody's work. The engine gets its lock after the pull's answer.
+fn a_look_after_the_pull_lets_an_update_be_pushed(engine: Engine) {
     let stack = stack_with_a_shared_object(engine, INPUT, "terraform_data.shared");
-    let mut job = stack.belay(options, "apply").spawn();
-    job.wait_for_text("Enter a value");
-    stack.backend().wait_for_known_lock(&stack, &mut job);
-    job.send("yes\n");
+    stack.backend().on_next("LOCK", Mishap::ArriveLate);
+    let mut job = stack.belay("", APPLY).spawn();
+    job.wait_for("the baseline", |_| stack.backend().is_hanging() && has_baseline(&stack));
+    stack.backend().release();
     stack.stuck.wait_until_blocking(&mut job);
+    stack.backend().wait_for_known_lock(&stack, &mut job);
     assert_a_failed_write_is_pushed(&stack, job);
 }
-crate::cases!(a_look_after_the_pull_lets_an_update_be_pushed:
-    terraform(Terraform, ""), opentofu(OpenTofu, ""), with_a_journal(OpenTofu, "--journal"));
+crate::cases!(a_look_after_the_pull_lets_an_update_be_pushed: terraform(Terraform), opentofu(OpenTofu));
 
-/// The other job replaces the object that we are about to replace. Replayed over its state, our journal would
-/// depose its object, and the next apply would destroy that.
-fn a_journal_does_not_start_from_their_state(engine: Engine, a_rival_holds_the_lock: bool) {
+/// A look that waited for the answer could find the lock of a job that had forced ours open, and take it for ours.
+#[test]
+fn the_lock_is_learnt_although_the_pull_hangs() {
+    let stack = stack_with_a_state(Terraform);
+    stack.backend().on_next("PULL", Mishap::Hang);
+    let mut job = stack.belay("", "apply").spawn();
+    stack.backend().wait_until_hanging(&mut job);
+    stack.backend().wait_for_known_lock(&stack, &mut job);
+    assert!(stack.backend().is_hanging());
+    job.kill_engine();
+    stack.backend().release();
+    job.wait_for_all();
+    assert!(!stack.is_locked());
+}
+
+/// Our apply will replace `random_id.shared`. Returns when its lock is known and the gate's pull has become slow.
+fn start_with_a_slow_gate(engine: Engine) -> (Stack, Job) {
     let stack = stack_with_a_shared_object(engine, RANDOM_ID, "random_id.shared");
     set_shared_object(&stack, RANDOM_ID, "new");
     stack.backend().on_next("PULL", Mishap::ArriveLate);
-    let mut job = stack.belay("--journal", APPLY).spawn();
+    let mut job = stack.belay("--journal", APPLY).env("TFBELAY_DEBUG", "1").spawn();
     stack.backend().wait_until_hanging(&mut job);
-    force_the_lock_and_run(&stack, &format!("{APPLY} -target=random_id.shared"));
-    let their_lock = a_rival_holds_the_lock.then(|| Backend::rival_lock("rival"));
-    stack.backend().set_lock(their_lock.clone());
-    let theirs = stack.backend().raw_state();
+    stack.backend().wait_for_known_lock(&stack, &mut job);
+    job.wait_for_text("the gate's pull is slow");
+    (stack, job)
+}
 
-    stack.backend().release();
+fn kill_the_engine_after_the_replacement(stack: &Stack, mut job: Job) -> Finished {
     job.wait_for_text("random_id.shared: Creation complete");
     stack.stuck.wait_until_blocking(&mut job);
     job.kill_engine();
     stack.stuck.release();
+    job.wait_for_all()
+}
 
-    let finished = job.wait_for_all().expect_said("this run has no journal: the backend does not show");
+/// The other job replaces the object that we are about to replace. Replayed over its state, our journal would
+/// depose its object, and the next apply would destroy that.
+fn a_journal_does_not_start_from_their_state(engine: Engine, a_rival_holds_the_lock: bool) {
+    let (stack, job) = start_with_a_slow_gate(engine);
+    // A rival's lock can have our host, operation and time, so only its ID tells it apart.
+    let mut their_lock = stack.backend().lock().filter(|_| a_rival_holds_the_lock);
+    if let Some(lock) = &mut their_lock {
+        lock["ID"] = "rival".into();
+    }
+    force_the_lock_and_run(&stack, &format!("{APPLY} -target=random_id.shared"));
+    stack.backend().set_lock(their_lock.clone());
+    let theirs = stack.backend().raw_state();
+
+    stack.backend().release();
+
+    let finished = kill_the_engine_after_the_replacement(&stack, job)
+        .expect_said("this run has no journal: someone has forced the engine's lock open");
     assert!(finished.report().untracked().contains("random_id.shared"));
     assert_eq!((stack.backend().raw_state(), stack.backend().lock()), (theirs, their_lock));
 }
 crate::cases!(a_journal_does_not_start_from_their_state:
     terraform(Terraform, false), opentofu(OpenTofu, false), a_rival_holds_the_lock(Terraform, true));
 
-#[test]
-fn a_backend_that_has_no_lock_still_gets_a_journal() {
-    let (project, backend) = (Project::new(Terraform), Backend::start());
-    let without_a_lock = format!("terraform {{\n backend \"http\" {{ address = \"{}\" }}\n}}", backend.url());
-    project.configure(&[&project.files("f", 1), &without_a_lock]);
-    project.belay("--journal", APPLY).run().expect_code(0).expect_no_text("no journal");
+/// A release cancels the mishaps that are to come, so the pull is kept from ending until the look's is set.
+fn a_slow_gate_keeps_its_journal_if_nobody_forced_the_lock(second_look: Option<Mishap>) {
+    let (stack, mut job) = start_with_a_slow_gate(Terraform);
+    let looks = stack.backend().count("LOCK");
+    let pull = job.processes().into_iter().find(|process| process.has_argument("pull")).unwrap();
+    pull.signal(Signal::SIGSTOP);
+    stack.backend().release();
+    if let Some(mishap) = second_look {
+        stack.backend().on_next("LOCK", mishap);
+    }
+    pull.signal(Signal::SIGCONT);
+    job.wait_for("the second look", |_| stack.backend().count("LOCK") > looks);
+
+    let finished = kill_the_engine_after_the_replacement(&stack, job)
+        .expect_not_said("no journal")
+        .expect_not_said("waiting for the backend to say who holds the lock");
+    assert!(finished.report().untracked().is_empty());
+    assert!(stack.backend().state().addresses().contains("local_file.stuck") && !stack.is_locked());
 }
+crate::cases!(a_slow_gate_keeps_its_journal_if_nobody_forced_the_lock:
+    the_look_is_answered(None),
+    the_look_fails(Some(Mishap::Fail(400, ""))),
+    the_look_hangs(Some(Mishap::Hang)),
+);
