@@ -60,7 +60,7 @@ pub fn probe_should_wait(record: &Record, activity: Activity) -> bool {
 }
 
 /// Whether the holder's details fit a lock that the run's engine took before `taken_by`.
-pub fn fits_engine(record: &Record, holder: &Holder, taken_by: Timestamp) -> bool {
+fn fits_engine(record: &Record, holder: &Holder, taken_by: Timestamp) -> bool {
     let operation = match &*record.command {
         "apply" | "destroy" => Some("OperationTypeApply"),
         "plan" => Some("OperationTypePlan"),
@@ -71,6 +71,17 @@ pub fn fits_engine(record: &Record, holder: &Holder, taken_by: Timestamp) -> boo
     record.host.as_ref().is_none_or(|ours| ours == host)
         && operation.is_none_or(|ours| ours == holder.operation)
         && was_created_within(holder, record.started, taken_by)
+}
+
+/// Whether a holder that was found while the engine was at work is the engine. A lock that was stamped after
+/// `taken_by` is that of a job which has forced ours open, even where the server names no host. A stamp that is
+/// still in the future shows only that the server's clock is ahead.
+pub fn is_the_working_engine(record: &Record, holder: &Holder, taken_by: Timestamp, now: Timestamp) -> bool {
+    let (Ok(taken), Ok(now)) = (SystemTime::try_from(taken_by), SystemTime::try_from(now)) else {
+        return false;
+    };
+    let was_taken_since = holder.created_at().is_some_and(|created| taken < created && created <= now);
+    fits_engine(record, holder, taken_by) && !was_taken_since
 }
 
 /// Whose the lock is that a look found after the engine's end. If the engine took one, that was before `taken_by`.
@@ -155,6 +166,15 @@ mod tests {
         let probed = History { locking_call_since: Some(at(4)), ..learnt };
         assert!(perhaps(&probed, holder("ci@here", "state-rm", during)));
         assert!(!perhaps(&probed, holder("ci@here", "OperationTypeApply", during)));
+    }
+
+    #[test]
+    fn a_lock_with_no_host_is_not_the_engines_if_it_was_taken_after_the_engines() {
+        let run = record::of_an_apply("http");
+        let is_ours = |created| is_the_working_engine(&run, &holder("ci_bot", "", created), at(10), at(20));
+        assert!(is_ours("2026-01-01 00:00:09.5"));
+        assert!(!is_ours("2026-01-01 00:00:10.5"));
+        assert!(is_ours("2026-01-01 00:00:40.5"), "the server's clock is ahead");
     }
 
     #[test]

@@ -266,7 +266,7 @@ impl LockLearner {
 
     fn confirm(&mut self) {
         if let (Stage::Confirming(holder), Some(taken_by)) = (&self.stage, self.past_locking)
-            && lock_owner::fits_engine(&self.run.record, holder, taken_by)
+            && lock_owner::is_the_working_engine(&self.run.record, holder, taken_by, Timestamp::now())
         {
             self.learnt_id = Some(holder.id.clone());
             self.log_lock(holder.id.clone());

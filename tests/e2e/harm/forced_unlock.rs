@@ -145,6 +145,26 @@ fn the_lock_is_learnt_although_the_pull_hangs() {
     assert!(!stack.is_locked());
 }
 
+/// GitLab puts a user's name in the lock, and no host. The gate opens once tfbelay has judged the look's answer.
+#[test]
+fn a_lock_with_no_host_that_replaced_ours_before_the_look_stays() {
+    let stack = stack_with_a_state(Terraform);
+    stack.backend().on_nth("LOCK", 2, Mishap::ArriveLate);
+    let mut job = stack.belay("--journal", APPLY).spawn();
+    stack.backend().wait_until_hanging(&mut job);
+    let mut theirs = Backend::rival_lock("rival");
+    theirs["Who"] = "ci_bot".into();
+    stack.backend().set_lock(Some(theirs.clone()));
+    stack.backend().release();
+    stack.stuck.wait_until_blocking(&mut job);
+
+    job.kill_engine();
+    stack.stuck.release();
+
+    job.wait_for_all().expect_code(137);
+    assert_eq!(stack.backend().lock(), Some(theirs));
+}
+
 /// Our apply will replace `random_id.shared`. Returns when its lock is known and the gate's pull has become slow.
 fn start_with_a_slow_gate(engine: Engine) -> (Stack, Job) {
     let stack = stack_with_a_shared_object(engine, RANDOM_ID, "random_id.shared");
