@@ -22,7 +22,7 @@ use crate::{
         lock_owner::{self, Activity},
     },
     rundir::{Run, transcript},
-    sys::{debug::debug, flag::Flag, say::say},
+    sys::{flag::Flag, say::say},
 };
 use jiff::Timestamp;
 use std::{
@@ -41,8 +41,6 @@ const DELAY_OF_A_PROBE: Duration = Duration::from_millis(250);
 /// The first look waits this long for a pull to end. It must be short: a later look could find the lock of a job
 /// that has forced ours open, and details such as host and time cannot always tell the two apart.
 const WAIT_FOR_A_PULL: Duration = Duration::from_millis(250);
-/// If the gate's pull outlasts the first look by this much, another job has had time to take the state over.
-const SLOW_PULL: Duration = Duration::from_secs(1);
 const TIME_FOR_A_LOOK: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const TRIES: u32 = 3;
@@ -61,6 +59,7 @@ pub struct LockLearner {
     pub gate_has_to_pull: bool,
     /// No pull was under way or still to come when the last look began.
     look_follows_the_pulls: bool,
+    look_precedes_the_gates_answer: bool,
     learnt_id: Option<String>,
     lock_was_lost: bool,
     stage_began: Instant,
@@ -75,9 +74,8 @@ enum Stage {
     Looking(Receiver<Sighting>),
     /// This holder is the engine, if the engine still held its lock when the look was answered.
     Confirming(Holder),
-    /// The ID is known, and the gate is still reading the journal's starting state.
-    WaitingForGate,
-    /// That read is slow. A second look follows it, while the relay holds the engine so that it cannot unlock.
+    /// The first look began before the gate had its answer. A second one follows that answer, while the relay holds
+    /// the engine so that it cannot unlock.
     WaitingToLookAgain,
     Finished,
 }
@@ -95,6 +93,7 @@ impl LockLearner {
             pull_runs_beside_engine: false,
             gate_has_to_pull: false,
             look_follows_the_pulls: false,
+            look_precedes_the_gates_answer: false,
             learnt_id: None,
             lock_was_lost: false,
             stage_began: Instant::now(),
@@ -107,13 +106,18 @@ impl LockLearner {
 
     /// When [`Self::tick`] next has something to do, apart from after a look's answer or news from the gate.
     pub fn wake_at(&self) -> Option<Instant> {
-        matches!(self.stage, Stage::WaitingForEngine | Stage::Confirming(_) | Stage::WaitingForGate)
-            .then_some(self.due)
+        let is_due =
+            matches!(self.stage, Stage::WaitingForEngine | Stage::Confirming(_)) || self.can_look_again();
+        is_due.then_some(self.due)
+    }
+
+    fn can_look_again(&self) -> bool {
+        matches!(self.stage, Stage::WaitingToLookAgain) && !self.gate_has_to_pull && self.engine_is_held
     }
 
     /// The engine has printed something that comes after taking its lock.
     pub fn engine_is_past_locking(&mut self) {
-        if self.learnt_id.is_none() && (self.past_locking.is_none() || self.engine_is_held) {
+        if self.past_locking.is_none() || self.engine_is_held {
             self.due = Instant::now();
         }
     }
@@ -135,26 +139,9 @@ impl LockLearner {
         {
             self.take(sighting);
         }
-        match self.stage {
-            Stage::WaitingForGate | Stage::WaitingToLookAgain => self.follow_the_gate(on_answer),
-            _ => self.follow_the_engine(engine, on_answer),
+        if self.can_look_again() {
+            return self.start_look(on_answer);
         }
-    }
-
-    fn follow_the_gate(&mut self, on_answer: impl FnOnce() + Send + 'static) {
-        if matches!(self.stage, Stage::WaitingForGate) {
-            if !self.gate_has_to_pull {
-                self.stage = Stage::Finished;
-            } else if self.due <= Instant::now() {
-                debug(format_args!("the gate's pull is slow, so a second look will follow it"));
-                self.stage = Stage::WaitingToLookAgain;
-            }
-        } else if !self.gate_has_to_pull && self.engine_is_held {
-            self.start_look(on_answer);
-        }
-    }
-
-    fn follow_the_engine(&mut self, engine: &ProcessQuery, on_answer: impl FnOnce() + Send + 'static) {
         let now = Instant::now();
         if self.wake_at().is_none_or(|due| now < due) {
             return;
@@ -235,6 +222,7 @@ impl LockLearner {
         });
         self.tries += 1;
         self.look_follows_the_pulls = !self.is_pulling();
+        self.look_precedes_the_gates_answer = self.gate_has_to_pull;
         self.stage = Stage::Looking(answer);
     }
 
@@ -271,11 +259,8 @@ impl LockLearner {
             self.learnt_id = Some(holder.id.clone());
             self.log_lock(holder.id.clone());
         }
-        if self.learnt_id.is_some() && self.gate_has_to_pull {
-            (self.stage, self.due) = (Stage::WaitingForGate, Instant::now() + SLOW_PULL);
-        } else {
-            self.stage = Stage::Finished;
-        }
+        let looks_again = self.learnt_id.is_some() && self.look_precedes_the_gates_answer;
+        self.stage = if looks_again { Stage::WaitingToLookAgain } else { Stage::Finished };
     }
 
     fn log_lock(&self, id: String) {

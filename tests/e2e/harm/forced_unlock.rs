@@ -130,6 +130,22 @@ fn a_look_after_the_pull_lets_an_update_be_pushed(engine: Engine) {
 }
 crate::cases!(a_look_after_the_pull_lets_an_update_be_pushed: terraform(Terraform), opentofu(OpenTofu));
 
+/// The gate makes sure of a look after its pull, however long that takes.
+fn with_a_journal_a_move_is_pushed(pull_is_slow: bool) {
+    let stack = stack_with_a_shared_object(OpenTofu, RANDOM_ID, "random_id.shared");
+    set_shared_object(&stack, &RANDOM_ID.replace("shared", "moved"), "old");
+    stack.write("moved.tf", "moved {\n from = random_id.shared\n to = random_id.moved\n}");
+    if pull_is_slow {
+        stack.backend().on_next("PULL", Mishap::ArriveLate);
+    }
+    let mut job = stack.belay("--journal", APPLY).spawn();
+    stack.backend().wait_for_known_lock(&stack, &mut job);
+    stack.backend().release();
+    stack.stuck.wait_until_blocking(&mut job);
+    assert_a_failed_write_is_pushed(&stack, job);
+}
+crate::cases!(with_a_journal_a_move_is_pushed: after_a_quick_pull(false), after_a_slow_pull(true));
+
 /// A look that waited for the answer could find the lock of a job that had forced ours open, and take it for ours.
 #[test]
 fn the_lock_is_learnt_although_the_pull_hangs() {
@@ -165,15 +181,14 @@ fn a_lock_with_no_host_that_replaced_ours_before_the_look_stays() {
     assert_eq!(stack.backend().lock(), Some(theirs));
 }
 
-/// Our apply will replace `random_id.shared`. Returns when its lock is known and the gate's pull has become slow.
+/// Our apply will replace `random_id.shared`. Returns when its lock is known, and the gate's pull is still on its way.
 fn start_with_a_slow_gate(engine: Engine) -> (Stack, Job) {
     let stack = stack_with_a_shared_object(engine, RANDOM_ID, "random_id.shared");
     set_shared_object(&stack, RANDOM_ID, "new");
     stack.backend().on_next("PULL", Mishap::ArriveLate);
-    let mut job = stack.belay("--journal", APPLY).env("TFBELAY_DEBUG", "1").spawn();
+    let mut job = stack.belay("--journal", APPLY).spawn();
     stack.backend().wait_until_hanging(&mut job);
     stack.backend().wait_for_known_lock(&stack, &mut job);
-    job.wait_for_text("the gate's pull is slow");
     (stack, job)
 }
 
