@@ -199,6 +199,11 @@ impl Object {
     }
 }
 
+/// Whether this is an address that [`Inventory::with_outputs`] gave to an output.
+pub fn is_output(address: &str) -> bool {
+    address.starts_with("output.")
+}
+
 fn label(attributes: &RawValue) -> Option<String> {
     #[derive(Deserialize)]
     struct Names<'a> {

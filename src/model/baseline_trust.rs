@@ -4,7 +4,10 @@
 //! their state, and a push over it would undo their work.
 
 use super::{ledger::Ledger, snapshot::Snapshot};
-use crate::engine::inventory::Object;
+use crate::engine::{
+    inventory::{Object, is_output},
+    output::Action,
+};
 use std::collections::BTreeSet;
 
 /// What is known of the time at which the baseline was pulled.
@@ -57,13 +60,10 @@ fn loses_nothing_at(at: &str, baseline: &Snapshot, rescued: &Snapshot, ledger: &
         Some(Some(id)) => id != "none" && old.has_label(id) && !rescued.objects.tracks(at, old),
         _ => false,
     };
-    let has_created = ledger.created.contains_key(at) || ledger.open_creates().any(|address| address == at);
+    let has_created =
+        ledger.created.contains_key(at) || ledger.open.contains_key(&(at.to_owned(), Action::Create));
     before.iter().all(|old| rescued.objects.holds(at, old) || was_destroyed(old))
         && after.iter().all(|new| baseline.objects.holds(at, new) || has_created)
-}
-
-fn is_output(address: &str) -> bool {
-    address.starts_with("output.")
 }
 
 #[cfg(test)]

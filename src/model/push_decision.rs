@@ -7,7 +7,10 @@ use super::{
     losses::{Evidence, Losses},
     snapshot::Snapshot,
 };
-use crate::engine::{inventory::Inventory, state::Summary};
+use crate::engine::{
+    inventory::{Inventory, is_output},
+    state::Summary,
+};
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,10 +99,8 @@ fn compare(&States { baseline, current, rescued, .. }: &States) -> PushDecision 
         return PushDecision::Differs(Pushable::IfUndisturbed);
     }
 
-    let made: Vec<_> = wanted
-        .objects()
-        .filter(|(at, object)| !before.holds(at, object) && !at.starts_with("output."))
-        .collect();
+    let made: Vec<_> =
+        wanted.objects().filter(|(at, object)| !before.holds(at, object) && !is_output(at)).collect();
     if !made.is_empty() && made.iter().all(|(at, object)| now.holds(at, object)) {
         return PushDecision::Overtaken;
     }
@@ -120,8 +121,7 @@ fn is_recognisable(objects: &Inventory, ledger: &Ledger) -> bool {
     let has_real_id =
         ledger.created.values().flatten().any(|created| created.id.as_ref().is_some_and(|id| id != "none"));
     let tried: BTreeSet<_> = ledger.open_creates().collect();
-    let is_ours =
-        |at: &str| at.starts_with("output.") || ledger.created.contains_key(at) || tried.contains(at);
+    let is_ours = |at: &str| is_output(at) || ledger.created.contains_key(at) || tried.contains(at);
     has_real_id && objects.objects().all(|(at, _)| is_ours(at))
 }
 

@@ -62,7 +62,7 @@ fn shows_by_its_objects(ledger: &Ledger) -> bool {
 
 /// Each write raises the serial by one. It has risen too far for this run's writes alone.
 fn has_later_write(ledger: &Ledger, before: &Snapshot, now: &Snapshot, took: Duration) -> bool {
-    let serial = |snapshot: &Snapshot| snapshot.summary.as_ref().map_or(0, |summary| summary.serial);
+    let serial = |snapshot: &Snapshot| snapshot.serial().unwrap_or(0);
     let changes = ledger.created.len() + ledger.updated.len() + ledger.deleted.len();
     let writes_on_the_way = (took.as_secs() / SAVE_INTERVAL.as_secs()).min(changes as u64);
     serial(now) > serial(before) + writes_on_the_way + 1
