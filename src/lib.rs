@@ -5,25 +5,29 @@
 
 mod cli;
 
-mod commands;
+mod recover;
+mod retry;
+mod script;
 
-mod attempt;
+mod run;
 
-mod settle;
+mod takeover;
 
-mod relay;
+mod repair;
+
+mod journal;
+mod lock;
 mod store;
-mod supervisor;
 
-mod render;
+mod process;
+
+mod report;
+
 mod rundir;
-
-mod model;
 
 mod engine;
 
 mod ci;
-
 #[allow(unsafe_code)]
 mod sys;
 

@@ -10,12 +10,14 @@ use std::{
 /// A module may import only from later rows. Modules in one row do not import each other.
 const LAYERS: &[&[&str]] = &[
     &["cli"],
-    &["commands"],
-    &["attempt"],
-    &["settle"],
-    &["supervisor", "relay", "store"],
-    &["render", "rundir"],
-    &["model"],
+    &["recover", "retry", "script"],
+    &["run"],
+    &["takeover"],
+    &["repair"],
+    &["journal", "lock", "store"],
+    &["process"],
+    &["report"],
+    &["rundir"],
     &["engine"],
     &["ci", "sys"],
     &["exit"],
@@ -221,12 +223,12 @@ fn no_files_import_each_other_in_a_circle() {
 #[test]
 fn an_import_up_or_across_the_layers_is_found() {
     let imports = Imports::of(&[
-        ("model::a", "use crate::{engine::state, render::{self, text}}; // crate::cli::main"),
-        ("relay", "fn f() { crate::store::open() } #[cfg(test)] mod tests { use crate::cli; }"),
+        ("rundir::a", "use crate::{engine::state, report::{self, text}}; // crate::cli::main"),
+        ("journal", "fn f() { crate::store::open() } #[cfg(test)] mod tests { use crate::cli; }"),
     ]);
     assert_eq!(
         Vec::from_iter(imports.against_the_layers()),
-        ["model::a imports render", "relay imports store"]
+        ["journal imports store", "rundir::a imports report"]
     );
 }
 

@@ -1,7 +1,6 @@
 //! The yardstick for `tfbelay check`: read a file, and let serde_json pass over it keeping nothing.
 
-use std::error::Error;
-use std::{env, fs};
+use std::{env, error::Error, fs};
 
 use serde::de::IgnoredAny;
 

@@ -1,13 +1,16 @@
 //! The command line, with one file for each subcommand that has work of its own.
 
+mod check;
 mod recover;
+mod replay;
+mod report;
+mod run;
 
 use crate::{
-    commands::{self, check, report},
     engine::{binary, family::RELAY_COMMAND},
     exit::{self, OrRefuse, Refusal},
-    relay,
-    supervisor::options::Options,
+    journal::relay,
+    process::options::Options,
     sys::{
         debug, memory, process,
         say::{self, say},
@@ -52,7 +55,7 @@ enum Subcommand {
     Report(report::Args),
     Check(check::Args),
     #[command(name = "replay-journal", hide = true)]
-    Replay(commands::replay::Args),
+    Replay(replay::Args),
     /// Print a completion script for a shell
     Completions {
         shell: clap_complete::Shell,
@@ -106,10 +109,10 @@ fn dispatch(cli: Cli) -> Result<u8, Refusal> {
     }
     let mut page = Vec::new();
     match cli.subcommand {
-        None => return commands::run::run(cli.options, &cli.command[0], &cli.command[1..]),
+        None => return run::run(cli.options, &cli.command[0], &cli.command[1..]),
         Some(Subcommand::Recover(args)) => return recover::run(args),
         Some(Subcommand::Check(args)) => return Ok(check::run(&args)),
-        Some(Subcommand::Replay(args)) => page = commands::replay::run(&args)?,
+        Some(Subcommand::Replay(args)) => page = replay::run(&args)?,
         Some(Subcommand::Report(args)) => page = report::render(&args)?.into_bytes(),
         Some(Subcommand::Completions { shell }) => {
             clap_complete::generate(shell, &mut Cli::command(), "tfbelay", &mut page)

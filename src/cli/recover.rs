@@ -2,10 +2,10 @@
 
 use crate::{
     ci::process_env,
-    commands::recover::{self, RecoverOptions},
     engine::args::{Invocation, VARIABLES},
     exit::Refusal,
-    supervisor::options::{self, Options},
+    process::options::{self, Options},
+    recover::{self, RecoverOptions},
     sys::debug,
 };
 use clap::builder::BoolishValueParser;

@@ -12,13 +12,16 @@ pub mod failure;
 pub mod family;
 pub mod instance;
 pub mod inventory;
+pub mod ledger;
 pub mod location;
 pub mod lock_info;
 pub mod look;
 pub mod output;
 pub mod plan;
 pub mod plan_file;
+pub mod snapshot;
 pub mod state;
+pub mod stream;
 
 use sha2::{Digest, Sha256};
 

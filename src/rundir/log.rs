@@ -1,6 +1,7 @@
 //! A run's event log: one line of JSON for each event, only ever appended to.
 
-use crate::{model::history::Entry, sys::files};
+use super::format::history::Entry;
+use crate::sys::files;
 use std::{
     fs,
     io::{self, Write},
@@ -65,7 +66,7 @@ pub fn read(path: &Path) -> io::Result<Vec<Entry>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::history::RunEvent;
+    use crate::rundir::format::history::RunEvent;
 
     #[test]
     fn a_log_that_is_cut_anywhere_can_be_read_and_added_to() {

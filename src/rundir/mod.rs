@@ -1,6 +1,8 @@
 //! The run directory: the only code that names a run's files. `docs/formats.md` has the layout.
 
+pub mod client;
 pub mod copies;
+pub mod format;
 mod log;
 mod names;
 pub mod presence;

@@ -1,13 +1,13 @@
 //! The run directory: one subdirectory for each call of the engine.
 
 use super::{
+    format::{history::RunEvent, record::Record, report::Report},
     names::{KEPT, RunFile},
     run::{Claim, Run, Unreadable},
 };
 use crate::{
     ci::process_env,
     exit::{OrRefuse, Refusal},
-    model::{history::RunEvent, record::Record, report::Report},
     sys::{files, host},
 };
 use std::{

@@ -1,18 +1,18 @@
 //! One call of the engine: its record, its history and its files.
 
 use super::{
+    format::{
+        engine_end::EngineEnd,
+        history::{Entry, History, RunEvent, Source},
+        record::{self, Record},
+        report,
+    },
     log,
     names::{KEPT, Mark, RunFile},
     version_1,
 };
 use crate::{
-    model::{
-        engine_end::EngineEnd,
-        history::{Entry, History, RunEvent, Source},
-        ledger::Ledger,
-        record::{self, Record},
-        report,
-    },
+    engine::ledger::Ledger,
     sys::{
         child::Ended,
         debug::debug,

@@ -4,12 +4,10 @@ use super::{
     names::{Mark, RunFile},
     run::Run,
 };
-use crate::{
-    engine::output::dump::{self, Filter, Piece},
-    model::{
-        ledger::Ledger,
-        stream::{Stream, each_chunk},
-    },
+use crate::engine::{
+    ledger::Ledger,
+    output::dump::{self, Filter, Piece},
+    stream::{Stream, each_chunk},
 };
 use std::{fs::File, os::unix::fs::FileExt};
 

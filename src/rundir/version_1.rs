@@ -1,16 +1,13 @@
 //! Runs of format version 1 had no log. They rewrote `run.json` as they went, and stored their report.
 //! This reads both as the events that a log would hold. Later events go into a log beside them.
 
-use crate::{
-    engine::state::Summary,
-    model::{
-        history::{Assessment, Conclusion, Death, RunEvent},
-        losses::Losses,
-        record::Cause,
-        report::Report,
-    },
-    sys::child::Ended,
+use super::format::{
+    history::{Assessment, Conclusion, Death, RunEvent},
+    losses::Losses,
+    record::Cause,
+    report::Report,
 };
+use crate::{engine::state::Summary, sys::child::Ended};
 use serde::Deserialize;
 
 /// The fields of `run.json` that changed during a run.

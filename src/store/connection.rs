@@ -8,7 +8,7 @@ use super::{
     mirror::Catalogue,
     settings::Settings,
 };
-use crate::model::seal::Key;
+use crate::rundir::format::seal::Key;
 use bytes::Bytes;
 use std::{
     path::Path,

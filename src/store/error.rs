@@ -1,6 +1,6 @@
 //! What can go wrong with a store.
 
-use crate::model::seal;
+use crate::rundir::format::seal;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {

@@ -9,7 +9,7 @@
 //! The checksum and the seal both cover the object's name, so a piece is valid in one place only.
 
 use super::error::Fault;
-use crate::model::seal::{Key, OpenError};
+use crate::rundir::format::seal::{Key, OpenError};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 

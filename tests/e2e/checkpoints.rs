@@ -1,7 +1,9 @@
 //! After the engine is killed, local state is the newest that it wrote.
 
-use std::fs;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
+};
 
 use crate::support::{Engine::*, Signal::*, Storage::*, *};
 

@@ -1,8 +1,6 @@
 //! Every process dies at once, at seeded random points. After `recover`, nothing is lost in silence.
 
-use std::collections::BTreeSet;
-use std::thread::sleep;
-use std::time::Duration;
+use std::{collections::BTreeSet, thread::sleep, time::Duration};
 
 use crate::support::{Engine::*, Storage::*, *};
 

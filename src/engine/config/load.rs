@@ -63,7 +63,7 @@ impl Config {
     }
 
     /// Follows the calls from the root, since a manifest also lists modules that are no longer called.
-    pub(super) fn load(
+    pub fn load(
         opentofu: bool,
         mut files_of: impl FnMut(&str) -> Result<Files, Error>,
     ) -> Result<Self, Error> {
@@ -79,12 +79,12 @@ impl Config {
     }
 }
 
-pub(super) fn open_plan(plan: &Path) -> Result<ZipArchive<File>, Error> {
+pub fn open_plan(plan: &Path) -> Result<ZipArchive<File>, Error> {
     let file = File::open(plan).map_err(|source| Error::Unreadable { path: plan.to_owned(), source })?;
     ZipArchive::new(file).map_err(|_| Error::ClosedPlan)
 }
 
-pub(super) fn plan_member(archive: &mut ZipArchive<File>, name: &str) -> Result<Vec<u8>, Error> {
+pub fn plan_member(archive: &mut ZipArchive<File>, name: &str) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     let mut member = archive.by_name(name).map_err(|_| Error::ClosedPlan)?;
     member.read_to_end(&mut bytes).map_err(|_| Error::ClosedPlan)?;

@@ -1,17 +1,9 @@
 //! Reads a configuration without evaluating it, for what a provider's calls do not say about a resource.
 
-mod capture;
-mod dependencies;
-pub mod facts;
 mod json;
-mod load;
-mod providers;
-mod references;
-mod saved_plan;
-mod sensitivity;
-mod syntax;
+pub mod load;
+pub mod syntax;
 
-pub use capture::capture;
 pub use syntax::{Block, Module, literal_key};
 
 use std::{collections::BTreeMap, io, path::PathBuf};
@@ -21,7 +13,7 @@ use std::{collections::BTreeMap, io, path::PathBuf};
 pub struct Config {
     /// By the names of the calls that lead to the module: `""` is the root, and `a.b` is `module.a.module.b`.
     pub modules: BTreeMap<String, Module>,
-    opentofu: bool,
+    pub opentofu: bool,
 }
 
 /// None of these quotes a file's content.
@@ -38,24 +30,24 @@ pub enum Error {
 }
 
 /// The key of the module that the module `parent` calls as `name`.
-fn child_key(parent: &str, name: &str) -> String {
+pub fn child_key(parent: &str, name: &str) -> String {
     if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") }
 }
 
 /// What goes before the address of a block in this module, such as `module.a.module.b.`.
-fn module_prefix(key: &str) -> String {
+pub fn module_prefix(key: &str) -> String {
     key.split('.').filter(|name| !name.is_empty()).map(|name| format!("module.{name}.")).collect()
 }
 
 impl Config {
     /// The key of the module that calls this one, and its `module` block. `None` for the root.
-    fn call_of<'a>(&self, key: &'a str) -> Option<(&'a str, &Block)> {
+    pub fn call_of<'a>(&self, key: &'a str) -> Option<(&'a str, &Block)> {
         let (parent, name) = key.rsplit_once('.').unwrap_or(("", key));
         Some((parent, self.find(parent, &format!("module.{name}"))?))
     }
 
     /// A block of a module, by its `Block::name`.
-    fn find(&self, module: &str, name: &str) -> Option<&Block> {
+    pub fn find(&self, module: &str, name: &str) -> Option<&Block> {
         self.modules.get(module)?.find(name)
     }
 }

@@ -24,7 +24,7 @@ pub struct Block {
 }
 
 impl Block {
-    pub(super) fn from_body(kind: String, labels: Vec<String>, body: Body) -> Self {
+    pub fn from_body(kind: String, labels: Vec<String>, body: Body) -> Self {
         let mut block = Self { kind, labels, ..Self::default() };
         for structure in body {
             match structure {
@@ -45,7 +45,7 @@ impl Block {
     }
 
     /// The kind and the labels, joined by dots. A managed resource has no kind, as in its address.
-    pub(super) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let mut words: Vec<&str> = self.labels.iter().map(String::as_str).collect();
         if self.kind != "resource" {
             words.insert(0, &self.kind);
@@ -70,7 +70,7 @@ impl Block {
     }
 
     /// The kind of block that a nested block stands for.
-    pub(super) fn effective_kind(&self) -> &str {
+    pub fn effective_kind(&self) -> &str {
         if self.kind == "dynamic" { self.label(0) } else { &self.kind }
     }
 
@@ -97,7 +97,7 @@ impl Module {
         self.blocks.iter().filter(move |block| block.kind == kind)
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<&Block> {
+    pub fn find(&self, name: &str) -> Option<&Block> {
         self.places.get(name).map(|place| &self.blocks[*place])
     }
 
@@ -107,7 +107,7 @@ impl Module {
     }
 
     /// Adds a block of an ordinary file. A module gets one `locals` block and one `terraform` block.
-    pub(super) fn add(&mut self, block: Block) {
+    pub fn add(&mut self, block: Block) {
         if matches!(&*block.kind, "locals" | "terraform")
             && let Some(first) = self.blocks.iter_mut().find(|first| first.kind == block.kind)
         {
@@ -119,7 +119,7 @@ impl Module {
     }
 
     /// Adds a block of an override file.
-    pub(super) fn add_override(&mut self, block: Block) {
+    pub fn add_override(&mut self, block: Block) {
         let is_same = |old: &&mut Block| {
             let same_alias = block.kind != "provider" || old.text("alias") == block.text("alias");
             old.kind == block.kind && old.labels == block.labels && same_alias

@@ -2,10 +2,15 @@
 
 use std::fs;
 
-use super::release::{REPOSITORY, Release};
-use super::{prepare_machine, repository, supervised_commands};
-use crate::examples::site::{LEASE, Site};
-use crate::support::*;
+use super::{
+    prepare_machine,
+    release::{REPOSITORY, Release},
+    repository, supervised_commands,
+};
+use crate::{
+    examples::site::{LEASE, Site},
+    support::*,
+};
 
 /// Each stand-in's name, its `outputs:`, and its one step.
 const STAND_INS: [(&str, &str, &str); 4] = [

@@ -2,8 +2,10 @@
 
 use std::fs;
 
-use super::release::{REPOSITORY, Release};
-use super::runner::{BINARY, Inputs, Runner};
+use super::{
+    release::{REPOSITORY, Release},
+    runner::{BINARY, Inputs, Runner},
+};
 use crate::support::*;
 
 const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -6,8 +6,10 @@ mod release;
 mod runner;
 mod steps;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use crate::support::*;
 

@@ -1,11 +1,6 @@
 //! A server on loopback with one release, laid out as GitHub does it.
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::Arc;
-use std::thread;
+use std::{collections::BTreeMap, fs::File, path::PathBuf, process::Command, sync::Arc, thread};
 
 use tiny_http::{Response, Server};
 

@@ -1,7 +1,6 @@
 //! A replay of GitHub's runner, made from its source: how it starts steps, and what it keeps between them.
 
-use std::collections::BTreeMap;
-use std::fs;
+use std::{collections::BTreeMap, fs};
 
 use yaml_rust2::{Yaml, YamlLoader};
 

@@ -1,9 +1,13 @@
 //! Plain `run:` steps after the action, stopped as GitHub does it: INT, then TERM at 7.5 s, to the shell alone.
 
-use super::runner::{BINARY, Inputs, Runner};
-use super::supervised_commands;
-use crate::servers::moto;
-use crate::support::{Engine::*, *};
+use super::{
+    runner::{BINARY, Inputs, Runner},
+    supervised_commands,
+};
+use crate::{
+    servers::moto,
+    support::{Engine::*, *},
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Setup {

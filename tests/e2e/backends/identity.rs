@@ -1,9 +1,13 @@
 //! Which backend a run used: what counts as another one, what does not, and one that tfbelay does not know.
 
-use super::sites::{Kind, S3, Site};
-use super::{APPLY, Scene, expect_no_report};
-use crate::servers::{Request, moto};
-use crate::support::{Engine::*, *};
+use super::{
+    APPLY, Scene, expect_no_report,
+    sites::{Kind, S3, Site},
+};
+use crate::{
+    servers::{Request, moto},
+    support::{Engine::*, *},
+};
 
 impl<S: Site + ?Sized> Scene<S> {
     /// Makes two objects, and leaves their state with tfbelay.

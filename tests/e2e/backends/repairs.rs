@@ -4,10 +4,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
-use super::sites::Kind;
-use super::{APPLY, Scene, on_every_backend, suggested};
-use crate::servers::{Request, Verdict, azurite, moto};
-use crate::support::*;
+use super::{APPLY, Scene, on_every_backend, sites::Kind, suggested};
+use crate::{
+    servers::{Request, Verdict, azurite, moto},
+    support::*,
+};
 
 /// The value after `flag` in a suggested command.
 #[track_caller]

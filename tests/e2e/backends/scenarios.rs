@@ -1,7 +1,6 @@
 //! What must hold on every backend. Each test tells one story, so that it needs only one `init`.
 
-use super::sites::Kind;
-use super::{APPLY, Scene, expect_no_report, on_every_backend};
+use super::{APPLY, Scene, expect_no_report, on_every_backend, sites::Kind};
 use crate::support::*;
 
 fn a_clean_apply_is_silent_and_a_cancel_loses_nothing(kind: Kind, engine: Engine) {

@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use super::site::Site;
-use super::{list, string, yaml};
+use super::{list, site::Site, string, yaml};
 use crate::support::*;
 
 /// Which signal the task passes on depends on its version.

@@ -1,7 +1,6 @@
 //! Buildkite: `bash -e -c` on a terminal. TERM to the group, and KILL when the agent's grace period ends.
 
-use super::site::Site;
-use super::{string, yaml};
+use super::{site::Site, string, yaml};
 use crate::support::*;
 
 fn a_cancel_ends_inside_the_grace_period(variable: &str, value: &str, seconds: f64) {

@@ -1,12 +1,16 @@
 //! GitLab: one pipeline, three executors that stop it in three ways, and `after_script`.
 
-use std::fs;
-use std::time::{Duration, Instant, SystemTime};
+use std::{
+    fs,
+    time::{Duration, Instant, SystemTime},
+};
 
 use yaml_rust2::Yaml;
 
-use super::site::{LEASE, NEW_CONTAINER, Site};
-use super::{string, strings, variables, yaml};
+use super::{
+    site::{LEASE, NEW_CONTAINER, Site},
+    string, strings, variables, yaml,
+};
 use crate::support::*;
 
 struct Pipeline {

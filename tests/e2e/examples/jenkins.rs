@@ -1,10 +1,11 @@
 //! Jenkins: TERM to every process, children first, with five seconds of waiting in all and no KILL.
 
-use std::fs;
-use std::time::{Duration, Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
-use super::site::Site;
-use super::text;
+use super::{site::Site, text};
 use crate::support::*;
 
 /// Each `sh '...'` step, started as Jenkins does: with INT and HUP ignored.

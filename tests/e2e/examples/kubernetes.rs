@@ -4,8 +4,11 @@ use std::fs;
 
 use yaml_rust2::Yaml;
 
-use super::site::{NEW_CONTAINER, Site};
-use super::{list, string, strings, yaml};
+use super::{
+    list,
+    site::{NEW_CONTAINER, Site},
+    string, strings, yaml,
+};
 use crate::support::*;
 
 struct Pod {

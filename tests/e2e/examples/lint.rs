@@ -1,7 +1,9 @@
 //! What can be checked without running an example.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use super::{path, text};
 use crate::support::*;

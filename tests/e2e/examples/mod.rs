@@ -10,8 +10,10 @@ mod lint;
 mod local;
 pub mod site;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use yaml_rust2::{Yaml, YamlLoader};
 

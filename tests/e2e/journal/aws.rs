@@ -3,8 +3,10 @@
 use std::fs;
 
 use super::planned_in;
-use crate::servers::{moto, unique_name};
-use crate::support::{Engine, Project, cached};
+use crate::{
+    servers::{moto, unique_name},
+    support::{Engine, Project, cached},
+};
 
 const CONFIGURATION: &str = r#"
     provider "aws" { region = "us-east-1" }

@@ -1,7 +1,6 @@
 //! Seeded random configurations, each a change of the one before.
 
-use std::fmt::Write;
-use std::fs;
+use std::{fmt::Write, fs};
 
 use fastrand::Rng;
 

@@ -1,11 +1,12 @@
 //! With a journal, a kill loses nothing that had finished.
 
-use std::collections::BTreeSet;
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use super::{planned_in, recovered};
-use crate::cases;
-use crate::support::{Engine::*, Storage::*, *};
+use crate::{
+    cases,
+    support::{Engine::*, Storage::*, *},
+};
 
 const FILES: usize = 24;
 const PARALLELISM: usize = 4;

@@ -1,14 +1,18 @@
 //! The engine is the oracle: the state before an apply, plus its journal, must equal the state that the engine saves.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{Planned, generator::Generator, planned_in};
-use crate::cases;
-use crate::support::{Engine, Engine::*, Project, State};
+use crate::{
+    cases,
+    support::{Engine, Engine::*, Project, State},
+};
 
 const ROUNDS: usize = 4;
 

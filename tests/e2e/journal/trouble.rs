@@ -1,11 +1,12 @@
 //! Recovery from a journal when something else has gone wrong too.
 
-use std::collections::BTreeSet;
-use std::fs;
+use std::{collections::BTreeSet, fs};
 
 use super::recovered;
-use crate::cases;
-use crate::support::{Engine::*, Storage::*, *};
+use crate::{
+    cases,
+    support::{Engine::*, Storage::*, *},
+};
 
 /// Three files have been created, and only the journal has them.
 fn killed(storage: Storage) -> Stack {

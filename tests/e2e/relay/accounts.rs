@@ -3,8 +3,7 @@
 use std::io::Write;
 
 use super::{gitlab::GitLab, *};
-use crate::servers::moto;
-use crate::support::Engine::*;
+use crate::{servers::moto, support::Engine::*};
 
 fn each_alias_keeps_its_own_account_over_protocol_6(engine: Engine) {
     let (project, gitlab) = (Project::new(engine), GitLab::start());

@@ -1,8 +1,10 @@
 //! Before anything changes, the supervisor learns the lock's ID and reads the starting state.
 
 use super::*;
-use crate::servers::{Front, Verdict, moto};
-use crate::support::Engine::*;
+use crate::{
+    servers::{Front, Verdict, moto},
+    support::Engine::*,
+};
 
 fn remote_project(engine: Engine) -> (Project, Backend) {
     let (project, backend) = (Project::new(engine), Backend::start());

@@ -1,12 +1,16 @@
 //! As much of GitLab's API as one resource needs. Its provider speaks protocol 6, and the token is an account.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use serde_json::json;
 
-use crate::servers::{Front, Request, Response};
-use crate::support::Project;
+use crate::{
+    servers::{Front, Request, Response},
+    support::Project,
+};
 
 pub struct GitLab {
     front: Front,

@@ -1,7 +1,6 @@
 //! Terraform's `action` blocks. The state does not record them, so a second apply cannot resume them.
 
-use super::cloud::Cloud;
-use super::{RETRY, attempts};
+use super::{RETRY, attempts, cloud::Cloud};
 use crate::support::Engine::*;
 
 const INVOKE: &str = "-invoke=action.local_command.a";

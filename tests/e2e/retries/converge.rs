@@ -1,7 +1,6 @@
 //! `--converge`: after a successful apply, a new plan must be empty.
 
-use super::cloud::Cloud;
-use super::{RETRY, said};
+use super::{RETRY, cloud::Cloud, said};
 use crate::support::{Engine::*, *};
 
 const VALUE: &str = "hunter2";

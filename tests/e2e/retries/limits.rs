@@ -1,7 +1,10 @@
 //! A retry never does harm.
 
-use super::cloud::{Cloud, THROTTLED};
-use super::{RETRY, said};
+use super::{
+    RETRY,
+    cloud::{Cloud, THROTTLED},
+    said,
+};
 use crate::support::{Engine::*, *};
 
 #[test]

@@ -1,7 +1,10 @@
 //! A half-applied saved plan is planned again, and goes on only as far as it was approved.
 
-use super::cloud::{Cloud, THROTTLED};
-use super::{RETRY, said};
+use super::{
+    RETRY,
+    cloud::{Cloud, THROTTLED},
+    said,
+};
 use crate::support::{Engine::*, *};
 
 const SECRET: &str = "hunter2-from-a-variable";

@@ -1,7 +1,10 @@
 //! What is retried, and how.
 
-use super::cloud::{Cloud, THROTTLED};
-use super::{RETRY, attempts, said};
+use super::{
+    RETRY, attempts,
+    cloud::{Cloud, THROTTLED},
+    said,
+};
 use crate::support::{Engine::*, *};
 
 fn each_object_is_created_once(engine: Engine) {

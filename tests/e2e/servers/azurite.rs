@@ -1,7 +1,6 @@
 //! Azurite, Microsoft's emulator of Azure Blob Storage. It checks signatures.
 
-use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::{net::SocketAddr, sync::LazyLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use ring::hmac;

@@ -1,8 +1,10 @@
 //! HTTP messages as they are on the wire. A front must pass signed requests on with nothing changed,
 //! which HTTP clients and servers do not promise.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::{
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{SocketAddr, TcpStream},
+};
 
 use serde_json::Value;
 

@@ -1,7 +1,6 @@
 //! moto's server, which stands in for S3 and DynamoDB. It takes any credentials.
 
-use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::{net::SocketAddr, sync::LazyLock};
 
 use serde_json::Value;
 

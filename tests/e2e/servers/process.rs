@@ -1,12 +1,14 @@
 //! Starts a server so that it ends with the test binary, however that ends.
 
-use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr};
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::{
+    fs::{self, File},
+    net::{Ipv4Addr, SocketAddr},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 /// Starting is CPU-bound, and has taken Azurite over two minutes on a machine that was heavily loaded.
 const PATIENCE: Duration = Duration::from_secs(480);

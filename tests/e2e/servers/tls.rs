@@ -1,12 +1,15 @@
 //! One self-signed certificate, for every server that the engines will only reach over TLS.
 
-use std::net::TcpStream;
-use std::sync::{Arc, LazyLock};
+use std::{
+    net::TcpStream,
+    sync::{Arc, LazyLock},
+};
 
 use rcgen::{CertifiedKey, KeyPair};
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::PrivatePkcs8KeyDer;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection, StreamOwned,
+    crypto::CryptoProvider, pki_types::PrivatePkcs8KeyDer,
+};
 
 static IDENTITY: LazyLock<CertifiedKey<KeyPair>> = LazyLock::new(|| {
     let names = ["localhost", "127.0.0.1", "*.blob.azure.test"];

@@ -1,8 +1,10 @@
 //! A store that cannot be used, and stored runs that cannot be read.
 
 use super::*;
-use crate::servers::{Request, Verdict};
-use crate::support::Engine::*;
+use crate::{
+    servers::{Request, Verdict},
+    support::Engine::*,
+};
 
 #[test]
 fn a_wrong_url_or_a_missing_permission_is_refused_before_anything_changes() {

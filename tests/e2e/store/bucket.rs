@@ -1,8 +1,10 @@
 //! A mock of one Google Cloud Storage bucket: the part of the XML API that the store uses.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 

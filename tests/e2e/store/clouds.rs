@@ -3,9 +3,11 @@
 use serde_json::json;
 
 use super::*;
-use crate::backends::sites::Kind;
-use crate::servers::{Request, Response, moto};
-use crate::support::Engine::*;
+use crate::{
+    backends::sites::Kind,
+    servers::{Request, Response, moto},
+    support::Engine::*,
+};
 
 /// The emulators honour conditional writes, or the first apply would be refused.
 fn auto_repairs_beside_the_state(kind: Kind, engine: Engine) {

@@ -1,8 +1,10 @@
 //! One writer at a time: live holders, rival rescuers, and holders that are cut off or frozen.
 
 use super::*;
-use crate::servers::Verdict;
-use crate::support::{Engine::*, Mishap, Signal};
+use crate::{
+    servers::Verdict,
+    support::{Engine::*, Mishap, Signal},
+};
 
 #[test]
 fn a_live_run_on_another_machine_keeps_its_lock_for_many_leases() {

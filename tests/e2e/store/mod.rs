@@ -10,15 +10,19 @@ mod contents;
 mod lease;
 mod takeover;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::ops::{Deref, DerefMut};
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    ops::{Deref, DerefMut},
+    time::Duration,
+};
 
 use tempfile::TempDir;
 
-use crate::servers::Front;
-use crate::support::{Backend, Engine, Job, Project, Report, State, Stuck};
+use crate::{
+    servers::Front,
+    support::{Backend, Engine, Job, Project, Report, State, Stuck},
+};
 use bucket::Bucket;
 
 const APPLY: &str = "apply -auto-approve -input=false";

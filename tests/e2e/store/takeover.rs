@@ -1,8 +1,10 @@
 //! A machine is lost, and a job on another repairs its run.
 
 use super::*;
-use crate::servers::Verdict;
-use crate::support::{Engine::*, Fault, Mishap, Signal, wait_until};
+use crate::{
+    servers::Verdict,
+    support::{Engine::*, Fault, Mishap, Signal, wait_until},
+};
 
 /// With a directory the next job has to watch the lease run out. With the bucket it reads the store's clock.
 fn after_a_total_kill_the_next_apply_makes_nothing_twice_unnamed(engine: Engine, in_directory: bool) {

@@ -1,7 +1,9 @@
 //! Compares the objects that really exist with a state and a report.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::process::Command;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::Command,
+};
 
 use super::{Project, Report, State};
 

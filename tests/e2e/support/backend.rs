@@ -3,17 +3,18 @@
 //! A [`Fault`] is a condition of the whole server, which lasts until the next one is set. A [`Mishap`] happens to
 //! chosen requests: `backend.on_nth("LOCK", 2, Mishap::LoseReply)`. The two can be combined.
 
-use std::net::SocketAddr;
-use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::thread;
-use std::time::Duration;
+use std::{
+    net::SocketAddr,
+    ops::RangeInclusive,
+    sync::{Arc, Mutex, MutexGuard},
+    thread,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use tiny_http::{Request, Response, Server};
 
-use super::processes::arguments_of_client;
-use super::{Job, Project, State};
+use super::{Job, Project, State, processes::arguments_of_client};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Fault {

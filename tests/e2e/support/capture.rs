@@ -1,11 +1,13 @@
 //! Collects what is written to a pipe or a terminal, as a CI system's log does.
 
-use std::fs::File;
-use std::io::Read;
-use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::Duration;
+use std::{
+    fs::File,
+    io::Read,
+    os::fd::OwnedFd,
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 

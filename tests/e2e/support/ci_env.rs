@@ -1,8 +1,10 @@
 //! What CI systems and their set-up actions put around a step.
 
-use std::collections::BTreeMap;
-use std::process::Command;
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::BTreeMap,
+    process::Command,
+    time::{Duration, SystemTime},
+};
 
 use super::Project;
 

@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{self, SIGINT, SIGKILL, SIGTERM};
 
-use super::wait::within;
-use super::{Finished, Job};
+use super::{Finished, Job, wait::within};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Target {

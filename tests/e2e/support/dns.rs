@@ -1,12 +1,16 @@
 //! A DNS server on loopback that accepts dynamic updates at once and serves them late.
 
-use std::net::{SocketAddr, UdpSocket};
-use std::sync::{Arc, Mutex};
-use std::thread;
-use std::time::Duration;
+use std::{
+    net::{SocketAddr, UdpSocket},
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
 
-use hickory_proto::op::{Message, OpCode, ResponseCode};
-use hickory_proto::rr::{DNSClass, Record};
+use hickory_proto::{
+    op::{Message, OpCode, ResponseCode},
+    rr::{DNSClass, Record},
+};
 
 #[derive(Default)]
 struct Zone {

@@ -1,20 +1,27 @@
 //! A running command with everything that it starts, and what it leaves when it ends.
 
-use std::fmt;
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
-use std::process::Child;
-use std::time::Instant;
+use std::{
+    fmt,
+    fs::{self, File},
+    io::Write,
+    os::unix::process::ExitStatusExt,
+    path::PathBuf,
+    process::Child,
+    time::Instant,
+};
 
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use nix::{
+    sys::signal::{Signal, kill, killpg},
+    unistd::Pid,
+};
 
-use super::capture::Capture;
-use super::processes::Family;
-use super::wait::{eventually, within};
-use super::{Process, Report, pty};
+use super::{
+    Process, Report,
+    capture::Capture,
+    processes::Family,
+    pty,
+    wait::{eventually, within},
+};
 
 /// Dropping a job kills whatever is left of it.
 pub struct Job {

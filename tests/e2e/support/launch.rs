@@ -1,21 +1,22 @@
 //! How a command is started: its environment, streams, and group or session.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fs::File,
+    io,
+    os::{fd::OwnedFd, unix::process::CommandExt},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
-use nix::sys::signal::{SigHandler, Signal, signal};
-use nix::unistd::setsid;
+use nix::{
+    sys::signal::{SigHandler, Signal, signal},
+    unistd::setsid,
+};
 
-use super::capture::Capture;
-use super::processes::Family;
-use super::{Finished, Job, pty};
+use super::{Finished, Job, capture::Capture, processes::Family, pty};
 
 /// By default a command leads its own process group, on three separate pipes.
 #[must_use]

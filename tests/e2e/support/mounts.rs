@@ -1,8 +1,10 @@
 //! A mount namespace, for small disks, read-only ones and bind-mounted files. It needs no privilege.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
 
 use super::{Job, Project};
 

@@ -1,13 +1,17 @@
 //! Finds the processes that descend from one command, whatever parent, group or session they have now.
 
-use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use procfs::process::FDTarget;
 
 use super::wait::eventually;

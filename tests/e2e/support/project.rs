@@ -1,15 +1,16 @@
 //! A Terraform project in a temporary directory, with an environment of its own.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::{OsStr, OsString},
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
 
 use tempfile::TempDir;
 
-use super::stuck::Begun;
-use super::{Engine, Launch, Report, State, Stuck, TFBELAY, cached};
+use super::{Engine, Launch, Report, State, Stuck, TFBELAY, cached, stuck::Begun};
 
 /// Commands run in `work/`. Beside it are `home/`, `state/` (`XDG_STATE_HOME`), `tmp/`, `bin/` (first on the
 /// PATH, with `tfbelay` in it) and `objects/`, which stands for the cloud: resources are files there.

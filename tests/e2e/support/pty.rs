@@ -1,14 +1,20 @@
 //! Pseudo-terminals.
 
-use std::fs::File;
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::{
+    fs::File,
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::fs::OpenOptionsExt,
+    },
+};
 
-use nix::errno::Errno;
-use nix::fcntl::OFlag;
-use nix::libc;
-use nix::pty::{Winsize, grantpt, posix_openpt, ptsname_r, unlockpt};
+use nix::{
+    errno::Errno,
+    fcntl::OFlag,
+    libc,
+    pty::{Winsize, grantpt, posix_openpt, ptsname_r, unlockpt},
+};
 
 /// The master and the slave. Unlike `openpty`'s, they cannot leak into what another test is starting.
 pub(super) fn open(rows: u16, columns: u16) -> (OwnedFd, OwnedFd) {

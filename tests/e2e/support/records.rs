@@ -1,8 +1,10 @@
 //! Reads state files and tfbelay's JSON reports, without the product's own code.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::ops::Deref;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    ops::Deref,
+};
 
 use serde_json::Value;
 

@@ -1,9 +1,11 @@
 //! Each helper that judges a result is given a wrong one here, and must fail.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::process::Command;
-use std::thread;
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    process::Command,
+    thread,
+};
 
 use serde_json::{Value, json};
 

@@ -1,7 +1,9 @@
 //! The usual scene: an apply that has made some files and is blocked in one more create.
 
-use std::fs;
-use std::ops::{Deref, DerefMut};
+use std::{
+    fs,
+    ops::{Deref, DerefMut},
+};
 
 use super::{Backend, Engine, Job, Launch, Project, State, Stuck};
 

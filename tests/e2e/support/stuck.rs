@@ -1,15 +1,15 @@
 //! A create that blocks and ignores cancellation, with a real provider: a `local_file` on a full FIFO.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{Read, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
-use nix::libc::O_NONBLOCK;
-use nix::sys::stat::Mode;
-use nix::unistd::mkfifo;
+use nix::{libc::O_NONBLOCK, sys::stat::Mode, unistd::mkfifo};
 
 use super::Job;
 

@@ -1,7 +1,9 @@
 //! Waiting for events.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 /// Only a hang reaches this: it is no claim about speed.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -7,8 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
 use super::{Site, named};
-use crate::servers::{Front, Request, Response, azurite};
-use crate::support::Project;
+use crate::{
+    servers::{Front, Request, Response, azurite},
+    support::Project,
+};
 
 pub struct Azurerm {
     pub container: String,

@@ -1,11 +1,12 @@
 //! `consul` on a Consul agent in development mode.
 
-use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::{net::SocketAddr, sync::LazyLock};
 
 use super::{Site, named};
-use crate::servers::{self, Front, Request, Server, unique_name};
-use crate::support::{Project, cached};
+use crate::{
+    servers::{self, Front, Request, Server, unique_name},
+    support::{Project, cached},
+};
 
 fn address() -> SocketAddr {
     const PORT: u16 = 21010;

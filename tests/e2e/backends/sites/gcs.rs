@@ -1,14 +1,18 @@
 //! A mock of Google Cloud Storage, with the calls that the `gcs` backend makes. A lock is an object that
 //! must not exist yet, and its ID is that object's generation.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use serde_json::{Value, json};
 
 use super::{Site, named};
-use crate::servers::{Front, Request, Response};
-use crate::support::Project;
+use crate::{
+    servers::{Front, Request, Response},
+    support::Project,
+};
 
 pub struct Gcs {
     bucket: Arc<Mutex<Bucket>>,

@@ -1,15 +1,19 @@
 //! A mock of GitLab's managed state, after `lib/api/terraform/state.rb` and
 //! `app/services/terraform/remote_state_handler.rb` in GitLab's source.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
 
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::Site;
-use crate::servers::{Front, Request, Response};
-use crate::support::Project;
+use crate::{
+    servers::{Front, Request, Response},
+    support::Project,
+};
 
 const PATH: &str = "/api/v4/projects/1/terraform/state/app";
 

@@ -7,8 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
 use super::{Kind, Site, named};
-use crate::servers::{Front, Request, Response};
-use crate::support::Project;
+use crate::{
+    servers::{Front, Request, Response},
+    support::Project,
+};
 
 pub struct Hcp {
     kind: Kind,

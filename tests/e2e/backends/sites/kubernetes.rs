@@ -1,17 +1,16 @@
 //! `kubernetes` on a real API server and its etcd. There are no nodes: Secrets and Leases need none.
 
-use std::fs;
-use std::io::Read;
-use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::{fs, io::Read, net::SocketAddr, sync::LazyLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 
 use super::{Site, named};
-use crate::servers::{self, Front, Request, Server, tls, unique_name};
-use crate::support::{Project, cached};
+use crate::{
+    servers::{self, Front, Request, Server, tls, unique_name},
+    support::{Project, cached},
+};
 
 const TOKEN: &str = "test";
 const PORT: u16 = 21030;

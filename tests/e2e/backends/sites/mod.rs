@@ -12,8 +12,10 @@ mod s3;
 
 pub use s3::S3;
 
-use crate::servers::{Front, Verdict, tls};
-use crate::support::{Engine, Project, State};
+use crate::{
+    servers::{Front, Verdict, tls},
+    support::{Engine, Project, State},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {

@@ -1,13 +1,17 @@
 //! `pg` on PostgreSQL, with a database for each site.
 
-use std::net::SocketAddr;
-use std::path::Path;
-use std::process::{Command, Output};
-use std::sync::LazyLock;
+use std::{
+    net::SocketAddr,
+    path::Path,
+    process::{Command, Output},
+    sync::LazyLock,
+};
 
 use super::{Site, named};
-use crate::servers::{self, Front, Server, unique_name};
-use crate::support::{Project, cached};
+use crate::{
+    servers::{self, Front, Server, unique_name},
+    support::{Project, cached},
+};
 
 const PORT: u16 = 21020;
 

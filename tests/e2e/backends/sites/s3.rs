@@ -3,8 +3,10 @@
 use serde_json::json;
 
 use super::{Kind, Site, named};
-use crate::servers::{Front, Request, moto};
-use crate::support::Project;
+use crate::{
+    servers::{Front, Request, moto},
+    support::Project,
+};
 
 pub struct S3 {
     /// The table has the same name.

@@ -3,14 +3,19 @@
 mod state_in_resource;
 mod tasks;
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use yaml_rust2::Yaml;
 
-use super::site::{NEW_CONTAINER, Site};
-use super::{list, string, strings, variables, yaml};
+use super::{
+    list,
+    site::{NEW_CONTAINER, Site},
+    string, strings, variables, yaml,
+};
 use crate::support::*;
 
 /// What happens to a task that hangs.

@@ -1,8 +1,7 @@
 //! The task files for plan, apply and recover, as `pipeline.yml` uses them.
 
 use super::{Abort, Pipeline, Site, containerd, guardian};
-use crate::examples::site::LEASE;
-use crate::support::*;
+use crate::{examples::site::LEASE, support::*};
 
 /// The pipeline once its plan job has passed.
 fn planned<'a>(site: &'a Site, params: &[(&'static str, &str)]) -> Pipeline<'a> {

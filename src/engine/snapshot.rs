@@ -1,0 +1,39 @@
+//! A remote state at one moment, reduced to addresses and hashes.
+
+use super::{
+    inventory::{Detail, Inventory},
+    state::{self, Summary},
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// `None` when the backend has no state yet.
+    pub summary: Option<Summary>,
+    /// Managed objects, and each output at `output.NAME`.
+    pub objects: Inventory,
+}
+
+impl Snapshot {
+    pub fn of(plain: &[u8]) -> Result<Self, String> {
+        if plain.is_empty() {
+            return Ok(Self::default());
+        }
+        let summary = state::validate(plain).map_err(|why| format!("the state {why}"))?;
+        let objects = Inventory::with_outputs(plain).or_else(|| Inventory::of(plain, Detail::Content));
+        Ok(Self { summary: Some(summary), objects: objects.ok_or("the state has an unknown shape")? })
+    }
+
+    pub fn serial(&self) -> Option<u64> {
+        self.summary.as_ref().map(|summary| summary.serial)
+    }
+
+    /// The serial of a state that has really been saved. Some engines answer a pull of no state with an empty one.
+    pub fn saved_serial(&self) -> Option<u64> {
+        self.serial().filter(|serial| *serial > 0 || !self.is_empty())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.objects.objects().next().is_none()
+    }
+}

@@ -1,0 +1,93 @@
+//! Finds an installed provider, and checks its files against the lock file as the engine would.
+
+use super::{NoJournal, lock_file::Locked};
+use crate::{journal::relay::control::Installed, sys::flag::Flag};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sha2::{Digest, Sha256};
+use std::{
+    env::consts,
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+    thread,
+};
+
+/// Checks all at once, since a large provider takes a second. Gives up when `halt` is raised.
+pub fn check_all(locked: &[Locked], data_dir: &Path, halt: &Flag) -> Result<Vec<Installed>, NoJournal> {
+    thread::scope(|scope| {
+        let checks: Vec<_> =
+            locked.iter().map(|provider| scope.spawn(|| check(provider, data_dir, halt))).collect();
+        checks
+            .into_iter()
+            .map(|check| check.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+fn check(provider: &Locked, data_dir: &Path, halt: &Flag) -> Result<Installed, NoJournal> {
+    let not_installed = || NoJournal::NotInstalled(provider.source.clone());
+    let directory =
+        data_dir.join("providers").join(&provider.source).join(&provider.version).join(platform());
+    let mut names = Vec::new();
+    list_files(&directory, "", &mut names).map_err(|_| not_installed())?;
+    names.sort();
+
+    // The engine accepts any files where the lock file has no checksum at all.
+    if !provider.hashes.is_empty() {
+        let hash = hash_files(&directory, &names, halt).map_err(|_| not_installed())?;
+        if !provider.hashes.contains(&hash) {
+            return Err(NoJournal::Checksum(provider.source.clone()));
+        }
+    }
+    let prefix = format!("terraform-provider-{}", provider.type_name());
+    let is_executable = |name: &&String| {
+        let rest = name.strip_prefix(&prefix).filter(|rest| !rest.contains('/'));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.']))
+    };
+    let executable = directory.join(names.iter().find(is_executable).ok_or_else(not_installed)?);
+    Ok(Installed { source: provider.source.clone(), executable })
+}
+
+/// This machine in Go's words, such as `linux_amd64`.
+fn platform() -> String {
+    let system = if consts::OS == "macos" { "darwin" } else { consts::OS };
+    let processor = match consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "x86" => "386",
+        other => other,
+    };
+    format!("{system}_{processor}")
+}
+
+fn list_files(directory: &Path, prefix: &str, names: &mut Vec<String>) -> io::Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
+        if entry.file_type()?.is_dir() {
+            list_files(&entry.path(), &format!("{name}/"), names)?;
+        } else if entry.path().is_file() {
+            names.push(name);
+        } else {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+    }
+    Ok(())
+}
+
+/// The `h1:` checksum, which Go's modules use too: a SHA-256 of what `sha256sum` prints for the sorted files.
+fn hash_files(directory: &Path, names: &[String], halt: &Flag) -> io::Result<String> {
+    let (mut listing, mut buffer) = (Sha256::new(), vec![0; 128 << 10]);
+    for name in names {
+        let (mut file, mut content) = (File::open(directory.join(name))?, Sha256::new());
+        while let length @ 1.. = file.read(&mut buffer)? {
+            if halt.is_raised() {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            content.update(&buffer[..length]);
+        }
+        let hexadecimal: String = content.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+        listing.update(format!("{hexadecimal}  {name}\n"));
+    }
+    Ok(format!("h1:{}", BASE64_STANDARD.encode(listing.finalize())))
+}

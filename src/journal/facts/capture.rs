@@ -1,0 +1,112 @@
+//! Gathers the facts for the journal when a run starts. Recovery may run in a checkout of another commit.
+
+use super::{
+    Encryption, Facts, Import, Move, Origin, Repetition, Resource, dependencies::Graph, providers,
+    references::Reference, saved_plan, sensitivity::Tracer,
+};
+use crate::{
+    ci::process_env,
+    engine::config::{Block, Config, Error, module_prefix},
+};
+use std::{collections::BTreeSet, path::Path};
+
+/// `plan` is the saved plan that the run applies, if any, and then `config` is the copy in it.
+pub fn capture(config: &Config, plan: Option<&Path>) -> Result<Facts, Error> {
+    let mut facts = Facts { plan: plan.map(saved_plan::read).transpose()?, ..Facts::default() };
+    facts.encryption = encryption(config);
+    for (address, change) in facts.plan.iter().flat_map(|plan| &plan.changes) {
+        facts.planned_moves.extend(change.moved_from.clone().map(|from| (from, address.clone())));
+    }
+    let (graph, mut tracer) = (Graph::of(config), Tracer::new(config));
+    for (key, module) in &config.modules {
+        let prefix = module_prefix(key);
+        for block in module.blocks_of("resource") {
+            let mut sensitive = tracer.resource(key, block);
+            sensitive.retain(|mark| !matches!(mark.origin, Origin::Resource { .. }));
+            let resource = Resource {
+                provider: providers::find(config, key, block).and_then(|found| found.provider),
+                dependencies: graph.dependencies(key, &block.name()),
+                create_before_destroy: lifecycle(block, "create_before_destroy") == Some(true),
+                never_destroyed: lifecycle(block, "destroy") == Some(false),
+                provisioners: block.blocks_of("provisioner").any(runs_after_create),
+                repetition: repetition(block),
+                sensitive,
+            };
+            facts.resources.insert(prefix.clone() + &block.name(), resource);
+        }
+        facts
+            .calls
+            .extend(module.blocks_of("module").map(|call| (prefix.clone() + &call.name(), repetition(call))));
+        facts.moves.extend(module.blocks_of("moved").filter_map(|block| moved(&prefix, block)));
+        facts.imports.extend(module.blocks_of("import").filter_map(|block| import(&prefix, block)));
+        for block in module.blocks_of("removed") {
+            // Without the setting, Terraform destroys and OpenTofu forgets.
+            if !lifecycle(block, "destroy").unwrap_or(!config.opentofu)
+                && let Some(removed) = reference(block, "from").and_then(|from| from.block())
+            {
+                facts.forgotten.push(format!("{prefix}{removed}"));
+            }
+        }
+    }
+    inherit_create_before_destroy(&mut facts);
+    Ok(facts)
+}
+
+/// All that a `create_before_destroy` resource depends on is replaced in that order too.
+fn inherit_create_before_destroy(facts: &mut Facts) {
+    let setters = facts.resources.values().filter(|resource| resource.create_before_destroy);
+    let heirs: BTreeSet<String> = setters.flat_map(|resource| &resource.dependencies).cloned().collect();
+    for (address, resource) in &mut facts.resources {
+        resource.create_before_destroy |= heirs.contains(address);
+    }
+}
+
+fn encryption(config: &Config) -> Encryption {
+    let settings = config.find("", "terraform");
+    if config.opentofu && process_env("TF_ENCRYPTION").is_some() {
+        Encryption::Environment
+    } else if settings
+        .is_some_and(|it| it.blocks_of("encryption").count() > 0 || it.attributes.contains_key("encryption"))
+    {
+        Encryption::Configuration
+    } else {
+        Encryption::None
+    }
+}
+
+fn lifecycle(block: &Block, setting: &str) -> Option<bool> {
+    block.blocks_of("lifecycle").find_map(|lifecycle| lifecycle.flag(setting))
+}
+
+fn runs_after_create(provisioner: &Block) -> bool {
+    reference(provisioner, "when").is_none_or(|when| when.name(0) != Some("destroy"))
+}
+
+fn repetition(block: &Block) -> Repetition {
+    if block.attributes.contains_key("count") {
+        Repetition::Count
+    } else if block.attributes.contains_key("for_each") {
+        Repetition::ForEach
+    } else {
+        Repetition::Single
+    }
+}
+
+fn reference(block: &Block, attribute: &str) -> Option<Reference> {
+    Reference::of_maybe_quoted(block.attributes.get(attribute)?)
+}
+
+fn moved(prefix: &str, block: &Block) -> Option<Move> {
+    let address = |attribute| Some(reference(block, attribute)?.address()?.to_string());
+    Some(Move { module: prefix.to_owned(), from: address("from")?, to: address("to")? })
+}
+
+fn import(prefix: &str, block: &Block) -> Option<Import> {
+    let to = reference(block, "to")?;
+    Some(Import {
+        type_name: to.block()?.type_name().to_owned(),
+        // In a module, `to` is relative to each of its instances.
+        to: if prefix.is_empty() { to.address().map(|address| address.to_string()) } else { None },
+        id: block.text("id").map(str::to_owned),
+    })
+}

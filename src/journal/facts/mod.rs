@@ -1,0 +1,164 @@
+//! What a provider's calls do not say about a resource. It goes into the journal as JSON, so the names here
+//! are a stored format.
+
+mod capture;
+mod dependencies;
+mod providers;
+mod references;
+mod saved_plan;
+mod sensitivity;
+
+pub use capture::capture;
+
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    /// The managed resources, by address without keys.
+    pub resources: BTreeMap<String, Resource>,
+    /// The module calls, by address without keys.
+    pub calls: BTreeMap<String, Repetition>,
+    pub moves: Vec<Move>,
+    /// The moves that the engine itself has worked out: each object's new address, by its old one.
+    pub planned_moves: BTreeMap<String, String>,
+    /// The resources and modules that a `removed` block takes out of the state and does not destroy.
+    pub forgotten: Vec<String>,
+    pub imports: Vec<Import>,
+    pub plan: Option<SavedPlan>,
+    pub encryption: Encryption,
+}
+
+/// Where OpenTofu got its settings for encryption. A state file that tfbelay writes needs the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Encryption {
+    #[default]
+    None,
+    Configuration,
+    /// `TF_ENCRYPTION`, perhaps as well as the configuration.
+    Environment,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resource {
+    /// `None` if it cannot be told without evaluating the configuration.
+    pub provider: Option<Provider>,
+    /// Every resource that this one depends on, directly or not.
+    pub dependencies: BTreeSet<String>,
+    /// Set on this resource, or inherited from one that depends on it.
+    pub create_before_destroy: bool,
+    /// `lifecycle { destroy = false }`: a replaced object is forgotten.
+    pub never_destroyed: bool,
+    /// It has a provisioner that runs after a create.
+    pub provisioners: bool,
+    pub repetition: Repetition,
+    pub sensitive: BTreeSet<Mark>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Repetition {
+    #[default]
+    Single,
+    Count,
+    ForEach,
+}
+
+/// A `provider` block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Provider {
+    /// `NAMESPACE/TYPE`, in lower case.
+    pub source: String,
+    /// The module that has the block, as in `module.a.`. Empty for the root.
+    pub module: String,
+    pub alias: Option<String>,
+    /// Which instance, where OpenTofu repeats the block with `for_each`.
+    pub key: Option<ProviderKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ProviderKey {
+    Literal(String),
+    /// The key of this part of the object's address, counted from the outermost module.
+    OfPart(usize),
+}
+
+/// A part of a value that is sensitive if its origin is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mark {
+    pub path: Vec<PathStep>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum PathStep {
+    /// An attribute, or a map's key.
+    Name(String),
+    Index(u64),
+    /// Every element.
+    Any,
+    /// The nested block at this place, or all of them. A type that allows one block has no such level.
+    Block(Option<u64>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Origin {
+    /// A sensitive variable or output, or a call of `sensitive`.
+    Sensitive,
+    /// An attribute of a resource, which the provider's schema may call sensitive.
+    Attribute { type_name: String, name: String },
+    /// A whole resource, from which a later step may pick an attribute.
+    Resource { module: String, name: String },
+}
+
+/// A `moved` block. It applies in every instance of the module that has it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Move {
+    /// As in `module.a.`. Empty for the root.
+    pub module: String,
+    pub from: String,
+    pub to: String,
+}
+
+/// An `import` block. The parts that need evaluating are `None`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Import {
+    pub type_name: String,
+    pub to: Option<String>,
+    pub id: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct SavedPlan {
+    /// The state that the plan applies to: refreshed, with its moves and imports made.
+    pub state: String,
+    /// By address. Changes to deposed objects are left out.
+    pub changes: BTreeMap<String, PlannedChange>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct PlannedChange {
+    /// The provider's address as a state has it, but without an instance's key.
+    pub provider: String,
+    pub create_before_destroy: bool,
+    /// The object leaves the state and is not destroyed.
+    pub forget: bool,
+    #[serde(skip)]
+    pub moved_from: Option<String>,
+    pub sensitive: Vec<Vec<PathStep>>,
+}
+
+impl Facts {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("facts have only strings as keys")
+    }
+
+    /// Whether a `removed` block forgets the resource with this address, which has no keys.
+    pub fn forgets(&self, block: &str) -> bool {
+        let covers = |removed: &String| {
+            block.strip_prefix(removed.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        self.forgotten.iter().any(covers)
+    }
+}

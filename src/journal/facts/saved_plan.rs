@@ -1,0 +1,98 @@
+//! The facts that a saved plan has evaluated already.
+
+use super::{PathStep, PlannedChange, SavedPlan};
+use crate::engine::{
+    address,
+    config::{
+        Error,
+        load::{open_plan, plan_member},
+    },
+};
+use prost::Message;
+use std::path::Path;
+
+const CREATE_THEN_DELETE: i32 = 7;
+/// A plain forget, and the replacement that forgets in Terraform and in OpenTofu.
+const FORGETTING: [i32; 3] = [8, 9, 10];
+
+#[derive(Message)]
+struct Plan {
+    #[prost(message, repeated, tag = "3")]
+    resource_changes: Vec<ResourceChange>,
+}
+
+#[derive(Message)]
+struct ResourceChange {
+    #[prost(string, tag = "7")]
+    deposed_key: String,
+    #[prost(string, tag = "8")]
+    provider: String,
+    #[prost(message, required, tag = "9")]
+    change: Change,
+    #[prost(string, tag = "13")]
+    address: String,
+    #[prost(string, tag = "14")]
+    previous_address: String,
+}
+
+#[derive(Message)]
+struct Change {
+    #[prost(int32, tag = "1")]
+    action: i32,
+    #[prost(message, repeated, tag = "4")]
+    after_sensitive_paths: Vec<ValuePath>,
+}
+
+#[derive(Message)]
+struct ValuePath {
+    #[prost(message, repeated, tag = "1")]
+    steps: Vec<Selector>,
+}
+
+#[derive(Message)]
+struct Selector {
+    #[prost(string, optional, tag = "1")]
+    attribute_name: Option<String>,
+    #[prost(message, required, tag = "2")]
+    element_key: Encoded,
+}
+
+#[derive(Message)]
+struct Encoded {
+    #[prost(bytes = "vec", tag = "1")]
+    msgpack: Vec<u8>,
+}
+
+pub fn read(path: &Path) -> Result<SavedPlan, Error> {
+    let mut archive = open_plan(path)?;
+    let state = String::from_utf8(plan_member(&mut archive, "tfstate")?).map_err(|_| Error::ClosedPlan)?;
+    let plan = Plan::decode(&*plan_member(&mut archive, "tfplan")?).map_err(|_| Error::ClosedPlan)?;
+    let mut saved = SavedPlan { state, ..SavedPlan::default() };
+    for resource in plan.resource_changes.into_iter().filter(|resource| resource.deposed_key.is_empty()) {
+        let paths = resource.change.after_sensitive_paths.iter();
+        let is_moved = !resource.previous_address.is_empty() && resource.previous_address != resource.address;
+        let change = PlannedChange {
+            moved_from: is_moved.then(|| address::canonical(&resource.previous_address)),
+            provider: resource.provider,
+            create_before_destroy: resource.change.action == CREATE_THEN_DELETE,
+            forget: FORGETTING.contains(&resource.change.action),
+            sensitive: paths.map(|path| path.steps.iter().map(path_step).collect()).collect(),
+        };
+        saved.changes.insert(address::canonical(&resource.address), change);
+    }
+    Ok(saved)
+}
+
+fn path_step(selector: &Selector) -> PathStep {
+    if let Some(name) = &selector.attribute_name {
+        return PathStep::Name(name.clone());
+    }
+    // A key is stored with its type, as `[TYPE, KEY]`.
+    let typed = rmpv::decode::read_value(&mut &*selector.element_key.msgpack).unwrap_or(rmpv::Value::Nil);
+    let key = typed.as_array().and_then(|pair| pair.get(1)).unwrap_or(&typed);
+    match (key.as_str(), key.as_u64()) {
+        (Some(name), _) => PathStep::Name(name.to_owned()),
+        (_, Some(index)) => PathStep::Index(index),
+        _ => PathStep::Any,
+    }
+}

@@ -1,0 +1,5 @@
+//! The bytes of a journal, and of the provider messages that it records.
+
+pub mod framing;
+pub mod records;
+pub mod wire;

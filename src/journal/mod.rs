@@ -1,0 +1,15 @@
+//! The journal: a record of each provider call of a run, from which the state can be worked out again.
+//! `docs/journal.md` describes it.
+
+pub mod eligibility;
+pub mod facts;
+pub mod format;
+pub mod relay;
+mod replay;
+
+pub use format::{
+    framing::{Contents, Encoder, Ending, Unreadable, read},
+    records::{Answer, Call, Method, Record, Request, Start},
+    wire::{SchemaSet, is_good_plan},
+};
+pub use replay::{Merged, Replay, Writer, replay};

@@ -1,0 +1,243 @@
+//! What happens to each call of an engine. Most pass through untouched.
+
+use super::{
+    addresses::Found,
+    grpc::{self, Call, Reply, Responder, Status},
+    pool::Seat,
+    provider::Provider,
+    recorder::Route,
+    state::Relay,
+    stops::Stopping,
+};
+use crate::{
+    engine::output::Action,
+    journal::{Method, Request, is_good_plan},
+};
+use h2::RecvStream;
+use std::{future::poll_fn, io, rc::Rc};
+
+/// One of an engine's connections. It opens one for each provider configuration and phase.
+pub struct Connection {
+    pub relay: Rc<Relay>,
+    pub number: u64,
+    pub seat: Rc<Seat>,
+    /// False for any engine but the run's own, such as one that a provisioner has started.
+    pub journalled: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// A stream that the engine keeps open for as long as it uses the provider.
+    Standing,
+    Shutdown,
+    Stop,
+    Configure,
+    ResourceSchemas,
+    IdentitySchemas,
+    Plan,
+    Recorded(Method),
+    OpenEphemeral,
+    CloseEphemeral,
+    Other,
+}
+
+/// Protocols 5 and 6 have the same messages, and a few other names.
+fn kind_of(path: &str) -> Kind {
+    match path.rsplit('/').next().unwrap_or_default() {
+        "StreamStdio" | "StartStream" => Kind::Standing,
+        "Shutdown" => Kind::Shutdown,
+        "Stop" | "StopProvider" => Kind::Stop,
+        "Configure" | "ConfigureProvider" => Kind::Configure,
+        "GetSchema" | "GetProviderSchema" => Kind::ResourceSchemas,
+        "GetResourceIdentitySchemas" => Kind::IdentitySchemas,
+        "PlanResourceChange" => Kind::Plan,
+        "OpenEphemeralResource" => Kind::OpenEphemeral,
+        "CloseEphemeralResource" => Kind::CloseEphemeral,
+        _ => Method::of(path).map_or(Kind::Other, Kind::Recorded),
+    }
+}
+
+impl Connection {
+    /// Runs to its end even if the engine dies meanwhile, so that a change in flight is still journalled.
+    pub async fn handle(self: Rc<Self>, request: http::Request<RecvStream>, mut responder: Responder) {
+        let kind = kind_of(request.uri().path());
+        if self.journalled && kind != Kind::Standing && kind != Kind::Stop {
+            self.relay.before_any_call().await;
+        }
+        let open = &self.seat.ephemeral_resources_open;
+        match kind {
+            Kind::OpenEphemeral => open.set(open.get() + 1),
+            Kind::CloseEphemeral => open.set(open.get().saturating_sub(1)),
+            _ => {}
+        }
+        let is_read_whole = match kind {
+            // Were these closed, gRPC would drop the connection after half an hour without a call, and
+            // open another on which the provider is not configured.
+            Kind::Standing => return drop(poll_fn(|context| responder.poll_reset(context)).await),
+            Kind::Shutdown | Kind::Stop | Kind::Configure | Kind::ResourceSchemas => true,
+            Kind::IdentitySchemas | Kind::Plan | Kind::Recorded(_) => self.journalled,
+            Kind::OpenEphemeral | Kind::CloseEphemeral | Kind::Other => false,
+        };
+        if is_read_whole {
+            let Ok(call) = Call::read(request).await else { return };
+            self.answer(kind, call)
+                .await
+                .unwrap_or_else(|error| grpc::unavailable(&error))
+                .deliver(responder);
+            return;
+        }
+        match self.seat.provider().await {
+            Ok(provider) => grpc::pass_through(request, responder, &provider.client).await,
+            Err(error) => grpc::unavailable(&error).deliver(responder),
+        }
+    }
+
+    async fn answer(&self, kind: Kind, call: Call) -> io::Result<Reply> {
+        match kind {
+            Kind::Shutdown => {
+                self.seat.retire();
+                Ok(Reply::empty())
+            }
+            Kind::Stop if self.journalled => {
+                self.relay.stops.engine_asked();
+                Ok(Reply::empty())
+            }
+            Kind::Configure => self.seat.configure(call).await,
+            Kind::Plan => self.plan(call).await,
+            Kind::Recorded(method) => self.record(method, call).await,
+            _ => self.pass_on_and_keep_schemas(kind, call).await,
+        }
+    }
+
+    async fn pass_on_and_keep_schemas(&self, kind: Kind, call: Call) -> io::Result<Reply> {
+        let reply = send(&call, &*self.seat.provider().await?).await?;
+        let source = &self.seat.pool.installed.source;
+        let to_record = if self.journalled { reply.message() } else { None };
+        match (kind, to_record) {
+            (Kind::ResourceSchemas, Some(message)) => self.relay.recorder.resource_schemas(source, message),
+            (Kind::IdentitySchemas, Some(message)) => self.relay.recorder.identity_schemas(source, message),
+            _ => {}
+        }
+        if kind == Kind::ResourceSchemas {
+            self.seat.pool.note_schema(call, &reply);
+        }
+        Ok(reply)
+    }
+
+    async fn plan(&self, call: Call) -> io::Result<Reply> {
+        let reply = send(&call, &*self.seat.provider().await?).await?;
+        self.relay.wait_at_gate().await;
+        // A plan's request starts with the same fields as an apply's: the type, and the object before and after.
+        let request = call.message().and_then(|message| Request::from_wire(Method::Apply, message).ok());
+        if let Some(request) = request
+            && request.change() == Some(Action::Create)
+            && reply.message().is_some_and(is_good_plan)
+        {
+            tokio::select! {
+                () = self.relay.creates.wait_for_turn(&request.type_name) => {}
+                // The engine starts no create after that.
+                () = self.relay.stops.reached(Stopping::Asked) => {}
+            }
+        }
+        Ok(reply)
+    }
+
+    async fn record(&self, method: Method, call: Call) -> io::Result<Reply> {
+        let (relay, provider) = (&self.relay, self.seat.provider().await?);
+        let request = call.message().and_then(|message| Request::from_wire(method, message).ok());
+        let Some(request) = request else {
+            relay.recorder.give_up("a call of the engine cannot be read".to_owned());
+            return send(&call, &provider).await;
+        };
+        let route = Route {
+            provider: &self.seat.pool.installed.source,
+            protocol: provider.protocol,
+            connection: self.number,
+        };
+        if method == Method::Apply {
+            return self.change(&route, request, &call, &provider).await;
+        }
+        let number = relay.recorder.call(&route, request, Vec::new());
+        let reply = self.send_and_record(number, method, &call, &provider).await;
+        relay.wait_at_gate().await;
+        reply
+    }
+
+    async fn change(
+        &self,
+        route: &Route<'_>,
+        request: Request,
+        call: &Call,
+        provider: &Rc<Provider>,
+    ) -> io::Result<Reply> {
+        let relay = &self.relay;
+        let addresses = self.addresses_of(&request).await;
+        relay.wait_at_gate().await;
+        if let Some(refusal) = self.refusal_now() {
+            return Ok(refusal);
+        }
+        let number = relay.recorder.call(route, request, addresses);
+        if let Some(gate) = &relay.store_gate {
+            let stored = tokio::select! {
+                stored = gate.wait_until_stored(relay.recorder.length()) => stored,
+                // A store that hangs must not keep the engine from saving.
+                () = relay.stops.reached(Stopping::PassedOn) => Ok(()),
+            };
+            let refusal = match stored {
+                Ok(()) => self.refusal_now(),
+                Err(why) => Some(refusal(&why)),
+            };
+            if let Some(refusal) = refusal {
+                relay.recorder.not_sent(number);
+                return Ok(refusal);
+            }
+        }
+        let _in_flight = relay.stops.change_starts(provider);
+        self.send_and_record(number, Method::Apply, call, provider).await
+    }
+
+    /// One address if it is certain, and otherwise several or none. Only a create needs them.
+    async fn addresses_of(&self, request: &Request) -> Vec<String> {
+        if request.change() != Some(Action::Create) {
+            self.relay.creates.read_output();
+            return Vec::new();
+        }
+        match self.relay.creates.address_of_call(&request.type_name).await {
+            Found::Certain(address) => vec![address],
+            Found::InDoubt(candidates) if candidates.len() > 1 => candidates,
+            // The journal would take a lone candidate for a certain one.
+            Found::InDoubt(_) => Vec::new(),
+        }
+    }
+
+    /// A change that has had to wait may no longer be wanted.
+    fn refusal_now(&self) -> Option<Reply> {
+        let relay = &self.relay;
+        let is_too_late = relay.engine_has_ended.get()
+            || relay.stops.has_reached(Stopping::PassedOn)
+            || !relay.gate_is_open();
+        is_too_late.then(|| refusal("the run is stopping"))
+    }
+
+    async fn send_and_record(
+        &self,
+        number: u64,
+        method: Method,
+        call: &Call,
+        provider: &Provider,
+    ) -> io::Result<Reply> {
+        let reply = send(call, provider).await?;
+        if let Some(message) = reply.message() {
+            self.relay.recorder.answer(number, method, message);
+        }
+        Ok(reply)
+    }
+}
+
+async fn send(call: &Call, provider: &Provider) -> io::Result<Reply> {
+    call.send(&provider.client).await.map_err(io::Error::other)
+}
+
+fn refusal(why: &str) -> Reply {
+    Reply::without_message(Status::FailedPrecondition, &format!("tfbelay did not make this change: {why}"))
+}

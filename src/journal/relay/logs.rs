@@ -1,0 +1,100 @@
+//! Does with a provider's own output what the engine would: logs it if `TF_LOG` asks, and shows a panic.
+
+use super::{control::FromRelay, outbox::Outbox, peer::Surroundings};
+use crate::engine::output::lines::Lines;
+use serde_json::{Map, Value};
+use std::{fmt::Write as _, fs::File, io::Write, sync::Arc};
+
+const LEVELS: [&str; 5] = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR"];
+const DEBUG: usize = 1;
+/// The engine keeps as many.
+const TRACE_LINES: usize = 100;
+
+#[derive(Clone)]
+pub struct Log {
+    provider: String,
+    /// An index into [`LEVELS`]. `None` when nothing is logged.
+    lowest_level: Option<usize>,
+    as_json: bool,
+    file: Option<Arc<File>>,
+    outbox: Outbox,
+}
+
+impl Log {
+    pub fn new(provider: String, surroundings: &Surroundings, outbox: Outbox) -> Self {
+        let setting = surroundings.variable("TF_LOG_PROVIDER").or_else(|| surroundings.variable("TF_LOG"));
+        let setting = setting.unwrap_or_else(|| "OFF".to_owned()).to_uppercase();
+        // The engine takes any word that it does not know for TRACE.
+        let lowest_level = (setting != "OFF").then(|| level_named(&setting).unwrap_or(0));
+        let file = lowest_level.and(surroundings.variable("TF_LOG_PATH")).and_then(|path| {
+            File::options().append(true).create(true).open(surroundings.directory.join(path)).ok()
+        });
+        Self { provider, lowest_level, as_json: setting == "JSON", file: file.map(Arc::new), outbox }
+    }
+
+    /// Reads a provider's stderr to its end.
+    pub fn follow(&self, stderr: impl std::io::Read) {
+        let (mut lines, mut trace) = (Lines::default(), Vec::new());
+        let mut take = |line: &str| {
+            let starts_a_trace = line.starts_with("panic: ") || line.starts_with("fatal error: ");
+            if (starts_a_trace || !trace.is_empty()) && trace.len() < TRACE_LINES {
+                trace.push(line.replace('\t', "    "));
+            }
+            self.write(line);
+        };
+        let _ = crate::engine::stream::each_chunk(stderr, |bytes| lines.feed(bytes, &mut take));
+        lines.finish(&mut take);
+        if !trace.is_empty() {
+            self.outbox.send(FromRelay::Crashed { provider: self.provider.clone(), trace: trace.join("\n") });
+        }
+    }
+
+    pub fn write(&self, line: &str) {
+        let Some(lowest_level) = self.lowest_level else { return };
+        let (level, fields) = parse(line);
+        if level < lowest_level {
+            return;
+        }
+        let text = if self.as_json { self.json(level, fields) } else { self.text(level, &fields) };
+        match &self.file {
+            Some(file) => drop((&**file).write_all(format!("{text}\n").as_bytes())),
+            None => self.outbox.send(FromRelay::Log(text)),
+        }
+    }
+
+    fn json(&self, level: usize, mut fields: Map<String, Value>) -> String {
+        fields.insert("@level".into(), LEVELS[level].to_lowercase().into());
+        fields.insert("@module".into(), format!("provider.{}", self.provider).into());
+        fields.entry("@timestamp").or_insert_with(|| jiff::Timestamp::now().to_string().into());
+        Value::from(fields).to_string()
+    }
+
+    fn text(&self, level: usize, fields: &Map<String, Value>) -> String {
+        let message = fields.get("@message").and_then(Value::as_str).unwrap_or_default();
+        let mut text = format!(
+            "{:.3} [{}] provider.{}: {message}",
+            jiff::Timestamp::now(),
+            LEVELS[level],
+            self.provider
+        );
+        for (name, value) in fields.iter().filter(|(name, _)| !name.starts_with('@')) {
+            let _ = write!(text, " {name}={value}");
+        }
+        text
+    }
+}
+
+fn level_named(name: &str) -> Option<usize> {
+    LEVELS.iter().position(|level| level.eq_ignore_ascii_case(name))
+}
+
+/// A line is a JSON record, or text that may start with a level in brackets.
+fn parse(line: &str) -> (usize, Map<String, Value>) {
+    if let Ok(fields) = serde_json::from_str::<Map<String, Value>>(line) {
+        let level = fields.get("@level").and_then(Value::as_str).and_then(level_named);
+        return (level.unwrap_or(DEBUG), fields);
+    }
+    let in_brackets = line.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+    let level = in_brackets.and_then(|(name, _)| level_named(name));
+    (level.unwrap_or(DEBUG), Map::from_iter([("@message".to_owned(), line.into())]))
+}

@@ -1,0 +1,33 @@
+//! Stands between the engine and its providers, and journals each call as it passes.
+//!
+//! ```text
+//! engine --TF_REATTACH_PROVIDERS--> relay --> the real providers, started by the relay
+//!                                     '--> the journal in the run's directory
+//! ```
+//!
+//! The relay is a process of its own. It outlives a killed supervisor while the engine works on, and a
+//! killed engine while changes finish. `docs/relay.md` gives the reasons for its design.
+
+// In the supervisor.
+pub mod control;
+pub mod link;
+
+// In an engine that a provisioner starts.
+pub mod nested;
+
+// In the relay's process.
+mod addresses;
+mod calls;
+mod creates;
+mod engines;
+mod grpc;
+mod logs;
+mod outbox;
+pub mod peer;
+mod pool;
+mod provider;
+mod recorder;
+pub mod server;
+mod state;
+mod stops;
+mod store_gate;

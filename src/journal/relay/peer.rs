@@ -1,0 +1,76 @@
+//! The directory and environment of the engine at the other end of a connection. Its providers must get
+//! those and not the relay's: a wrapper may have set `AWS_PROFILE`, and so chosen another account.
+
+use super::nested;
+use crate::rundir::format::seal;
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{OsStr, OsString},
+    fs, io,
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
+};
+
+#[derive(Clone, PartialEq)]
+pub struct Surroundings {
+    pub directory: PathBuf,
+    pub environment: BTreeMap<OsString, OsString>,
+    /// At a terminal, the engine's process group. A credential helper that a provider starts may ask for a
+    /// one-time code, and only the foreground group can read it.
+    pub foreground: Option<i32>,
+}
+
+impl Surroundings {
+    /// The supervisor starts the relay as it starts the engine, so these are right unless a wrapper changes them.
+    pub fn own() -> io::Result<Self> {
+        Ok(Self::new(env::current_dir()?, env::vars_os()))
+    }
+
+    pub fn of_process(pid: i32) -> io::Result<Self> {
+        let directory = fs::read_link(format!("/proc/{pid}/cwd"))?;
+        let entries = fs::read(format!("/proc/{pid}/environ"))?;
+        let variables = entries.split(|byte| *byte == 0).filter_map(|entry| {
+            let equals = entry.iter().position(|byte| *byte == b'=')?;
+            Some((OsStr::from_bytes(&entry[..equals]).into(), OsStr::from_bytes(&entry[equals + 1..]).into()))
+        });
+        Ok(Self::new(directory, variables))
+    }
+
+    fn new(directory: PathBuf, variables: impl Iterator<Item = (OsString, OsString)>) -> Self {
+        let mut environment: BTreeMap<_, _> = variables.collect();
+        environment.remove(OsStr::new(seal::VARIABLE));
+        // A provider may run an engine too, as `external` can.
+        environment.remove(OsStr::new(nested::REATTACH));
+        if let Some(path) = environment.get_mut(OsStr::new("PATH")) {
+            *path = nested::without_shims(path);
+        }
+        Self { directory, environment, foreground: None }
+    }
+
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let value = self.environment.get(OsStr::new(name)).filter(|value| !value.is_empty())?;
+        Some(value.to_string_lossy().into_owned())
+    }
+}
+
+/// Whether [`Surroundings::of_process`] works here. `/proc` may be missing, or show another PID namespace.
+pub fn can_be_read() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == &*std::process::id().to_string())
+}
+
+pub fn group_of(pid: i32) -> Option<i32> {
+    nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(pid))).ok().map(i32::from)
+}
+
+pub fn stdout_of(pid: i32) -> PathBuf {
+    format!("/proc/{pid}/fd/1").into()
+}
+
+/// False if the process's arguments are known and lack `command`: a wrapper may plan before it applies.
+pub fn may_apply(pid: i32, command: &str) -> bool {
+    match fs::read(format!("/proc/{pid}/cmdline")) {
+        Ok(line) if can_be_read() => line.split(|byte| *byte == 0).any(|word| word == command.as_bytes()),
+        _ => true,
+    }
+}

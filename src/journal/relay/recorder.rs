@@ -1,0 +1,152 @@
+//! Appends to the journal. A record is in the file when the function returns, so no kill can take it back.
+
+use super::{
+    control::{FromRelay, Setup, StartingState},
+    outbox::Outbox,
+};
+use crate::{
+    engine::output::Step,
+    journal::{Answer, Call, Encoder, Method, Record, Request, SchemaSet, Start},
+    rundir::format::seal::Key,
+    sys::files,
+};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use std::{
+    cell::{Cell, RefCell},
+    collections::{HashMap, HashSet},
+    fs::File,
+    io::{self, Write},
+    path::PathBuf,
+};
+
+pub struct Recorder {
+    /// `None` once a record has been missed. Records after a gap would give a wrong state.
+    writer: RefCell<Option<(File, Encoder)>>,
+    length: Cell<u64>,
+    calls: Cell<u64>,
+    /// By the provider's source address.
+    schemas: RefCell<HashMap<String, Schemas>>,
+    cut_mark: PathBuf,
+    outbox: Outbox,
+}
+
+#[derive(Default)]
+struct Schemas {
+    set: SchemaSet,
+    /// The types whose schema is in the journal.
+    written: HashSet<String>,
+}
+
+/// Where a call goes.
+pub struct Route<'a> {
+    pub provider: &'a str,
+    pub protocol: u8,
+    pub connection: u64,
+}
+
+impl Recorder {
+    pub fn create(setup: &Setup, outbox: Outbox) -> io::Result<Self> {
+        let key = Key::from_environment().map_err(io::Error::other)?;
+        let facts = BASE64_STANDARD.decode(&setup.facts).map_err(io::Error::other)?;
+        let writer = (files::open_private(&setup.journal)?, Encoder::new(fastrand::u64(..), key));
+        let recorder = Self {
+            writer: RefCell::new(Some(writer)),
+            length: Cell::new(0),
+            calls: Cell::new(0),
+            schemas: RefCell::default(),
+            cut_mark: setup.cut_mark.clone(),
+            outbox,
+        };
+        recorder.try_append(Record::Facts(facts.into()))?;
+        Ok(recorder)
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length.get()
+    }
+
+    pub fn starting_state(&self, start: StartingState) {
+        let StartingState { state, engine_version, opentofu } = start;
+        self.append(Record::Start(Start { state: state.into(), engine_version, opentofu }));
+    }
+
+    pub fn resource_schemas(&self, provider: &str, reply: Bytes) {
+        let added =
+            self.schemas.borrow_mut().entry(provider.to_owned()).or_default().set.add_resources(reply);
+        if added.is_err() {
+            self.give_up(format!("the schema of {provider} cannot be read"));
+        }
+    }
+
+    pub fn identity_schemas(&self, provider: &str, reply: Bytes) {
+        let added =
+            self.schemas.borrow_mut().entry(provider.to_owned()).or_default().set.add_identities(reply);
+        if added.is_err() {
+            self.give_up(format!("the identity schemas of {provider} cannot be read"));
+        }
+    }
+
+    pub fn printed(&self, step: &Step) {
+        self.append(Record::Printed(step.into()));
+    }
+
+    /// Returns the call's number.
+    pub fn call(&self, route: &Route, request: Request, addresses: Vec<String>) -> u64 {
+        if let Some(schemas) = self.schemas.borrow_mut().get_mut(route.provider)
+            && !schemas.written.contains(&request.type_name)
+            && let Some(schema) =
+                schemas.set.record(route.provider, route.protocol.into(), &request.type_name)
+        {
+            schemas.written.insert(request.type_name.clone());
+            self.append(Record::Schema(schema));
+        }
+        let number = self.calls.replace(self.calls.get() + 1);
+        let (provider, connection) = (route.provider.to_owned(), route.connection);
+        self.append(Record::Call(Box::new(Call { number, provider, connection, addresses, request })));
+        number
+    }
+
+    pub fn answer(&self, number: u64, method: Method, reply: Bytes) {
+        match Answer::from_wire(number, method, reply) {
+            Ok(answer) => self.append(Record::Answer(answer)),
+            Err(_) => self.give_up("a provider's reply cannot be read".to_owned()),
+        }
+    }
+
+    /// A change that was refused after its intent was written. Like an error with no object, it changes nothing.
+    pub fn not_sent(&self, number: u64) {
+        self.append(Record::Answer(Answer { number, failed: true, ..Answer::default() }));
+    }
+
+    /// Ends the journal here, and leaves a mark that says so. The run goes on.
+    pub fn give_up(&self, why: String) {
+        if self.close() {
+            self.outbox.send(FromRelay::JournalFailed(why));
+        }
+    }
+
+    /// As [`Self::give_up`], where the supervisor knows why. Returns whether the journal was still open.
+    pub fn close(&self) -> bool {
+        let was_open = self.writer.take().is_some();
+        if was_open {
+            let _ = files::open_private(&self.cut_mark);
+        }
+        was_open
+    }
+
+    fn append(&self, record: Record) {
+        if let Err(error) = self.try_append(record) {
+            self.give_up(format!("it cannot be written: {error}"));
+        }
+    }
+
+    fn try_append(&self, record: Record) -> io::Result<()> {
+        if let Some((file, encoder)) = &mut *self.writer.borrow_mut() {
+            let bytes = encoder.encode(record);
+            file.write_all(&bytes)?;
+            self.length.set(self.length.get() + bytes.len() as u64);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,401 @@
+//! Replays the creates, updates and destroys, judging each answer as the engine does.
+//!
+//! The engine starts a change at an address only after the previous one there has finished. So each answer
+//! can be applied at the place of its call.
+
+use super::{
+    Cause, Context, Doubt, Effect,
+    document::Entry,
+    objects::{Objects, Standing},
+    value::{self, Attributes, Fingerprint},
+};
+use crate::{
+    engine::{instance::Address, output::Action},
+    journal::format::records::{Answer, Call, Record},
+};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+struct Changer<'a> {
+    context: &'a Context<'a>,
+    objects: &'a mut Objects,
+    records: &'a [Record],
+    effects: Vec<Effect>,
+    doubts: Vec<Doubt>,
+    /// The changes that the engine has announced, and that no call has been matched with.
+    announced: BTreeMap<Action, BTreeSet<Address>>,
+    /// Calls for one of several objects with equal values, by action and that value.
+    for_twins: BTreeMap<(Action, Fingerprint), Twins<'a>>,
+    /// Each create that deposed an object although the configuration does not ask for that.
+    unexplained: Vec<Replacement<'a>>,
+    /// How many creates of a type returned each id. Counted when first needed.
+    created_ids: Option<HashMap<(&'a str, String), usize>>,
+}
+
+#[derive(Default)]
+struct Twins<'a> {
+    objects: BTreeSet<usize>,
+    calls: Vec<&'a Call>,
+}
+
+struct Replacement<'a> {
+    call: &'a Call,
+    old: usize,
+    new: usize,
+}
+
+pub fn apply<'a>(
+    context: &'a Context<'a>,
+    objects: &'a mut Objects,
+    records: &'a [Record],
+) -> (Vec<Effect>, Vec<Doubt>) {
+    let mut changer = Changer {
+        context,
+        objects,
+        records,
+        effects: Vec::new(),
+        doubts: Vec::new(),
+        announced: BTreeMap::new(),
+        for_twins: BTreeMap::new(),
+        unexplained: Vec::new(),
+        created_ids: None,
+    };
+    for record in records {
+        match record {
+            Record::Printed(printed) => {
+                let step = printed.step();
+                let Some(address) = Address::parse(&step.address) else { continue };
+                let announced = changer.announced.entry(step.action).or_default();
+                if step.finished {
+                    announced.remove(&address);
+                } else {
+                    announced.insert(address);
+                }
+            }
+            Record::Call(call) => match call.request.change() {
+                Some(Action::Create) => changer.create(call),
+                Some(action) => changer.match_and_change(call, action),
+                None => {}
+            },
+            _ => {}
+        }
+    }
+    changer.settle_twins();
+    changer.undo_unexplained_replacements();
+    changer.forget_removed();
+    (changer.effects, changer.doubts)
+}
+
+impl<'a> Changer<'a> {
+    fn answer(&self, call: &Call) -> Option<&'a Answer> {
+        self.context.answers.get(&call.number).copied()
+    }
+
+    fn create(&mut self, call: &'a Call) {
+        let mut candidates: Vec<Address> =
+            call.addresses.iter().filter_map(|text| Address::parse(text)).collect();
+        if candidates.is_empty() {
+            candidates = self.announced(call, Action::Create).cloned().collect();
+        }
+        let Some(answer) = self.answer(call) else { return self.doubt(call, candidates, Cause::InFlight) };
+        let attributes = match self.context.returned(call, answer) {
+            Ok(Some(attributes)) => attributes,
+            Ok(None) => return,
+            Err(_) => return self.doubt(call, candidates, Cause::UnreadableAnswer),
+        };
+        let address = match (&candidates[..], call.addresses.len()) {
+            ([certain], 1) => Some(certain.clone()),
+            _ => self.only_one_printed_with(call, &attributes, &candidates),
+        };
+        let Some(address) = address else { return self.doubt(call, candidates, Cause::UnknownAddress) };
+        if self.context.provider(&address, &call.provider).is_none() {
+            return self.doubt(call, vec![address], Cause::UnknownProvider);
+        }
+
+        let old = self.objects.current_at(&address);
+        let mut entry = Entry::at(address.clone());
+        entry.set("status", self.is_tainted(call, answer, &address).then_some("tainted"));
+        let new = self.objects.add(entry, attributes.fingerprint, Standing::InState);
+        self.write_answer(new, call, answer, &attributes);
+        self.record(Action::Create, new, answer);
+        if let Some(old) = old {
+            self.make_room(Replacement { call, old, new });
+        }
+    }
+
+    /// What the engine printed outranks the answer.
+    fn is_tainted(&self, call: &Call, answer: &Answer, address: &Address) -> bool {
+        if answer.failed {
+            return true;
+        }
+        if self.context.has_finished(address, Action::Create) {
+            return false;
+        }
+        let is_rejected = self.context.schema(&call.request.type_name).is_some_and(|schema| {
+            !answer.json
+                && value::is_rejected(
+                    &call.request.planned,
+                    &answer.object,
+                    &schema.object,
+                    answer.legacy_type_system,
+                )
+        });
+        is_rejected || self.context.awaits_provisioners(address)
+    }
+
+    /// The candidate whose `Creation complete` has this object's id, if no other new object has that id.
+    fn only_one_printed_with(
+        &mut self,
+        call: &'a Call,
+        attributes: &Attributes,
+        candidates: &[Address],
+    ) -> Option<Address> {
+        let id = attributes.id()?;
+        let (context, records) = (self.context, self.records);
+        let counts = self.created_ids.get_or_insert_with(|| count_created_ids(context, records));
+        let mut printed = candidates.iter().filter(|address| {
+            context
+                .finished
+                .get(&((*address).clone(), Action::Create))
+                .is_some_and(|printed| printed.as_ref() == Some(&id))
+        });
+        let (only, None) = (printed.next()?, printed.next()) else { return None };
+        (counts.get(&(&*call.request.type_name, id.clone())) == Some(&1)).then(|| only.clone())
+    }
+
+    /// A new object has come to an address that has one, and no destroy came between.
+    fn make_room(&mut self, replacement: Replacement<'a>) {
+        let old = &mut self.objects[replacement.old];
+        let address = &old.entry.address;
+        let creates_first = self.context.creates_first(address);
+        let is_forgotten = self.context.resource(address).is_some_and(|resource| resource.never_destroyed)
+            || self.context.planned(address).is_some_and(|planned| planned.forget);
+        if is_forgotten || (old.may_be_gone && !creates_first) {
+            old.standing = Standing::Removed;
+            return;
+        }
+        // Any eight hexadecimal digits will do that no other deposed object at the address has.
+        let key = crate::engine::digest(format!("{:?} {}", old.fingerprint, replacement.call.number));
+        old.entry.set("deposed", Some(&key[..8]));
+        if old.may_be_gone || !creates_first {
+            self.unexplained.push(replacement);
+        }
+    }
+
+    /// The next apply destroys a deposed object. If that was in truth gone, the new one may have its id and be
+    /// destroyed in its place. So without evidence it stays deposed only if this run went on to destroy it.
+    fn undo_unexplained_replacements(&mut self) {
+        for Replacement { call, old, new } in std::mem::take(&mut self.unexplained) {
+            if self.objects[old].standing == Standing::InState {
+                self.objects[old].entry.remove("deposed");
+                self.objects.unplace(new);
+                self.effects.retain(|effect| effect.object != new);
+                self.doubt(call, vec![self.objects[new].entry.address.clone()], Cause::AddressTaken);
+            }
+        }
+    }
+
+    fn announced(&self, call: &Call, action: Action) -> impl Iterator<Item = &Address> {
+        let addresses = self.announced.get(&action).into_iter().flatten();
+        addresses.filter(|address| address.type_name() == call.request.type_name)
+    }
+
+    /// Finds the object of an update or a destroy: it has the call's prior value, and among twins it is the one
+    /// that the engine announced.
+    fn match_and_change(&mut self, call: &'a Call, action: Action) {
+        let Some(prior) = self.context.prior(call).map(|prior| prior.fingerprint) else {
+            return self.doubt(
+                call,
+                self.announced(call, action).cloned().collect(),
+                Cause::UnreadableAnswer,
+            );
+        };
+        let announced =
+            self.announced(call, action).filter_map(|address| self.best_at(address, prior, action));
+        let mut matches: Vec<usize> = announced.collect();
+        if matches.is_empty() {
+            matches = self.objects.with_version(prior).collect();
+        }
+        match matches[..] {
+            [] => self.doubt(call, self.announced(call, action).cloned().collect(), Cause::UnknownAddress),
+            [only] => self.change(call, action, only),
+            _ => self.change_twin(call, action, prior, matches),
+        }
+    }
+
+    /// Of equal objects at one address, a destroy is first for the deposed one. An update is never for that.
+    fn best_at(&self, address: &Address, prior: Fingerprint, action: Action) -> Option<usize> {
+        let equal = self.objects.at(address).filter(|number| self.objects[*number].versions.contains(&prior));
+        equal.max_by_key(|number| self.objects[*number].entry.is_deposed() == (action == Action::Delete))
+    }
+
+    fn change_twin(&mut self, call: &'a Call, action: Action, prior: Fingerprint, twins: Vec<usize>) {
+        // One successful destroy of a twin is as good as another, so it may go to any twin that finished.
+        let is_destroyed = |number: &&usize| {
+            let entry = &self.objects[**number].entry;
+            let is_alone = self.objects.at(&entry.address).count() == 1;
+            (is_alone || entry.is_deposed())
+                && self.is_announced(&entry.address)
+                && self.context.has_finished(&entry.address, Action::Delete)
+        };
+        if action == Action::Delete
+            && self.answer(call).is_some_and(|answer| !answer.failed)
+            && let Some(&number) = twins.iter().find(is_destroyed)
+        {
+            return self.change(call, action, number);
+        }
+        let waiting = self.for_twins.entry((action, prior)).or_default();
+        waiting.objects.extend(twins);
+        waiting.calls.push(call);
+    }
+
+    fn is_announced(&self, address: &Address) -> bool {
+        self.announced.get(&Action::Delete).is_some_and(|addresses| addresses.contains(address))
+    }
+
+    /// If every twin had a call and all ended alike, it does not matter which was whose.
+    fn settle_twins(&mut self) {
+        for ((action, prior), Twins { mut objects, calls }) in std::mem::take(&mut self.for_twins) {
+            let is_done = |number: &usize| {
+                self.objects[*number].standing == Standing::Removed
+                    || (action == Action::Update
+                        && self.objects[*number].fingerprint != prior
+                        && self.objects.changed.contains(&self.objects[*number].entry.address))
+            };
+            objects.retain(|number| !is_done(number));
+            // Equal objects can differ as bytes, since a map's keys come in any order.
+            let outcome = |call: &Call| {
+                let answer = self.answer(call)?;
+                let returned = self.context.returned(call, answer).map(|it| it.map(|it| it.fingerprint));
+                Some((returned, answer.failed, &answer.private, &answer.identity))
+            };
+            if objects.len() == calls.len() && calls.iter().all(|call| outcome(call) == outcome(calls[0])) {
+                for (call, number) in calls.into_iter().zip(objects) {
+                    self.change(call, action, number);
+                }
+                continue;
+            }
+            let addresses: Vec<Address> =
+                objects.iter().map(|number| self.objects[*number].entry.address.clone()).collect();
+            for call in calls {
+                self.doubt(call, addresses.clone(), Cause::UnknownAddress);
+            }
+        }
+    }
+
+    fn change(&mut self, call: &'a Call, action: Action, number: usize) {
+        if self.objects[number].standing == Standing::Unplaced && !self.place_import(call, action, number) {
+            return;
+        }
+        let address = self.objects[number].entry.address.clone();
+        if let Some(announced) = self.announced.get_mut(&action) {
+            announced.remove(&address);
+        }
+        let Some(answer) = self.answer(call) else { return self.doubt(call, vec![address], Cause::InFlight) };
+        match (self.context.returned(call, answer), action) {
+            (Err(_), _) => self.doubt(call, vec![address], Cause::UnreadableAnswer),
+            (Ok(None), Action::Delete) if !answer.failed => {
+                self.objects[number].standing = Standing::Removed;
+                self.record(action, number, answer);
+            }
+            // An error with no object leaves the prior one.
+            (Ok(None), _) => {}
+            (Ok(Some(attributes)), Action::Delete) => {
+                self.objects.set_attributes(number, &attributes);
+                self.context.set_answer(&mut self.objects[number].entry, call, answer);
+                self.record(Action::Update, number, answer);
+            }
+            (Ok(Some(attributes)), _) => {
+                self.write_answer(number, call, answer, &attributes);
+                self.record(action, number, answer);
+            }
+        }
+    }
+
+    /// An imported object whose `import` block needs evaluating gets its address when the engine updates it.
+    fn place_import(&mut self, call: &Call, action: Action, number: usize) -> bool {
+        let free: Vec<Address> = self
+            .announced(call, action)
+            .filter(|address| self.objects.ever_at(address).is_empty())
+            .cloned()
+            .collect();
+        if let [address] = &free[..]
+            && let Some(provider) = self.context.provider(address, &call.provider)
+        {
+            self.objects[number].entry.provider = provider;
+            self.objects.place(number, address.clone());
+            return true;
+        }
+        self.doubt(call, free, Cause::UnknownAddress);
+        false
+    }
+
+    /// Sets every field of an object that was created or updated.
+    fn write_answer(&mut self, number: usize, call: &Call, answer: &Answer, attributes: &Attributes) {
+        self.objects.set_attributes(number, attributes);
+        let entry = &mut self.objects[number].entry;
+        entry.remove("dependencies");
+        self.context.set_answer(entry, call, answer);
+        self.context.set_provider(entry, call);
+        self.context.set_configured(entry);
+        self.context.set_sensitive(entry);
+    }
+
+    fn forget_removed(&mut self) {
+        for object in self.objects.iter_mut() {
+            let address = &object.entry.address;
+            let is_forgotten = match &self.context.facts.plan {
+                Some(_) => {
+                    object.is_seen && self.context.planned(address).is_some_and(|planned| planned.forget)
+                }
+                None => object.is_seen && self.context.facts.forgets(&address.block()),
+            };
+            // A replacement that forgets has its turn in `make_room`.
+            if is_forgotten && self.context.resource(address).is_none() {
+                object.standing = Standing::Removed;
+            }
+        }
+    }
+
+    fn record(&mut self, action: Action, object: usize, answer: &Answer) {
+        let address = self.objects[object].entry.address.clone();
+        self.objects.changed.insert(address);
+        self.effects.push(Effect { action, object, failed: answer.failed });
+    }
+
+    fn doubt(&mut self, call: &Call, addresses: Vec<Address>, cause: Cause) {
+        let Some(action) = call.request.change() else { return };
+        let answer = self.answer(call);
+        let returned = answer.and_then(|answer| self.context.returned(call, answer).ok().flatten());
+        if answer.is_some_and(|answer| answer.failed)
+            && returned.is_none()
+            && cause != Cause::UnreadableAnswer
+        {
+            return;
+        }
+        let type_name = call.request.type_name.clone();
+        let id_is_secret = self.context.id_is_secret(&type_name, &addresses);
+        let id = returned.or_else(|| self.context.prior(call)).and_then(|attributes| attributes.id());
+        self.doubts.push(Doubt {
+            action,
+            type_name,
+            addresses,
+            id: if id_is_secret { None } else { id },
+            cause: if answer.is_none() { Cause::InFlight } else { cause },
+        });
+    }
+}
+
+fn count_created_ids<'a>(context: &Context, records: &'a [Record]) -> HashMap<(&'a str, String), usize> {
+    let mut counts = HashMap::new();
+    for record in records {
+        if let Record::Call(call) = record
+            && call.request.change() == Some(Action::Create)
+            && let Some(answer) = context.answers.get(&call.number)
+            && let Ok(Some(attributes)) = context.returned(call, answer)
+            && let Some(id) = attributes.id()
+        {
+            *counts.entry((&*call.request.type_name, id)).or_default() += 1;
+        }
+    }
+    counts
+}

@@ -1,0 +1,138 @@
+//! Fills in the fields of a state's entry: from the provider's answer, and from the configuration's facts.
+
+use super::{Context, document::Entry, sensitive::Paths, value};
+use crate::{
+    engine::{
+        instance::{Address, Key},
+        output::Action,
+    },
+    journal::{
+        facts::{Origin, PathStep, PlannedChange, ProviderKey, Resource},
+        format::records::{Answer, Call},
+    },
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, value::RawValue};
+use std::collections::BTreeSet;
+
+impl Context<'_> {
+    pub fn resource(&self, address: &Address) -> Option<&Resource> {
+        self.facts.resources.get(&address.block())
+    }
+
+    pub fn planned(&self, address: &Address) -> Option<&PlannedChange> {
+        self.facts.plan.as_ref()?.changes.get(&address.to_string())
+    }
+
+    /// The provider's address for the state. `source` is that of the provider that got the call.
+    pub fn provider(&self, address: &Address, source: &str) -> Option<String> {
+        let provider = self.resource(address)?.provider.as_ref()?;
+        if source.split_once('/')?.1.to_lowercase() != provider.source {
+            return None;
+        }
+        let alias = provider.alias.as_ref().map_or(String::new(), |alias| format!(".{alias}"));
+        let block = format!("{}provider[\"{source}\"]{alias}", provider.module);
+        let block = self.planned(address).map_or(block, |planned| planned.provider.clone());
+        let key = match &provider.key {
+            None => return Some(block),
+            Some(ProviderKey::Literal(key)) => Key::Name(key.clone()),
+            Some(ProviderKey::OfPart(index)) => address.0.get(*index)?.key.clone()?,
+        };
+        Some(format!("{block}{key}"))
+    }
+
+    pub fn set_schema_version(&self, entry: &mut Entry, call: &Call) {
+        entry.set("schema_version", self.schema(&call.request.type_name).map(|schema| schema.version));
+    }
+
+    /// Sets all that an answer says, but for the attributes.
+    pub fn set_answer(&self, entry: &mut Entry, call: &Call, answer: &Answer) {
+        self.set_schema_version(entry, call);
+        entry.set("private", (!answer.private.is_empty()).then(|| BASE64_STANDARD.encode(&answer.private)));
+        entry.remove("identity");
+        let Some((version, kind)) =
+            self.schema(&call.request.type_name).and_then(|schema| schema.identity.as_ref())
+        else {
+            return;
+        };
+        let identity: Option<Box<RawValue>> = match answer.json {
+            true => serde_json::from_slice(&answer.identity).ok(),
+            false => value::to_json(&answer.identity, kind).ok().flatten(),
+        };
+        entry.set("identity_schema_version", Some(version));
+        entry.set("identity", identity);
+    }
+
+    /// Only for an object that the run has created, updated or imported. Any other may have left the
+    /// configuration, and is then destroyed through the provider that it has.
+    pub fn set_provider(&self, entry: &mut Entry, call: &Call) {
+        if let Some(provider) = self.provider(&entry.address, &call.provider) {
+            (entry.provider, entry.provider_is_new) = (provider, true);
+        }
+    }
+
+    /// Sets what the engine takes from the configuration for any object that it plans for. Until a change is
+    /// applied the object keeps its old dependencies too, which order its destruction.
+    pub fn set_configured(&self, entry: &mut Entry) {
+        let Some(resource) = self.resource(&entry.address) else { return };
+
+        let mut dependencies: BTreeSet<String> = entry.get("dependencies").unwrap_or_default();
+        dependencies.extend(resource.dependencies.iter().cloned());
+        entry.set("dependencies", (!dependencies.is_empty()).then_some(dependencies));
+        entry.set("create_before_destroy", self.creates_first(&entry.address).then_some(true));
+        entry.set("skip_destroy", (resource.never_destroyed && self.start.opentofu).then_some(true));
+    }
+
+    /// Whether the engine replaces the object at this address by creating the new one first.
+    pub fn creates_first(&self, address: &Address) -> bool {
+        self.resource(address).is_some_and(|resource| resource.create_before_destroy)
+            || self.planned(address).is_some_and(|planned| planned.create_before_destroy)
+    }
+
+    /// Whether the new object at this address has provisioners that were not seen to finish.
+    pub fn awaits_provisioners(&self, address: &Address) -> bool {
+        self.resource(address).is_some_and(|resource| resource.provisioners)
+            && !self.has_finished(address, Action::Create)
+    }
+
+    /// Whether the `id` of an object at one of these addresses is sensitive, and so must stay out of a report.
+    pub fn id_is_secret(&self, type_name: &str, addresses: &[Address]) -> bool {
+        let id = PathStep::Name("id".into());
+        let mut marks =
+            addresses.iter().filter_map(|address| self.resource(address)).flat_map(|found| &found.sensitive);
+        self.is_sensitive(&Origin::Attribute { type_name: type_name.to_owned(), name: "id".into() })
+            || marks.any(|mark| mark.path.first() == Some(&id) && self.is_sensitive(&mark.origin))
+    }
+
+    pub fn set_sensitive(&self, entry: &mut Entry) {
+        let Some(schema) = self.schema(entry.address.type_name()) else { return };
+        let value: Value = entry.get("attributes").unwrap_or_default();
+        let mut paths = Paths::default();
+        // An older engine does not store the schema's marks, and would plan an update to take them away.
+        if !self.engine_is_before(8) {
+            paths.add_from_schema(&value, &schema.object);
+        }
+        // A saved plan's marks are the engine's own. It adds those of the schema again after the apply.
+        if let Some(planned) = self.planned(&entry.address) {
+            for path in &planned.sensitive {
+                paths.add(&value, &schema.object, path);
+            }
+        } else if let Some(resource) = self.resource(&entry.address) {
+            for mark in resource.sensitive.iter().filter(|mark| self.is_sensitive(&mark.origin)) {
+                paths.add(&value, &schema.object, &mark.path);
+            }
+        }
+        entry.set("sensitive_attributes", Some(paths.to_json()));
+    }
+
+    fn is_sensitive(&self, origin: &Origin) -> bool {
+        match origin {
+            Origin::Sensitive => true,
+            Origin::Attribute { type_name, name } => {
+                let attribute = self.schema(type_name).and_then(|schema| schema.object.attribute(name));
+                attribute.is_some_and(|attribute| attribute.sensitive)
+            }
+            Origin::Resource { .. } => false,
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! Lays the replay over the state that the backend has now.
+//!
+//! The engine saves now and then, and its calls finish in any order. So a state counts as a prefix of the
+//! replay if each address in it is at some point of that address's own history.
+
+use super::{
+    Doubt, Replay,
+    document::{Document, Entry},
+    objects::{self, Object, Standing},
+    value::Fingerprint,
+};
+use crate::{
+    engine::{instance::Address, output::Action},
+    journal::facts::Encryption,
+};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+#[derive(Debug, PartialEq)]
+pub struct Merged {
+    /// The state to write. `None` if the backend's state lacks nothing that finished.
+    pub state: Option<Vec<u8>>,
+    /// The changes that the backend's state lacks.
+    pub recovered: BTreeSet<(String, Action)>,
+}
+
+/// The backend's state is not one that this run read or wrote, or the journal ends before the run did.
+#[derive(Debug, PartialEq)]
+pub struct Changed {
+    /// The first address at which it differs, unless it is another state altogether.
+    pub at: Option<String>,
+}
+
+/// Who wrote the backend's state, if it is not the one that the run started from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Writer {
+    ThisRun,
+    Unknown,
+}
+
+/// An object in the backend's state.
+struct Saved {
+    entry: Entry,
+    fingerprint: Fingerprint,
+}
+
+/// The backend's state, with the run's moves made.
+struct Backend {
+    objects: BTreeMap<Address, Vec<Saved>>,
+    /// It is not the starting state, so it holds the engine's own verdict on the objects in it.
+    is_written: bool,
+}
+
+impl Replay<'_> {
+    /// The state that the run started from. Empty if there was none.
+    pub fn starting_state(&self) -> &[u8] {
+        &self.context.start.state
+    }
+
+    pub fn encryption(&self) -> Encryption {
+        self.context.facts.encryption
+    }
+
+    pub fn has_destroyed_anything(&self) -> bool {
+        self.effects.iter().any(|effect| effect.action == Action::Delete)
+    }
+
+    pub fn doubts(&self) -> &[Doubt] {
+        &self.doubts
+    }
+
+    /// `saved` is the backend's state, not encrypted, and empty if there is none. Only then is `new_lineage` used.
+    pub fn over(&self, saved: &[u8], writer: Writer, new_lineage: &str) -> Result<Merged, Changed> {
+        let mut document = Document::parse(saved).ok_or(Changed { at: None })?;
+        let backend = self.read_backend(&document)?;
+        let mut ahead = self.addresses_ahead(&backend)?;
+        // A person may have created a destroyed object again, equal in every attribute.
+        if backend.is_written && writer == Writer::Unknown {
+            let destroyed = self.effects.iter().filter(|effect| effect.action == Action::Delete);
+            let unsaved = destroyed
+                .map(|effect| &self.objects[effect.object])
+                .filter(|object| self.lacks(&backend, object, Action::Delete));
+            ahead.extend(unsaved.map(|object| &object.entry.address));
+        }
+
+        let mut recovered = BTreeSet::new();
+        for effect in &self.effects {
+            let object = &self.objects[effect.object];
+            if !ahead.contains(&object.entry.address) && self.lacks(&backend, object, effect.action) {
+                recovered.insert((object.entry.address.to_string(), effect.action));
+            }
+        }
+
+        let keeps_saved = |address| {
+            ahead.contains(address) || (backend.is_written && !self.objects.changed.contains(address))
+        };
+        document.entries.clear();
+        for object in self.objects.iter().filter(|object| object.standing == Standing::InState) {
+            if !keeps_saved(&object.entry.address) {
+                document.entries.push(self.final_entry(&backend, object));
+            }
+        }
+        for (_, saved) in backend.objects.iter().filter(|(address, _)| keeps_saved(address)) {
+            document.entries.extend(saved.iter().map(|saved| saved.entry.clone()));
+        }
+
+        let state = (!recovered.is_empty()).then(|| self.next_version(document, new_lineage));
+        Ok(Merged { state, recovered })
+    }
+
+    /// For a state that someone else has changed: adds the objects that the run created and that it lacks.
+    pub fn add_missing(&self, saved: &[u8], new_lineage: &str) -> Result<Merged, Changed> {
+        let mut document = Document::parse(saved).ok_or(Changed { at: None })?;
+        let mut taken = HashSet::new();
+        // An object at the destination of a move would make the engine skip that move, and destroy its objects.
+        let mut awaiting_moves = HashSet::new();
+        // A person may have imported an object of this run at another address.
+        let mut elsewhere = HashSet::new();
+        let mut providers = BTreeMap::new();
+        for (entry, destination) in document.entries.iter().zip(self.context.destinations(&document)) {
+            let type_name = entry.address.type_name();
+            if destination != entry.address {
+                awaiting_moves.insert(destination.0[0].name.clone());
+            }
+            if self.objects.ever_at(&destination).is_empty() {
+                elsewhere
+                    .insert((type_name.to_owned(), self.context.stored(type_name, entry.attributes()).id()));
+            }
+            providers.insert(entry.address.clone().with_key(None), entry.provider_block().to_owned());
+            taken.extend([entry.address.clone(), destination]);
+        }
+
+        let mut recovered = BTreeSet::new();
+        for effect in self.effects.iter().filter(|effect| effect.action == Action::Create) {
+            let Object { entry, standing, .. } = &self.objects[effect.object];
+            let type_name = entry.address.type_name();
+            let id = self.context.stored(type_name, entry.attributes()).id();
+            let shared_provider = providers.get(&entry.address.clone().with_key(None));
+            if *standing == Standing::InState
+                && !taken.contains(&entry.address)
+                && !awaiting_moves.contains(&entry.address.0[0].name)
+                && !elsewhere.contains(&(type_name.to_owned(), id))
+                && shared_provider.is_none_or(|provider| provider == entry.provider_block())
+            {
+                recovered.insert((entry.address.to_string(), Action::Create));
+                document.entries.push(entry.clone());
+            }
+        }
+        let state = (!recovered.is_empty()).then(|| self.next_version(document, new_lineage));
+        Ok(Merged { state, recovered })
+    }
+
+    fn next_version(&self, mut document: Document, new_lineage: &str) -> Vec<u8> {
+        document.serial = document.serial.saturating_add(1);
+        if document.lineage.is_empty() {
+            document.lineage = new_lineage.to_owned();
+        }
+        document.to_bytes(&self.context.start.engine_version)
+    }
+
+    fn read_backend(&self, document: &Document) -> Result<Backend, Changed> {
+        let is_same_lineage = document.lineage == self.start.lineage;
+        // Where there is no state yet, the engine makes up another lineage each time that it is asked.
+        let is_written = if self.start.entries.is_empty() {
+            !document.entries.is_empty()
+        } else if is_same_lineage && document.serial >= self.start.serial {
+            document.serial > self.start.serial
+        } else {
+            return Err(Changed { at: None });
+        };
+        let mut objects: BTreeMap<Address, Vec<Saved>> = BTreeMap::new();
+        for (unmoved, (moved, _)) in document.entries.iter().zip(objects::moved(&self.context, document)) {
+            // A state that the engine wrote has had the moves, and a second round of them can go further.
+            let has_moved = is_written && !self.objects.ever_at(&unmoved.address).is_empty();
+            let entry = if has_moved { unmoved.clone() } else { moved };
+            let fingerprint = self.context.stored(entry.address.type_name(), entry.attributes()).fingerprint;
+            objects.entry(entry.address.clone()).or_default().push(Saved { entry, fingerprint });
+        }
+        Ok(Backend { objects, is_written })
+    }
+
+    /// The addresses at which the backend's state has what the replay never had. The run must account for each.
+    fn addresses_ahead<'a>(&'a self, backend: &'a Backend) -> Result<HashSet<&'a Address>, Changed> {
+        let mut doubtful: HashSet<&Address> = self.doubts.iter().flat_map(|doubt| &doubt.addresses).collect();
+        // The engine converts an object to `terraform_data` without a call.
+        doubtful.extend(self.objects.iter().filter_map(|object| object.converts_to.as_ref()));
+        // The journal sees no call for `terraform_data`, nor for a provider that runs outside the relay.
+        let is_unjournalled = |address: &Address| !self.context.schemas.contains_key(address.type_name());
+        let is_accounted_for = |address: &Address| {
+            doubtful.contains(address) || (is_unjournalled(address) && self.context.started.contains(address))
+        };
+        let mut ahead = HashSet::new();
+        for Saved { entry, fingerprint } in backend.objects.values().flatten() {
+            let history = self.objects.ever_at(&entry.address);
+            if !entry.is_managed()
+                || history.iter().any(|number| self.objects[*number].versions.contains(fingerprint))
+            {
+                continue;
+            }
+            let is_refreshed = is_unjournalled(&entry.address) && !history.is_empty();
+            let is_imported = self
+                .objects
+                .with_version(*fingerprint)
+                .any(|number| self.objects[number].standing == Standing::Unplaced);
+            if !backend.is_written || !(is_accounted_for(&entry.address) || is_refreshed || is_imported) {
+                return Err(Changed { at: Some(entry.address.to_string()) });
+            }
+            ahead.insert(&entry.address);
+        }
+        for object in
+            self.objects.iter().filter(|object| object.is_from_start && object.standing == Standing::InState)
+        {
+            let address = &object.entry.address;
+            if !object.entry.is_managed() || ahead.contains(address) || backend.has(address, &object.versions)
+            {
+                continue;
+            }
+            let may_have_left = object.may_be_gone
+                || object.converts_to.is_some()
+                || self.context.facts.forgets(&address.block());
+            if !backend.is_written || !(is_accounted_for(address) || may_have_left) {
+                return Err(Changed { at: Some(address.to_string()) });
+            }
+            ahead.insert(address);
+        }
+        Ok(ahead)
+    }
+
+    /// Whether the backend's state lacks this finished change.
+    fn lacks(&self, backend: &Backend, object: &Object, action: Action) -> bool {
+        let saved = backend.objects.get(&object.entry.address).map_or(&[][..], Vec::as_slice);
+        if !backend.is_written {
+            return true;
+        }
+        if action == Action::Delete {
+            // An equal object may have taken its place.
+            let is_equal = |fingerprint| object.versions.contains(fingerprint);
+            let remaining = self
+                .objects
+                .at(&object.entry.address)
+                .filter(|number| is_equal(&self.objects[*number].fingerprint));
+            return saved.iter().filter(|saved| is_equal(&saved.fingerprint)).count() > remaining.count();
+        }
+        let is_tainted = self.final_entry(backend, object).is_tainted();
+        let holds_it = |saved: &Saved| {
+            saved.fingerprint == object.fingerprint
+                && saved.entry.is_deposed() == object.entry.is_deposed()
+                && saved.entry.is_tainted() == is_tainted
+        };
+        object.standing == Standing::InState && !saved.iter().any(holds_it)
+    }
+
+    /// The engine's own entry for the object if the backend has it, and otherwise the replay's.
+    fn final_entry(&self, backend: &Backend, object: &Object) -> Entry {
+        let address = &object.entry.address;
+        // A replacement can equal the object that it replaced, and then the saved entry may be the old one's.
+        let has_twin = self
+            .objects
+            .ever_at(address)
+            .iter()
+            .filter(|number| self.objects[**number].versions.contains(&object.fingerprint))
+            .count()
+            > 1;
+        let is_same = |saved: &&Saved| {
+            saved.fingerprint == object.fingerprint && saved.entry.is_deposed() == object.entry.is_deposed()
+        };
+        match backend.objects.get(address).into_iter().flatten().find(is_same) {
+            Some(saved) if backend.is_written && !has_twin => {
+                let mut entry = saved.entry.clone();
+                // The engine saves a new object before its provisioners run, and taints it only if they fail.
+                if object.entry.is_tainted() && self.context.awaits_provisioners(address) {
+                    entry.set("status", Some("tainted"));
+                }
+                entry
+            }
+            _ => object.entry.clone(),
+        }
+    }
+}
+
+impl Backend {
+    fn has(&self, address: &Address, versions: &[Fingerprint]) -> bool {
+        self.objects.get(address).into_iter().flatten().any(|saved| versions.contains(&saved.fingerprint))
+    }
+}

@@ -1,0 +1,129 @@
+//! Builds an object's `sensitive_attributes`: the paths of the parts that the engine must not print.
+
+use super::schema::Type;
+use crate::journal::facts::PathStep;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    Attribute(String),
+    Key(String),
+    Index(u64),
+}
+
+#[derive(Default)]
+pub struct Paths(BTreeSet<Vec<Step>>);
+
+/// A part of an object.
+#[derive(Clone)]
+struct Place<'a> {
+    path: Vec<Step>,
+    value: &'a Value,
+    kind: &'a Type,
+}
+
+impl Paths {
+    /// Adds the parts that the provider's schema calls sensitive.
+    pub fn add_from_schema(&mut self, value: &Value, kind: &Type) {
+        self.walk_schema(&Place { path: Vec::new(), value, kind });
+    }
+
+    /// Adds the parts that `pattern` leads to.
+    pub fn add(&mut self, value: &Value, kind: &Type, pattern: &[PathStep]) {
+        self.walk(&Place { path: Vec::new(), value, kind }, pattern);
+    }
+
+    pub fn to_json(&self) -> Value {
+        let step = |step: &Step| match step {
+            Step::Attribute(name) => json!({"type": "get_attr", "value": name}),
+            Step::Key(key) => json!({"type": "index", "value": {"value": key, "type": "string"}}),
+            Step::Index(index) => json!({"type": "index", "value": {"value": index, "type": "number"}}),
+        };
+        self.0.iter().map(|path| path.iter().map(step).collect::<Value>()).collect()
+    }
+
+    /// Returns whether anything at `place` is sensitive.
+    fn walk_schema(&mut self, place: &Place) -> bool {
+        let mut found = false;
+        for part in place.parts() {
+            let is_sensitive = match part.path.last() {
+                Some(Step::Attribute(name)) => {
+                    place.kind.attribute(name).is_some_and(|found| found.sensitive)
+                }
+                _ => false,
+            };
+            if is_sensitive {
+                self.0.insert(part.path);
+                found = true;
+            } else if matches!(part.kind, Type::Set(_)) {
+                // A set's elements have no path, so the set stands for them.
+                if Self::default().walk_schema(&part) {
+                    self.0.insert(part.path);
+                    found = true;
+                }
+            } else {
+                found |= self.walk_schema(&part);
+            }
+        }
+        found
+    }
+
+    fn walk(&mut self, place: &Place, pattern: &[PathStep]) {
+        if *place.kind == Type::Dynamic
+            && let Some(kind) = Type::from_json(&place.value["type"])
+        {
+            return self.walk(
+                &Place { path: place.path.clone(), value: &place.value["value"], kind: &kind },
+                pattern,
+            );
+        }
+        let is_collection =
+            matches!(place.kind, Type::List(_) | Type::Tuple(_) | Type::Map(_) | Type::Object(_));
+        let Some((first, rest)) = pattern.split_first().filter(|_| is_collection) else {
+            if !place.path.is_empty() {
+                self.0.insert(place.path.clone());
+            }
+            return;
+        };
+        if matches!((first, place.kind), (PathStep::Block(_), Type::Object(_))) {
+            return self.walk(place, rest);
+        }
+        for part in place.parts() {
+            match (first, part.path.last()) {
+                (PathStep::Name(wanted), Some(Step::Attribute(name) | Step::Key(name))) if wanted == name => {
+                    self.walk(&part, rest);
+                }
+                (PathStep::Index(wanted) | PathStep::Block(Some(wanted)), Some(Step::Index(index)))
+                    if wanted == index =>
+                {
+                    self.walk(&part, rest);
+                }
+                (PathStep::Any | PathStep::Block(None), _) | (PathStep::Block(_), Some(Step::Key(_))) => {
+                    self.walk(&part, rest);
+                }
+                // A JSON file can give a list's one block as an object.
+                (PathStep::Name(_), Some(Step::Index(_))) => self.walk(&part, pattern),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl<'a> Place<'a> {
+    fn parts(&self) -> Vec<Self> {
+        let part = |step: Step, value: &'a Value, kind: Option<&'a Type>| {
+            Some(Self { path: [&self.path[..], &[step]].concat(), value, kind: kind? })
+        };
+        let by_name = |(name, value): (&String, &'a Value)| {
+            let step = if matches!(self.kind, Type::Map(_)) { Step::Key } else { Step::Attribute };
+            part(step(name.clone()), value, self.kind.of_name(name))
+        };
+        let by_index = |(index, value)| part(Step::Index(index as u64), value, self.kind.of_index(index));
+        match self.value {
+            Value::Object(entries) => entries.iter().filter_map(by_name).collect(),
+            Value::Array(items) => items.iter().enumerate().filter_map(by_index).collect(),
+            _ => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What can happen to a session, and the one queue through which it all arrives.
+
+use crate::{
+    process::wire::{FromEntry, Hello, InnerReport, Request, ToInner},
+    sys::{child::Ended, signals::Signal},
+};
+use std::{
+    os::unix::net::UnixStream,
+    sync::mpsc,
+    time::{Duration, Instant},
+};
+
+pub enum Event {
+    Stop(Request),
+    /// A person wants the next rung of the ladder.
+    Escalate,
+    Ended(Ended),
+    /// The engine has printed that it was interrupted.
+    EngineInterrupted,
+    /// The engine has printed something that comes after taking its lock.
+    EnginePastLocking,
+    Probed,
+    /// The relay's gate has read the journal's starting state, or has given that up.
+    GatePulled,
+    /// The relay between the engine and its providers has ended, in order or not.
+    RelayEnded,
+    /// The tfbelay of one of a script's engine calls has connected. The number names it from now on.
+    Joined(usize, UnixStream, Hello),
+    /// That inner tfbelay has reported, or with `None` has gone.
+    Inner(usize, Option<InnerReport>),
+    /// Work in another thread is over.
+    Done,
+}
+
+/// What the session handles itself, and the events that it passes through.
+pub(super) enum Input {
+    Event(Event),
+    /// `None` when the entry process has gone.
+    Entry(Option<FromEntry>),
+    /// `None` when the tfbelay around the script has gone.
+    Outer(Option<ToInner>),
+    /// The supervisor itself got a stop signal.
+    Signalled(Signal),
+    /// A `recover` asks for a stop, perhaps with a grace period of its own.
+    Recover(Option<Duration>),
+    /// Another thread asks for a stop.
+    Stop(Request),
+}
+
+/// Lets any thread add to the queue.
+#[derive(Clone)]
+pub struct Sender(mpsc::Sender<Input>);
+
+impl Sender {
+    pub fn send(&self, event: Event) {
+        self.send_input(Input::Event(event));
+    }
+
+    pub fn request_stop(&self, request: Request) {
+        self.send_input(Input::Stop(request));
+    }
+
+    pub(super) fn send_input(&self, input: Input) {
+        // This fails only when the session is over, and then nobody needs to know.
+        let _ = self.0.send(input);
+    }
+}
+
+pub(super) struct EventQueue(mpsc::Receiver<Input>);
+
+impl EventQueue {
+    pub fn new() -> (Self, Sender) {
+        let (sender, receiver) = mpsc::channel();
+        (Self(receiver), Sender(sender))
+    }
+
+    /// The next input, or `None` once it is `until`.
+    pub fn receive(&self, until: Option<Instant>) -> Option<Input> {
+        match until {
+            Some(until) => self.0.recv_timeout(until.saturating_duration_since(Instant::now())).ok(),
+            None => self.0.recv().ok(),
+        }
+    }
+}

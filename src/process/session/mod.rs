@@ -1,0 +1,214 @@
+//! The supervisor's view of the world. Every signal, timer and message becomes an event in one
+//! queue, and whoever is driving a command takes them in turn.
+//!
+//! A session is made of parts that know nothing of it: `events`, `deadlines`, `heartbeat`, `terminal`,
+//! `entry_link` and `outer`. Its own methods are here and in `stopping`, `work` and `leaving`.
+
+mod deadlines;
+mod entry_link;
+mod events;
+mod heartbeat;
+mod leaving;
+mod limits;
+mod outer;
+mod result;
+mod stopping;
+mod terminal;
+mod work;
+
+use super::{
+    caller::Caller,
+    options::Options,
+    streams::Streams,
+    wire::{Hello, Purpose, Request, ToInner},
+};
+use crate::{
+    ci,
+    engine::family::ProcessQuery,
+    exit::{OrRefuse, Refusal},
+    rundir::{
+        format::{record::Cause, report::Report},
+        presence::Presence,
+        root::Root,
+    },
+    sys::{
+        flag::Flag,
+        process,
+        signals::{self, Signal},
+    },
+};
+use deadlines::{Deadlines, earliest};
+use entry_link::EntryLink;
+pub use events::{Event, Sender};
+use events::{EventQueue, Input};
+use heartbeat::Heartbeat;
+pub use limits::spoken;
+use outer::OuterLink;
+pub use result::SessionResult;
+use std::{
+    os::unix::net::UnixStream,
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant},
+};
+use terminal::Terminal;
+
+pub struct Session {
+    pub id: String,
+    /// The id of the outermost supervisor.
+    pub job: String,
+    pub options: Options,
+    pub streams: Streams,
+    pub sender: Sender,
+    /// The first reason to stop.
+    pub stop: Option<Cause>,
+    /// Where this is set, the entry process leaves on time with this report, and the supervisor stays.
+    pub report_at_deadline: Option<Box<dyn Fn() -> Report>>,
+    /// The entry process is PID 1, so the container ends with it.
+    pub is_init: bool,
+
+    events: EventQueue,
+    deadlines: Deadlines,
+    heartbeat: Option<Heartbeat>,
+    terminal: Terminal,
+    entry: EntryLink,
+    outer: OuterLink,
+    halt: Flag,
+    place: Option<(Root, Presence)>,
+}
+
+impl Session {
+    pub fn start(
+        id: String,
+        options: Options,
+        purpose: Purpose,
+        caller: &Caller,
+        entry: UnixStream,
+    ) -> Result<Self, Refusal> {
+        let (events, sender) = EventQueue::new();
+        let entry = EntryLink::open(entry, sender.clone()).or_refuse("start the supervisor")?;
+        listen_for_signals(caller.stop_signals.clone(), sender.clone());
+        let streams = Streams::start(caller.person.as_ref()).or_refuse("take the standard streams")?;
+
+        let hello = Hello { pids: [caller.entry, process::id()], parent: caller.parent, purpose };
+        let (outer, welcome) = OuterLink::join(&hello, sender.clone());
+        let script_limit = welcome.as_ref().and_then(|it| it.time_left).map(|left| Instant::now() + left);
+        let mut session = Self {
+            job: id.clone(),
+            stop: None,
+            report_at_deadline: None,
+            is_init: caller.entry == 1,
+            deadlines: Deadlines::new(limits::of(&options), script_limit),
+            heartbeat: Heartbeat::of(&options),
+            terminal: Terminal::new(streams.console.clone(), descendants(&id)),
+            halt: Flag::default(),
+            place: None,
+            id,
+            options,
+            streams,
+            sender,
+            events,
+            entry,
+            outer,
+        };
+        if let Some(welcome) = welcome {
+            session.job = welcome.job;
+            // Only the outermost tfbelay knows that its stderr is the job's log.
+            session.heartbeat = None;
+            if let Some(request) = welcome.stop {
+                session.hear_outer(Some(ToInner::Stop(request)));
+            }
+        }
+        Ok(session)
+    }
+
+    /// A script whose tfbelay was killed has been cancelled, and may start nothing more.
+    pub fn check_outer(&self) -> Result<(), Refusal> {
+        if self.outer.is_dead() {
+            return Err(Refusal::new(
+                "the tfbelay around this script was killed, so nothing more is started.",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Makes the run directory, and lets a `recover` in one of `directories` stop this session.
+    pub fn announce(&mut self, directories: &[PathBuf]) -> Result<Root, Refusal> {
+        let root = Root::prepare(self.options.run_dir.as_deref())?;
+        let sender = self.sender.clone();
+        let on_stop = move |grace| sender.send_input(Input::Recover(grace));
+        let presence = Presence::announce(&root, &self.id, directories, on_stop)
+            .or_refuse(format_args!("write to the run directory {}", root.path.display()))?;
+        self.place = Some((root.clone(), presence));
+        Ok(root)
+    }
+
+    pub fn root(&self) -> Option<Root> {
+        self.place.as_ref().map(|(root, _)| root.clone())
+    }
+
+    /// A directory for files with secrets that only this session needs.
+    pub fn scratch(&self) -> Result<PathBuf, String> {
+        let (_, presence) = self.place.as_ref().ok_or("there is no run directory")?;
+        presence.scratch().map_err(|error| format!("cannot write to the run directory: {error}"))
+    }
+
+    /// A flag for other threads, which a stop request raises.
+    pub fn halt(&self) -> Flag {
+        self.halt.clone()
+    }
+
+    /// The time until this session's own limit, or that of the script around it.
+    pub fn time_left(&self) -> Option<Duration> {
+        self.deadlines.time_left(Instant::now())
+    }
+
+    /// Just before the grace period ends. `None` before a stop request, and for a person.
+    pub fn leave_at(&self) -> Option<Instant> {
+        self.deadlines.leave_at()
+    }
+
+    /// The grace period for a stop that no person will follow up.
+    pub fn grace(&self) -> Duration {
+        self.options.grace.unwrap_or_else(|| ci::default_grace(&ci::process_env))
+    }
+
+    /// Every process that carries `mark`, or that descends from this supervisor.
+    pub fn family(&self, mark: &str) -> ProcessQuery {
+        descendants(mark)
+    }
+
+    /// The next event, or `None` once it is `until`.
+    pub fn next(&mut self, until: Option<Instant>) -> Option<Event> {
+        loop {
+            let now = Instant::now();
+            if let Some(grace) = self.deadlines.take_reached_limit(now) {
+                return Some(self.request_stop(Request::new(Cause::Timeout, grace)));
+            }
+            if self.leave_early_at().is_some_and(|at| at <= now) {
+                self.leave_early();
+            }
+            let beat_at = self.heartbeat.as_ref().map(|heartbeat| heartbeat.beat(self.streams.last_output()));
+            let wake_at = earliest([until, self.deadlines.own_limit(), self.leave_early_at(), beat_at]);
+            if let Some(input) = self.events.receive(wake_at) {
+                if let Some(event) = self.handle(input) {
+                    return Some(event);
+                }
+            } else if until.is_some_and(|until| until <= Instant::now()) {
+                return None;
+            }
+        }
+    }
+}
+
+fn descendants(mark: &str) -> ProcessQuery {
+    ProcessQuery { adopter: Some(process::id()), ..ProcessQuery::marked(mark) }
+}
+
+fn listen_for_signals(stop_signals: Vec<Signal>, sender: Sender) {
+    thread::spawn(move || {
+        while let Some(signal) = signals::wait_for(&stop_signals) {
+            sender.send_input(Input::Signalled(signal));
+        }
+    });
+}

@@ -1,0 +1,36 @@
+//! What a command hands back to its session: a report, an exit code, and how much of it to show.
+
+use crate::{exit, rundir::format::report::Report};
+
+pub struct SessionResult {
+    pub report: Report,
+    pub code: u8,
+    pub(super) detail: ReportDetail,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ReportDetail {
+    Full,
+    /// The engine calls of a script have each printed their own report.
+    Brief,
+    /// There is no report to give.
+    Silent,
+}
+
+impl SessionResult {
+    pub fn of(report: Report) -> Self {
+        Self { code: report.exit_code.unwrap_or(exit::REFUSED), report, detail: ReportDetail::Full }
+    }
+
+    pub fn of_script(report: Report) -> Self {
+        Self { detail: ReportDetail::Brief, ..Self::of(report) }
+    }
+
+    pub fn silent(report: Report) -> Self {
+        Self { detail: ReportDetail::Silent, ..Self::of(report) }
+    }
+
+    pub fn with_code(self, code: u8) -> Self {
+        Self { code, ..self }
+    }
+}

@@ -1,0 +1,161 @@
+//! Imports any number of objects with one saved plan of `import` blocks.
+//!
+//! One failed block fails the whole plan, so the objects that fail are taken out and the rest is planned again.
+
+use super::{
+    blame::{self, Blame},
+    importer::{Candidate, Importer},
+    mirror::Mirror,
+    schema::GeneratedSecrets,
+};
+use crate::{
+    engine::{
+        client::EngineClient,
+        failure::Failure,
+        ledger::Ledger,
+        plan::{Plan, only_imports},
+    },
+    report::imports::progress,
+    rundir::format::{
+        import::{self, Hindrance},
+        losses,
+    },
+    sys::{
+        files::{self, Durability},
+        say::say,
+    },
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+};
+
+/// Returns the objects that no plan can import here. Nothing has been done about those.
+pub fn import(
+    importer: &mut Importer,
+    mut objects: Vec<Candidate>,
+    secrets: &GeneratedSecrets,
+    ledger: &Ledger,
+) -> Result<Vec<Candidate>, Failure> {
+    let mirror =
+        Mirror::of(&importer.client.work_dir).map_err(|error| cannot("mirror the configuration", error))?;
+    let scratch = importer.scratch().map_err(|error| cannot("write to the run directory", error))?;
+    let file = scratch.path().join("imports.tfplan");
+    while !objects.is_empty() {
+        say(progress::planning(objects.len()));
+        let hindrances = match plan(importer, &mirror, &objects, &file)? {
+            Some(Blame::WholePlan(failure)) => return Err(failure),
+            Some(Blame::NoPlanPossible) => return Ok(objects),
+            Some(Blame::Objects(causes)) => {
+                causes.into_iter().map(|(address, cause)| (address, Hindrance::Failed { cause })).collect()
+            }
+            None => {
+                let plan = show(importer, &file)?;
+                let hindrances = hindrances_in(&plan, &objects, secrets, ledger);
+                if hindrances.is_empty() {
+                    return apply(importer, objects, &plan, &file);
+                }
+                hindrances
+            }
+        };
+        for object in objects.extract_if(.., |object| hindrances.contains_key(&object.address)) {
+            importer.leave_out(&object, hindrances[&object.address].clone());
+        }
+    }
+    Ok(objects)
+}
+
+/// Writes the plan to `file`, or says what it failed on. It takes no lock, so that it can be killed at any
+/// time. If a rival writes the state meanwhile, the engine refuses the plan as stale.
+fn plan(
+    importer: &mut Importer,
+    mirror: &Mirror,
+    objects: &[Candidate],
+    file: &Path,
+) -> Result<Option<Blame>, Failure> {
+    mirror
+        .put(blame::FILE, &blame::blocks(objects))
+        .map_err(|error| cannot("write the import blocks", error))?;
+    let log = file.with_extension("log");
+    files::write_private(&log, b"", Durability::Kill)
+        .map_err(|error| cannot("make the engine's log", error))?;
+
+    let mut flags = ["-json", "-input=false", "-lock=false", "-refresh=false"].map(str::to_owned).to_vec();
+    flags.extend(importer.state_flag());
+    flags.push(format!("-out={}", file.display()));
+    flags.extend(objects.iter().map(|object| format!("-target={}", object.address)));
+    let reply = importer.ask(|client, patience| {
+        EngineClient { work_dir: mirror.directory.clone(), ..client.clone() }.plan(&flags, &log, patience)
+    })?;
+    if reply.ok {
+        return Ok(None);
+    }
+    let log = fs::read(&log).unwrap_or_default();
+    let blame = blame::find(objects, &String::from_utf8_lossy(&reply.stdout), &String::from_utf8_lossy(&log));
+    blame.map(Some).ok_or_else(|| reply.failure())
+}
+
+fn show(importer: &mut Importer, file: &Path) -> Result<Plan, Failure> {
+    let json = importer.ask_for_json(&["show", "-json", &file.to_string_lossy()])?;
+    Plan::parse(&json).map_err(Failure::other)
+}
+
+/// By address, the objects that the plan does not import, or would import wrongly.
+fn hindrances_in(
+    plan: &Plan,
+    objects: &[Candidate],
+    secrets: &GeneratedSecrets,
+    ledger: &Ledger,
+) -> BTreeMap<String, Hindrance> {
+    let current = plan.entries().iter().filter(|entry| entry.deposed.is_none());
+    let entries: BTreeMap<_, _> = current.map(|entry| (&entry.address, entry)).collect();
+    let hindrance = |address: &String| match entries.get(address) {
+        Some(entry) if entry.change.importing.is_none() => {
+            Some(import::taken_address(ledger, address, entry.change.before["id"].as_str()))
+        }
+        Some(entry) => {
+            let has_prefix = plan.configures(address, "prefix");
+            import::planned_hindrance(entry, secrets.of(&losses::type_of(address)), has_prefix)
+        }
+        None => Some(Hindrance::Failed { cause: "the configuration has no such resource".to_owned() }),
+    };
+    objects.iter().filter_map(|object| Some((object.address.clone(), hindrance(&object.address)?))).collect()
+}
+
+/// Returns the objects as they came if the plan cannot be made to hold only their imports.
+fn apply(
+    importer: &mut Importer,
+    objects: Vec<Candidate>,
+    plan: &Plan,
+    file: &Path,
+) -> Result<Vec<Candidate>, Failure> {
+    let wanted: BTreeSet<&str> = objects.iter().map(|object| &*object.address).collect();
+    if plan.imports().any(|entry| !wanted.contains(&*entry.address)) {
+        return Ok(objects);
+    }
+    if !plan.only_imports() {
+        let whole = fs::read(file).map_err(|error| cannot("read the plan", error))?;
+        let Ok(cut) = only_imports::without_changes(&whole) else { return Ok(objects) };
+        files::write_private(file, &cut, Durability::Kill)
+            .map_err(|error| cannot("write the plan", error))?;
+        if !show(importer, file).is_ok_and(|cut| cut.only_imports()) {
+            return Ok(objects);
+        }
+    }
+
+    say(progress::saving(objects.len()));
+    let finished = importer.supervise("apply", Vec::new(), vec![file.to_string_lossy().into_owned()])?;
+    if let Some(failure) = Importer::failure_of(&finished) {
+        return Err(failure);
+    }
+    importer.note_imported(&objects);
+    for entry in plan.imports().filter(|entry| entry.action() == "replace") {
+        importer.note_replacement(&entry.address, entry.attributes());
+    }
+    Ok(Vec::new())
+}
+
+fn cannot(what: &str, error: std::io::Error) -> Failure {
+    Failure::other(format!("cannot {what}: {error}"))
+}

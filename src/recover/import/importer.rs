@@ -1,0 +1,156 @@
+//! What both ways of importing need: calls of the engine on the run's state, and a record of the results.
+
+use crate::{
+    engine::{
+        args::Invocation,
+        client::{EngineClient, Patience},
+        failure::{Failure, FailureKind},
+    },
+    process::session::Session,
+    repair::WriteAccess,
+    report::imports,
+    run::{Call, Finished},
+    rundir::{
+        Run,
+        format::{
+            finding::Deed,
+            history::RunEvent,
+            import::{Hindrance, NotImported},
+            losses::Object,
+            report::{Report, Todo},
+        },
+        root::Root,
+    },
+    sys::debug::debug,
+};
+use std::{io, time::Duration};
+use tempfile::TempDir;
+
+/// A plan reads each object from its provider, which may be throttled. A stop request ends it sooner.
+const TIME_LIMIT: Duration = Duration::from_secs(3600);
+
+/// An untracked object whose id was printed in full.
+#[derive(Clone)]
+pub struct Candidate {
+    pub address: String,
+    pub id: String,
+}
+
+pub struct Importer<'a> {
+    pub client: EngineClient,
+    session: &'a mut Session,
+    root: &'a Root,
+    run: &'a Run,
+    access: WriteAccess,
+    imported: Vec<String>,
+    notes: Vec<String>,
+    /// What the runs that tfbelay started here have left to a person.
+    todo: Vec<Todo>,
+}
+
+impl<'a> Importer<'a> {
+    pub fn new(
+        session: &'a mut Session,
+        root: &'a Root,
+        run: &'a Run,
+        variables: &[String],
+        access: WriteAccess,
+    ) -> Self {
+        let client = run.client(variables);
+        Self { client, session, root, run, access, imported: Vec::new(), notes: Vec::new(), todo: Vec::new() }
+    }
+
+    /// A directory for plans, which hold secrets. If a kill leaves it, it goes when the run is closed.
+    pub fn scratch(&self) -> io::Result<TempDir> {
+        TempDir::with_prefix_in("import-", &self.run.dir)
+    }
+
+    /// The flag that names the local state that the run wrote to.
+    pub fn state_flag(&self) -> Option<String> {
+        let file = self.run.record.files.first()?;
+        Some(format!("-state={}", self.run.find_file(&file.output).display()))
+    }
+
+    /// Makes a call that takes no lock and writes no state. A stop request kills it.
+    pub fn ask<T: Send>(&mut self, call: impl FnOnce(&EngineClient, &Patience) -> T + Send) -> T {
+        let patience =
+            Patience { limit: TIME_LIMIT, kill_on: Some(self.session.halt()), ..Patience::default() };
+        self.session.run_in_thread(|| call(&self.client, &patience))
+    }
+
+    pub fn ask_for_json(&mut self, args: &[&str]) -> Result<Vec<u8>, Failure> {
+        self.ask(|client, patience| client.call(args, &[], patience))?.into_json()
+    }
+
+    /// Runs a command that writes the state, as a guarded run of its own.
+    pub fn supervise(
+        &mut self,
+        command: &str,
+        flags: Vec<String>,
+        operands: Vec<String>,
+    ) -> Result<Finished, Failure> {
+        let client = &self.client;
+        let mut invocation = Invocation::new(command).with_words(self.state_flag().into_iter().chain(flags));
+        invocation.add("input", "false");
+        if self.access == WriteAccess::UnderOwnLock {
+            invocation.add("lock", "false");
+        }
+        if client.work_dir != client.cwd {
+            invocation.chdir = Some(client.work_dir.to_string_lossy().into_owned());
+        }
+        invocation.operands = operands;
+
+        let mut call = Call::new(client.program.clone(), invocation, client.cwd.clone());
+        call.environment = vec![
+            ("TF_DATA_DIR", client.data_dir.to_string_lossy().into_owned()),
+            ("TF_WORKSPACE", client.workspace.clone()),
+        ];
+        call.quiet = true;
+        let finished =
+            call.run(self.session, self.root, &[].into()).map_err(|it| Failure::other(it.message))?;
+        self.todo.extend_from_slice(&finished.report.todo);
+        if self.session.stop.is_some() && Self::failure_of(&finished).is_some() {
+            return Err(Failure::new(FailureKind::Stopped, "a stop was requested"));
+        }
+        Ok(finished)
+    }
+
+    /// `None` if the command has put its objects into the state.
+    pub fn failure_of(finished: &Finished) -> Option<Failure> {
+        if !finished.end.is_some_and(|end| end.succeeded()) {
+            let silent = || Failure::other("the engine ended without a result");
+            return Some(finished.ledger.first_failure.clone().unwrap_or_else(silent));
+        }
+        finished.report.needs_person.then(|| Failure::other("the state does not show the import"))
+    }
+
+    pub fn note_imported(&mut self, objects: &[Candidate]) {
+        for Candidate { address, id } in objects.iter().cloned() {
+            self.imported.push(address.clone());
+            self.run.log(RunEvent::Imported(Object { address, id: Some(id), unit: None }));
+        }
+    }
+
+    pub fn note_replacement(&mut self, address: &str, attributes: Vec<String>) {
+        self.notes.push(imports::would_be_replaced(address, &attributes));
+    }
+
+    pub fn leave_out(&mut self, object: &Candidate, hindrance: Hindrance) {
+        debug(format_args!("not importing {}: {hindrance:?}", object.address));
+        let (address, id) = (object.address.clone(), Some(object.id.clone()));
+        self.run.log(RunEvent::NotImported(NotImported { address, id, hindrance }));
+    }
+
+    /// Settles the run again with `settle`, and returns its report with what only this import knows.
+    pub fn finish(self, settle: impl FnOnce() -> Report + Send) -> Report {
+        if !self.imported.is_empty() {
+            self.run.log(RunEvent::Did(Deed::Imported { addresses: self.imported }));
+        }
+        let mut report = self.session.run_in_thread(settle);
+        report.notes.extend(self.notes);
+        for todo in self.todo {
+            report.add(todo);
+        }
+        report
+    }
+}

@@ -1,0 +1,105 @@
+//! `recover --import`: brings untracked objects into the state by the ids that the engine printed.
+
+mod batch;
+mod blame;
+mod importer;
+mod mirror;
+mod one_by_one;
+mod schema;
+
+use crate::{
+    engine::{backend, failure::Failure, ledger::Ledger},
+    process::session::Session,
+    repair::{self, SettleOptions},
+    report::{findings, imports},
+    rundir::{
+        Run,
+        format::{
+            import::{Hindrance, known_hindrance},
+            losses::Object,
+            report::Report,
+        },
+        root::Root,
+        transcript,
+    },
+    sys::say::say,
+};
+use importer::{Candidate, Importer};
+use schema::GeneratedSecrets;
+
+/// The first versions of Terraform that have these. Every OpenTofu is later.
+const SCHEMAS_AS_JSON: (u32, u32) = (0, 12);
+const IMPORT_BLOCKS: (u32, u32) = (1, 5);
+
+/// Returns the run's report as it is afterwards.
+pub fn untracked(
+    session: &mut Session,
+    root: &Root,
+    run: &Run,
+    mut report: Report,
+    options: &SettleOptions,
+) -> Report {
+    let candidates: Vec<Candidate> = report.untracked.iter().filter_map(candidate).collect();
+    if candidates.is_empty() {
+        return report;
+    }
+    let access = match repair::write_access(run, options) {
+        Ok(access) => access,
+        Err(obstacle) => {
+            report.add_todo(format!("Nothing was imported: {}.", findings::obstacle(&obstacle)), None);
+            return report;
+        }
+    };
+
+    let mut importer = Importer::new(session, root, run, &options.variables, access);
+    let plans_elsewhere = run.record.remote.as_ref().is_some_and(|it| backend::runs_at_a_server(&it.kind));
+    let result = import(&mut importer, candidates, &transcript::replay(run), plans_elsewhere);
+    let mut report = importer.finish(|| repair::settle(run, &transcript::replay(run), options));
+    if let Err(failure) = result {
+        report.add(imports::stopped(&failure, &report));
+    }
+    report.with_needs_person()
+}
+
+/// `None` for an object that no import could bring back. The report says why by itself.
+fn candidate(object: &Object) -> Option<Candidate> {
+    match known_hindrance(&object.address, object.id.as_deref()) {
+        None | Some(Hindrance::SettingsUnchecked) => {
+            Some(Candidate { address: object.address.clone(), id: object.id.clone()? })
+        }
+        Some(_) => None,
+    }
+}
+
+/// An error is one that no single object caused. Those of single objects go into the run's log.
+fn import(
+    importer: &mut Importer,
+    mut objects: Vec<Candidate>,
+    ledger: &Ledger,
+    plans_elsewhere: bool,
+) -> Result<(), Failure> {
+    let answer = importer.ask(|client, patience| client.call(&["version"], &[], patience))?.into_result()?;
+    let version = version_in(&String::from_utf8_lossy(&answer))
+        .ok_or_else(|| Failure::other("the engine did not say which version it is"))?;
+
+    let mut secrets = GeneratedSecrets::default();
+    if version >= SCHEMAS_AS_JSON {
+        say(imports::progress::READING_SCHEMAS);
+        let json = importer.ask_for_json(&["providers", "schema", "-json"])?;
+        secrets = GeneratedSecrets::parse(&json)
+            .map_err(|_| Failure::other("the providers' schemas have an unknown shape"))?;
+    }
+    if version >= IMPORT_BLOCKS && !plans_elsewhere {
+        objects = batch::import(importer, objects, &secrets, ledger)?;
+    }
+    one_by_one::import(importer, &objects, &secrets)
+}
+
+/// The major and minor number in `Terraform v1.5.7`. A version manager may print lines before it.
+fn version_in(answer: &str) -> Option<(u32, u32)> {
+    let number = answer
+        .lines()
+        .find_map(|line| line.strip_prefix("Terraform v").or(line.strip_prefix("OpenTofu v")))?;
+    let mut parts = number.split('.');
+    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+}

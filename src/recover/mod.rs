@@ -1,0 +1,315 @@
+//! Finishes what other supervisors left: stops what still runs, then settles each open run.
+
+pub mod import;
+pub mod stored;
+
+use crate::{
+    engine::family::ProcessQuery,
+    exit::{self, Refusal},
+    process::{
+        entry, environment,
+        ladder::LINGER,
+        options::Options,
+        session::{Session, SessionResult},
+        signaller::DYING_TIME,
+    },
+    repair::{self, SettleOptions, death, orphans},
+    report::stored::NOT_INITIALISED,
+    rundir::{
+        Claim, Run, Unreadable,
+        format::{
+            finding::Pending,
+            report::{Outcome, Report},
+        },
+        presence::Supervisor,
+        root::Root,
+        transcript,
+    },
+    store::Leases,
+    sys::{say::say, signals::Signal},
+    takeover::Place,
+};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+use stored::StoreRecovery;
+
+/// A run that stops by its own grace period, which is not known here, is awaited this long.
+const LONGEST_OWN_GRACE: Duration = Duration::from_secs(600);
+const POLL: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub struct RecoverOptions {
+    pub import: bool,
+    pub assume_dead: bool,
+    pub dismiss: bool,
+    pub variables: Vec<String>,
+    /// Only the runs of this supervisor, which has just been killed.
+    pub only_supervisor: Option<String>,
+}
+
+/// Returns the exit code. No thread may have started yet.
+pub fn run(options: Options, wanted: &RecoverOptions) -> Result<u8, Refusal> {
+    entry::fork(options, None, |session| {
+        let options = SettleOptions {
+            add_from_journal: wanted.import,
+            assume_dead: wanted.assume_dead,
+            ..SettleOptions::of(session, wanted.variables.clone())
+        };
+        let mut recovery = Recovery {
+            session,
+            wanted,
+            options,
+            reports: Vec::new(),
+            knows_a_run: false,
+            has_searched_store: false,
+            met_a_live_run: false,
+        };
+        let mut stored_state = recovery.stored_state();
+        let named = recovery.session.options.run_dir.clone();
+        for root in Root::existing(named.as_deref()) {
+            let here = stored_state.take_if(|(home, _)| home.path == root.path);
+            recovery.recover_root(&root, here.map(|(_, place)| place));
+        }
+        recovery.result()
+    })
+}
+
+struct Recovery<'a> {
+    session: &'a mut Session,
+    wanted: &'a RecoverOptions,
+    options: SettleOptions,
+    reports: Vec<Report>,
+    /// Whether any run, finished or not, is on record for this place.
+    knows_a_run: bool,
+    has_searched_store: bool,
+    met_a_live_run: bool,
+}
+
+impl Recovery<'_> {
+    /// With a store: the current directory's state, and the run directory that its stored runs are fetched into.
+    fn stored_state(&mut self) -> Option<(Root, Place)> {
+        if self.wanted.only_supervisor.is_some() {
+            return None;
+        }
+        let place = stored::current_place(self.options.store.as_ref()?)?;
+        match Root::prepare(self.session.options.run_dir.as_deref()) {
+            Ok(root) => {
+                self.has_searched_store = true;
+                Some((root, place))
+            }
+            Err(refusal) => {
+                self.reports.push(stored::problem(refusal.message));
+                None
+            }
+        }
+    }
+
+    /// Takes the leases of the stored runs on `here`, and of those in `root` that ran on other states.
+    fn take_leases(&mut self, root: &Root, here: Option<&Place>) -> Leases {
+        let Some(url) = &self.options.store else { return Leases::default() };
+        let mut elsewhere = root.open_runs();
+        elsewhere.retain(|run| {
+            let is_here = here.is_some_and(|place| place.is_state_of(&run.record));
+            !is_here && run.history().stored_in.is_some() && self.concerns(root, run)
+        });
+        let mut recovery = StoreRecovery {
+            url,
+            lease: self.session.options.lease,
+            options: &self.options,
+            assume_dead: self.wanted.assume_dead,
+            dismiss: self.wanted.dismiss,
+            leases: Leases::default(),
+            problems: Vec::new(),
+            met_a_live_run: false,
+        };
+        let done = self.reports.clone();
+        self.session.report_at_deadline = Some(Box::new(move || merged(done.clone())));
+        self.session.run_in_thread(|| {
+            if let Some(place) = here {
+                recovery.take_over(root, place, None);
+            }
+            for run in elsewhere {
+                recovery.take_over(root, &Place::of_run(&run), Some(&run.record.id));
+            }
+        });
+        self.reports.extend(recovery.problems);
+        self.met_a_live_run |= recovery.met_a_live_run;
+        recovery.leases
+    }
+
+    fn recover_root(&mut self, root: &Root, stored_state: Option<Place>) {
+        let was_open: BTreeSet<_> = root.open_runs().into_iter().map(|run| run.dir).collect();
+        if self.wanted.only_supervisor.is_none() {
+            self.stop_supervisors(root);
+        }
+        self.options.leases = self.take_leases(root, stored_state.as_ref());
+        // Newest first: of several runs that left one file broken, the last has the best copy.
+        for run in root.runs().into_iter().rev() {
+            match run {
+                Ok(run) if self.concerns(root, &run) => {
+                    self.knows_a_run = true;
+                    let is_around_us = run.is_claimed() && environment::is_within(&run.record.supervisor);
+                    if (run.is_open() || was_open.contains(&run.dir)) && !is_around_us {
+                        let report = self.recover_run(root, &run);
+                        self.reports.push(report);
+                    }
+                }
+                Err(unreadable) if self.wanted.only_supervisor.is_none() && root.may_concern(&unreadable) => {
+                    self.reports.push(of_unreadable(&unreadable));
+                }
+                _ => {}
+            }
+        }
+        let leases = std::mem::take(&mut self.options.leases);
+        self.session.run_in_thread(|| leases.let_go(root));
+    }
+
+    fn concerns(&self, root: &Root, run: &Run) -> bool {
+        match &self.wanted.only_supervisor {
+            Some(supervisor) => [&run.record.job, &run.record.supervisor].contains(&supervisor),
+            None => {
+                self.options.leases.holds(&run.record.id) || repair::is_business_of_this_directory(root, run)
+            }
+        }
+    }
+
+    fn stop_supervisors(&mut self, root: &Root) {
+        let grace = self.session.options.grace;
+        let mut live = Supervisor::all(root);
+        live.retain(|supervisor| {
+            !environment::is_within(&supervisor.id) && supervisor.ask_to_stop(grace).is_ok()
+        });
+        if !live.is_empty() {
+            say("a run is still going. Stopping it, and waiting for it.");
+        }
+        let give_up = Instant::now() + grace.unwrap_or(LONGEST_OWN_GRACE) + 2 * LINGER;
+        while live.iter().any(Supervisor::is_alive) && Instant::now() < give_up && self.session.pause(POLL) {}
+    }
+
+    fn recover_run(&mut self, root: &Root, run: &Run) -> Report {
+        let _claim = match self.wait_for_claim(run) {
+            Ok(Some(claim)) => claim,
+            Ok(None) => return repair::report_of(run, &self.options),
+            Err(pending) => return self.left_alone(run, pending),
+        };
+        if self.session.stop.is_some() {
+            return repair::report_of(run, &self.options);
+        }
+        self.prepare_for_a_cancel(run);
+        let (options, grace, assume_dead) = (&self.options, self.session.grace(), self.wanted.assume_dead);
+        let settled = self.session.run_in_thread(|| {
+            orphans::stop_engine(run, options, grace);
+            death::establish(run, options, grace, assume_dead)?;
+            Ok(repair::settle(run, &transcript::replay(run), options))
+        });
+        let mut report = match settled {
+            Ok(report) => report,
+            Err(pending) => return self.left_alone(run, pending),
+        };
+        if self.wanted.import && run.history().death.is_some() {
+            report = import::untracked(self.session, root, run, report, options);
+            self.prepare_for_a_cancel(run);
+        }
+        if self.wanted.dismiss && report.needs_person && self.session.stop.is_none() {
+            report = self.dismiss(run);
+        }
+        report
+    }
+
+    /// `None` if the run has been closed meanwhile.
+    fn wait_for_claim(&mut self, run: &Run) -> Result<Option<Claim>, Pending> {
+        let not_usable = |why: String| Pending::DirectoryNotUsable { why };
+        let give_up = Instant::now() + self.session.grace() + 2 * LINGER;
+        let (mut say_at, mut claim) = (Some(Instant::now() + Duration::from_secs(3)), run.claim());
+        while matches!(claim, Ok(None)) && run.is_open() {
+            if Instant::now() > give_up || !self.session.pause(POLL) {
+                return Err(Pending::AnotherTfbelay);
+            }
+            if say_at.take_if(|at| *at < Instant::now()).is_some() {
+                say(format!(
+                    "another tfbelay is working on run {}. Waiting until it has ended.",
+                    run.record.id
+                ));
+            }
+            claim = run.claim();
+        }
+        run.reload().map_err(|unreadable| not_usable(unreadable.to_string()))?;
+        if !run.is_open() {
+            return Ok(None);
+        }
+        claim.map_err(|error| not_usable(format!("{} cannot be written to: {error}", run.dir.display())))
+    }
+
+    /// If the backend hangs and this step is cancelled, it leaves on time with what is known by then.
+    fn prepare_for_a_cancel(&mut self, run: &Run) {
+        let (done, run, options) = (self.reports.clone(), run.clone(), self.options.clone());
+        self.session.report_at_deadline = Some(Box::new(move || {
+            let current = repair::preview(&run, &transcript::replay(&run), &options, Pending::StillSettling);
+            merged([done.clone(), vec![current]].concat())
+        }));
+    }
+
+    /// A lock that was kept for the rescued state or for lost objects goes first.
+    fn dismiss(&mut self, run: &Run) -> Report {
+        let options = SettleOptions { dismissing: true, ..self.options.clone() };
+        self.session.run_in_thread(|| repair::dismiss(run, &options))
+    }
+
+    fn left_alone(&self, run: &Run, pending: Pending) -> Report {
+        let is_running = matches!(pending, Pending::AnotherTfbelay | Pending::EngineOutOfReach);
+        let report = repair::preview(run, &transcript::replay(run), &self.options, pending);
+        if is_running { Report { outcome: Outcome::Running, exit_code: None, ..report } } else { report }
+    }
+
+    fn result(self) -> SessionResult {
+        let has_nothing = self.reports.is_empty();
+        let mut report = merged(self.reports);
+        let code = match (self.session.stop, &self.wanted.only_supervisor) {
+            (Some(cause), _) => cause.exit_code(),
+            (None, Some(supervisor)) => {
+                ProcessQuery::marked(supervisor).kill_all(DYING_TIME);
+                let killed = exit::for_signal(Signal::SIGKILL as i32);
+                (report.outcome, report.exit_code) = (Outcome::Killed, Some(killed));
+                killed
+            }
+            (None, None) if report.needs_person => exit::NEEDS_PERSON,
+            (None, None) => 0,
+        };
+        if has_nothing && self.wanted.only_supervisor.is_none() {
+            match (self.has_searched_store, self.knows_a_run, &self.options.store) {
+                _ if self.met_a_live_run => say(ONLY_A_LIVE_RUN),
+                (true, ..) => say(NOTHING_STORED),
+                (false, true, _) => say(NOTHING_TO_RECOVER),
+                (false, false, store) => {
+                    report.outcome = Outcome::Unknown;
+                    report.note(if store.is_some() { NOT_INITIALISED } else { NO_RECORD });
+                }
+            }
+        }
+        SessionResult::of(report).with_code(code)
+    }
+}
+
+const NOTHING_TO_RECOVER: &str =
+    "there is nothing to recover: each run on record here has ended and needs nothing more.";
+const ONLY_A_LIVE_RUN: &str = "a run on this state is still going, so nothing was recovered.";
+const NOTHING_STORED: &str = "there is nothing to recover, here or in the store.";
+const NO_RECORD: &str = "no run is on record for this directory, so nothing was checked. If one ran on another machine, \
+    or with another --run-dir, it may have left a lock and objects. Give `recover` the --store or the --run-dir that the job had.";
+
+fn merged(mut reports: Vec<Report>) -> Report {
+    reports.sort_by(|a, b| a.run.cmp(&b.run));
+    Report::merge(reports)
+}
+
+fn of_unreadable(unreadable: &Unreadable) -> Report {
+    let mut report = Report::new(Outcome::Completed, Some(0));
+    let way_on = match unreadable {
+        Unreadable::Newer(_) => "Recover it with that tfbelay.",
+        _ => "Look through its directory for copies of state that you need, and then delete that directory.",
+    };
+    report.add_todo(format!("{unreadable}. {way_on}"), None);
+    report.with_needs_person()
+}

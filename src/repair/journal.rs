@@ -1,0 +1,198 @@
+//! Recovery from a run's journal: reads it, and works out the state to write. `local/from_journal.rs` and
+//! `remote/steps.rs` do the writing.
+
+use super::options::SettleOptions;
+use crate::{
+    engine::{ledger::Ledger, output::Action},
+    journal::{self, Contents, Ending, Replay, Unreadable, Writer, facts::Encryption},
+    report::assess::Known,
+    rundir::{
+        Run, RunFile,
+        format::{
+            finding::{Finding, JournalFinding, Obstacle},
+            history::{Assessment, RunEvent},
+            incomplete::{Cause, Incomplete},
+            report::Change,
+            seal::Key,
+        },
+    },
+    sys::debug::debug,
+};
+use bytes::Bytes;
+use std::{collections::BTreeSet, fs, io};
+
+/// The journal of a run whose engine may have known more than it saved.
+pub struct Journal<'a> {
+    run: &'a Run,
+    replay: Result<Replay<'a>, Obstacle>,
+    /// It has every call that the run made.
+    is_whole: bool,
+}
+
+/// Reads the journal, unless the run cannot need it.
+pub fn read(run: &Run, known: &Known) -> Option<Result<Contents, Obstacle>> {
+    // Without its output, an engine's own last state is better evidence than the journal.
+    if known.end.succeeded() || (known.end.saved() && known.output_lost) {
+        return None;
+    }
+    let unreadable = |why: String| Obstacle::JournalUnreadable { why };
+    let bytes = match fs::read(run.path(RunFile::Journal)) {
+        Ok(bytes) => Bytes::from(bytes),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
+        Err(error) => return Some(Err(unreadable(format!("cannot be read: {error}")))),
+    };
+    // A key that is too short is not the one that encrypted a journal, and a plain one needs none.
+    let key = Key::from_environment();
+    Some(match (journal::read(&bytes, key.as_ref().ok().and_then(Option::as_ref)), key.is_err()) {
+        (Ok(contents), _) => Ok(contents),
+        (Err(Unreadable::NotAJournal), _) => {
+            Ok(Contents { records: Vec::new(), ending: Ending::Damaged { offset: 0 } })
+        }
+        (Err(Unreadable::NeedsKey), true) => Err(unreadable(Unreadable::OtherKey.to_string())),
+        (Err(why), _) => Err(unreadable(why.to_string())),
+    })
+}
+
+impl<'a> Journal<'a> {
+    /// `None` if the journal has no change to replay. Notes in `assessment` where it ends early.
+    pub fn replay(
+        run: &'a Run,
+        contents: &'a Result<Contents, Obstacle>,
+        known: &Known,
+        assessment: &mut Assessment,
+    ) -> Option<Self> {
+        let contents = match contents {
+            Ok(contents) => contents,
+            Err(obstacle) => return Some(Self { run, replay: Err(obstacle.clone()), is_whole: false }),
+        };
+        let is_cut = run.path(RunFile::JournalCut).exists();
+        let mut note = |finding| assessment.findings.push(Finding::Journal(finding));
+        if let Ending::Damaged { offset } = contents.ending {
+            note(JournalFinding::Damaged { offset });
+        } else if is_cut && !known.end.saved() {
+            note(JournalFinding::Cut);
+        }
+        // After a power cut or from a store, a journal can lack its end and not show it.
+        let is_whole = contents.ending == Ending::Whole && !is_cut && known.history.seen_end().is_some();
+        match journal::replay(&contents.records, known.ledger) {
+            Ok(replay) => Some(Self { run, replay: Ok(replay), is_whole }),
+            Err(Incomplete::NoChanges) => None,
+            Err(Incomplete::NoStart) => {
+                note(JournalFinding::NoStart);
+                None
+            }
+        }
+    }
+
+    /// What the engine printed, corrected with what its providers did.
+    pub fn ledger(&self, printed: &Ledger) -> Option<Ledger> {
+        Some(self.replay.as_ref().ok()?.correct(printed, self.is_whole))
+    }
+
+    /// Whether the state may lack something that the journal has, and may be given it.
+    pub fn is_pending(&self, known: &Known, options: &SettleOptions) -> bool {
+        let history = self.run.history();
+        // An engine that saved has all but the answers that never reached it. So has a state that it left behind.
+        let has_more = !known.end.saved()
+            || self.replay.as_ref().is_ok_and(|replay| replay.unprinted_changes().next().is_some());
+        let is_allowed = !history.journal.is_refused || options.add_from_journal;
+        has_more
+            && is_allowed
+            && !history.journal.is_written
+            && !history.rescue_settled
+            && !options.dismissing
+    }
+
+    pub fn starting_state(&self) -> Result<&[u8], Obstacle> {
+        Ok(self.replay.as_ref().map_err(Obstacle::clone)?.starting_state())
+    }
+
+    /// Whether it matters who wrote the backend's state.
+    pub fn needs_writer(&self) -> bool {
+        self.replay.as_ref().is_ok_and(Replay::has_destroyed_anything)
+    }
+
+    pub fn encryption(&self) -> Encryption {
+        self.replay.as_ref().map_or(Encryption::None, Replay::encryption)
+    }
+
+    /// The state to write over `saved`, which is not encrypted. `None` if there is nothing to write, or if
+    /// `saved` is someone else's. Log `JournalWritten` once the write is seen to have landed.
+    pub fn state_over(
+        &self,
+        saved: &[u8],
+        writer: Writer,
+        options: &SettleOptions,
+    ) -> Result<Option<Vec<u8>>, Obstacle> {
+        let replay = self.replay.as_ref().map_err(Obstacle::clone)?;
+        let lineage = new_lineage();
+        if !self.run.history().journal.is_refused {
+            match replay.over(saved, writer, &lineage) {
+                Ok(merged) => return self.begin_write(merged),
+                Err(changed) => self.run.log(RunEvent::JournalRefused { at: changed.at }),
+            }
+        }
+        match options.add_from_journal.then(|| replay.add_missing(saved, &lineage)) {
+            Some(Ok(merged)) => self.begin_write(merged),
+            _ => Ok(None),
+        }
+    }
+
+    fn begin_write(&self, merged: journal::Merged) -> Result<Option<Vec<u8>>, Obstacle> {
+        debug(format_args!("the state lacks {} of the journal's changes", merged.recovered.len()));
+        if merged.state.is_none() {
+            self.run.log(RunEvent::JournalWritten);
+            return Ok(None);
+        }
+        let changes = merged.recovered.iter().map(|(address, action)| Change::new(address, *action, None));
+        self.run
+            .log_first(RunEvent::JournalWriteBegan(changes.collect()))
+            .map_err(|_| Obstacle::LogNotSaved)?;
+        Ok(merged.state)
+    }
+
+    /// Says why objects that the assessment names did not come back from the journal.
+    pub fn explain_losses(&self, assessment: &mut Assessment) {
+        let Ok(replay) = &self.replay else { return };
+        let (losses, history) = (&assessment.losses, self.run.history().journal);
+        let mut named: BTreeSet<&str> = losses.untracked.iter().map(|object| &*object.address).collect();
+        if history.is_refused && !history.is_written && !named.is_empty() {
+            assessment.findings.push(Finding::Journal(JournalFinding::Refused { at: history.refused_at }));
+        }
+        named.extend(losses.uncertain.iter().chain(&losses.unrecorded).map(|change| &*change.address));
+        for doubt in replay.doubts() {
+            let addresses: Vec<String> = doubt.addresses.iter().map(ToString::to_string).collect();
+            let is_nameless_create = addresses.is_empty() && doubt.action == Action::Create;
+            let is_named = addresses.iter().any(|address| named.contains(&**address));
+            if is_nameless_create || (is_named && doubt.cause != Cause::InFlight) {
+                assessment.findings.push(Finding::Journal(JournalFinding::Unplaced {
+                    action: doubt.action,
+                    type_name: doubt.type_name.clone(),
+                    addresses,
+                    id: doubt.id.clone(),
+                    cause: doubt.cause,
+                }));
+            }
+        }
+    }
+}
+
+/// Whether the journal may be the only copy of an object.
+pub fn is_only_copy(run: &Run) -> bool {
+    let is_such = |finding: &Finding| {
+        matches!(
+            finding,
+            Finding::JournalNotWritten(_)
+                | Finding::FileNotMended { .. }
+                | Finding::NotRestored { .. }
+                | Finding::Journal(JournalFinding::Refused { .. } | JournalFinding::Unplaced { .. })
+        )
+    };
+    run.history().assessment.is_none_or(|assessment| assessment.findings.iter().any(is_such))
+}
+
+/// A random UUID, as the engine makes for a first state.
+fn new_lineage() -> String {
+    let digits = format!("{:032x}", fastrand::u128(..));
+    [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..]].join("-")
+}

@@ -1,0 +1,90 @@
+//! Stops an engine whose supervisor has died, by the same ladder.
+
+use super::options::SettleOptions;
+use crate::{
+    engine::{family::ProcessQuery, state},
+    lock::learner::LockLearner,
+    process::{
+        ladder::{Act, Input, Ladder, Profile},
+        signaller::Signaller,
+    },
+    rundir::{
+        Mark, Run,
+        format::{history::RunEvent, record::Cause},
+        transcript,
+    },
+    sys::say::say,
+};
+use std::time::{Duration, Instant};
+
+const POLL: Duration = Duration::from_millis(20);
+const SAY_AFTER: Duration = Duration::from_secs(1);
+const SETTLING_PER_MEGABYTE: Duration = Duration::from_millis(20);
+
+pub fn profile(run: &Run) -> Profile {
+    let sizes = run.record.files.iter().filter_map(|file| file.output.metadata().ok());
+    let bytes: u64 = sizes.map(|meta| meta.len()).sum();
+    Profile {
+        remote: run.record.remote.is_some(),
+        settling: SETTLING_PER_MEGABYTE * (bytes.min(state::SIZE_LIMIT) >> 20) as u32,
+    }
+}
+
+pub(super) fn signaller(run: &Run) -> Signaller {
+    let command = Some(run.record.command.clone());
+    Signaller::new(ProcessQuery { command, ..ProcessQuery::marked(&run.record.id) }, None)
+}
+
+pub fn stop_engine(run: &Run, options: &SettleOptions, grace: Duration) {
+    let mut signaller = signaller(run);
+    if !run.has_processes() || signaller.engines().is_empty() {
+        return;
+    }
+    say("an engine is running without its supervisor. Stopping it.");
+    run.log(RunEvent::StopRequested(Cause::Recover));
+    let has_relay = signaller.hold_provider_stops();
+    let mut ladder = Ladder::new(profile(run)).with_relay(has_relay);
+    if transcript::replay(run).interrupted || run.is_marked(Mark::Interrupted) {
+        ladder.step(Input::EngineInterrupted, Instant::now());
+    }
+    signaller.note_running_processes();
+    // It works beside the ladder, so a backend that is slow to answer delays no rung.
+    let mut learner = LockLearner::new(run, &options.variables);
+    learner.providers_are_the_engines = !has_relay;
+    let mut input = Input::Stop { grace: Some(grace), broadcast: false };
+    while !signaller.engines().is_empty() && ladder.rung() < Some(Act::KillEngine) {
+        learner.tick(&signaller.search, || {});
+        for act in ladder.step(std::mem::replace(&mut input, Input::Tick), Instant::now()) {
+            run.mark(Mark::Interrupted);
+            signaller.act(act);
+        }
+        std::thread::sleep(POLL);
+    }
+    wait_for_relay(&signaller, ladder, options);
+    signaller.kill_all();
+    let ledger = transcript::replay(run);
+    learner.finish(&ledger, run.engine_end(&ledger));
+}
+
+/// For a run whose engine is dead. Its relay may still be journalling changes in flight, and gets this long.
+pub(super) fn let_changes_finish(run: &Run, signaller: &Signaller, options: &SettleOptions, grace: Duration) {
+    let mut ladder = Ladder::new(profile(run)).with_relay(true);
+    ladder.step(Input::Stop { grace: Some(grace), broadcast: false }, Instant::now());
+    wait_for_relay(signaller, ladder, options);
+}
+
+/// A relay ends by itself once its engine has ended and every change is answered.
+fn wait_for_relay(signaller: &Signaller, mut ladder: Ladder, options: &SettleOptions) {
+    let mut say_at = Some(Instant::now() + SAY_AFTER);
+    while signaller.has_relay() && ladder.rung() < Some(Act::KillProviders) {
+        if ladder.step(Input::Tick, Instant::now()).contains(&Act::StopProviders) {
+            signaller.act(Act::StopProviders);
+        }
+        if say_at.take_if(|at| *at <= Instant::now()).is_some() {
+            say("the engine has ended. Waiting for its changes in flight, which the journal will keep.");
+        }
+        if options.halt.wait(POLL) {
+            return;
+        }
+    }
+}

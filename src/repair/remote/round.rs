@@ -1,0 +1,226 @@
+//! A round of settling for a remote state: gathers the facts, has the steps taken, and reads the result.
+
+use super::{baseline, damage, read_back, rescue, steps::Steps};
+use crate::{
+    ci::process_env,
+    engine::{
+        args::Role,
+        backend::{Backend, Behaviour, LockEnds, behaviour},
+        client::{EngineClient, Patience},
+        output::ProblemKind,
+        snapshot::Snapshot,
+    },
+    lock::owner,
+    repair::{
+        journal::Journal,
+        next_step::{Facts, KeepLock, Rescue, left_undone},
+        options::SettleOptions,
+    },
+    report::assess::{Known, StateView},
+    rundir::{
+        Run, RunFile,
+        client::{self, client_for_run},
+        format::{
+            engine_end::{LastWrite, LockAtEnd},
+            finding::{Finding, Obstacle, Repair},
+            history::{Assessment, RunEvent},
+            report::{State, StateAction},
+        },
+    },
+};
+use std::time::Duration;
+
+pub fn settle(
+    run: &Run,
+    known: &Known,
+    journal: Option<&Journal>,
+    options: &SettleOptions,
+    assessment: &mut Assessment,
+) -> StateView {
+    let Some(backend) = run.record.backend() else { return StateView::NothingToCompare };
+    if let (true, Some(url)) = (known.runs_at_a_server(), &known.ledger.remote_run) {
+        if !known.end.exited_normally() || known.history.stop.is_some() {
+            assessment.findings.push(Finding::RunsAtServer { url: url.clone() });
+        }
+        return StateView::Elsewhere;
+    }
+    if !known.end.saved()
+        && let Err(error) = rescue::take_copy(run, known.ledger)
+    {
+        assessment.findings.push(Finding::RescueNotCopied { why: error.to_string() });
+    }
+    let mut facts = first_facts(run, known, backend, options);
+    // The engine's own last state, where it left one, has all that the journal has.
+    let journal = journal.filter(|journal| !rescue::is_pending(run) && journal.is_pending(known, options));
+    if journal.is_some() {
+        facts.rescue = Rescue::NotCompared;
+    }
+    if facts.write_may_land {
+        assessment.findings.push(Finding::MayHaveDiedSaving);
+    }
+    if !engine_may_hold_lock(known, backend) && known.history.death.is_some() && !known.history.lock_settled {
+        run.log(RunEvent::LockSettled);
+    }
+
+    let (client, baseline) = (client_for_run(run, &options.variables), baseline::read(run));
+    let (mut current, mut differences) = (None, Vec::new());
+    match &client {
+        Ok(client) => {
+            facts.push_needs_lock_id = Backend::of_data_dir(&client.data_dir).is_gitlab(&process_env);
+            let mut steps = Steps::new(run, client, known, options, baseline.as_ref(), journal);
+            steps.take_all(&mut facts);
+            differences = steps.differences();
+            current = steps.current;
+        }
+        Err(obstacle) => facts.obstacle = Some(obstacle.clone()),
+    }
+    assessment.findings.extend(
+        match left_undone::of_rescue(&facts, &run.path(RunFile::Rescued), differences) {
+            Some(Finding::NotPushed { obstacle, .. }) if journal.is_some() => {
+                Some(Finding::JournalNotWritten(obstacle))
+            }
+            other => other,
+        },
+    );
+    assess_lock(run, known, &facts, assessment);
+
+    let now = if known.end.succeeded() && known.right_after_exit {
+        read_back::verify(client.as_ref(), known, baseline.as_ref(), options, assessment)
+    } else if known.ledger.started_a_change() || known.history.found(Finding::is_not_shown) {
+        Some(current.map_or_else(|| last_pull(client.clone(), facts.obstacle.clone()), Ok))
+    } else {
+        None
+    };
+    read_back::keep_open_doubts(known, baseline.as_ref(), now.as_ref(), assessment);
+    let obstacles = [facts.obstacle.as_ref(), now.as_ref().and_then(|pulled| pulled.as_ref().err())];
+    let is_whole = assess_backend(run, known, client.as_ref().ok(), obstacles, assessment);
+    match now {
+        None => StateView::NothingToCompare,
+        Some(Err(obstacle)) => StateView::Unread(obstacle),
+        Some(Ok(now)) => {
+            assess_state(&now, is_whole, known, assessment);
+            StateView::Read { before: baseline.map(|before| before.objects), now: now.objects }
+        }
+    }
+}
+
+fn first_facts(run: &Run, known: &Known, backend: &Behaviour, options: &SettleOptions) -> Facts {
+    let is_first_round = known.history.known_losses().is_none();
+    // A lock that was kept once stays, even for a plan or a `recover` that lacks --block-on-loss.
+    let was_kept = known.history.found(|finding| matches!(finding, Finding::LockKept { .. }));
+    let keeps_lock =
+        (options.keep_lock_on_loss || was_kept) && !options.dismissing && !options.releases_kept_lock;
+    let may_have_lost = keeps_lock && !known.ledger.created.is_empty();
+    Facts {
+        backend: *backend,
+        death: known.history.death,
+        stopping: options.halt.is_raised(),
+        right_after_exit: known.right_after_exit,
+        write_may_land: known.end.last_write == LastWrite::MayBeUnderWay && is_first_round,
+        may_hold_lock: engine_may_hold_lock(known, backend) || known.history.locking_call_since.is_some(),
+        rescue: if rescue::is_pending(run) && !options.dismissing {
+            Rescue::NotCompared
+        } else {
+            Rescue::Settled
+        },
+        keep_lock: if may_have_lost { KeepLock::IfObjectsAreLost } else { KeepLock::No },
+        owner: None,
+        look_is_fresh: false,
+        push_needs_lock_id: false,
+        obstacle: None,
+        pauses: 0,
+        waited_for_lapse: Duration::ZERO,
+    }
+}
+
+fn engine_may_hold_lock(known: &Known, backend: &Behaviour) -> bool {
+    let Known { record, ledger, history, end, .. } = known;
+    let left_or_met_one = end.lock == LockAtEnd::MayBeHeld
+        || owner::may_have_met_its_own_lock(record, ledger, jiff::Timestamp::now());
+    let kept_one = backend.keeps_lock_if_unsaved && ledger.saw(ProblemKind::SaveFailed);
+    let can_outlive_engine = backend.lock_ends != LockEnds::WithConnection;
+    record.locking && can_outlive_engine && !history.lock_settled && (left_or_met_one || kept_one)
+}
+
+/// Adds what a person must know or do because of this kind of backend. `obstacles` are what this round's
+/// calls have met. Returns whether a state that can be read is known to be whole.
+fn assess_backend(
+    run: &Run,
+    known: &Known,
+    client: Option<&EngineClient>,
+    obstacles: [Option<&Obstacle>; 2],
+    assessment: &mut Assessment,
+) -> bool {
+    let Some(remote) = &run.record.remote else { return true };
+    let backend = behaviour(&remote.kind);
+    if !backend.known && (!known.end.saved() || !assessment.findings.is_empty()) {
+        assessment.findings.push(Finding::UntestedBackend { kind: remote.kind.clone() });
+    }
+    let Some(client) = client else { return true };
+
+    if let Some(repair) =
+        obstacles.into_iter().flatten().find_map(|obstacle| damage::behind(obstacle, client))
+    {
+        if matches!(repair, Repair::BreakLease(_)) {
+            // The repair says all that there is to say about the lock.
+            assessment.findings.retain(|finding| !matches!(finding, Finding::NotUnlocked { .. }));
+        }
+        assessment.findings.push(Finding::Needs(repair));
+    }
+    if backend.atomic_write || !write_may_have_been_cut(known) || run.history().rescue_settled {
+        return true;
+    }
+    match damage::torn_secrets(client) {
+        Some(repair) => {
+            assessment.findings.push(Finding::Needs(repair));
+            false
+        }
+        None => backend.known,
+    }
+}
+
+/// The engine saves from time to time and prints nothing then, so any end after its plan may have cut a write.
+fn write_may_have_been_cut(known: &Known) -> bool {
+    let Known { record, ledger, end, .. } = known;
+    let was_planning =
+        record.applies() && record.plan.is_none() && !ledger.has_planned() && !ledger.started_a_change();
+    matches!(record.role, Role::Writes | Role::Replaces)
+        && !end.saved()
+        && (!was_planning || known.output_lost)
+}
+
+fn assess_lock(run: &Run, known: &Known, facts: &Facts, assessment: &mut Assessment) {
+    let history = run.history();
+    let learnt = if history.lock_settled { None } else { history.lock_id.as_deref() };
+    let (lock, finding) = left_undone::of_lock(facts, learnt);
+    // The backend failed the engine's request for the lock, and fails ours too. The engine has said so.
+    let never_got_through = known.ledger.saw(ProblemKind::LockRefused)
+        && known.ledger.lock_refused_by.is_none()
+        && known.end.lock == LockAtEnd::Released
+        && history.locking_call_since.is_none();
+    if never_got_through && matches!(finding, Some(Finding::NotUnlocked { .. })) {
+        return;
+    }
+    assessment.lock = lock;
+    assessment.findings.extend(finding);
+}
+
+/// A backend that has just hung or refused the credentials is not asked again.
+fn last_pull(
+    client: Result<EngineClient, Obstacle>,
+    obstacle: Option<Obstacle>,
+) -> Result<Snapshot, Obstacle> {
+    match obstacle {
+        Some(Obstacle::Engine(failure)) if !failure.may_pass() => Err(failure.into()),
+        _ => client::pull(&client?, &Patience::default()),
+    }
+}
+
+fn assess_state(now: &Snapshot, is_whole: bool, known: &Known, assessment: &mut Assessment) {
+    let serial = now.saved_serial();
+    let kept = if serial.is_some() && is_whole { StateAction::Kept } else { StateAction::None };
+    assessment.state = State { action: assessment.state.action.max(kept), serial };
+    if serial.is_none() && !known.ledger.created.is_empty() {
+        assessment.findings.push(Finding::NoStateSaved);
+    }
+}

@@ -1,0 +1,128 @@
+//! A run's report as things stand, without a change or a call of the engine.
+
+use super::{
+    journal::{self, Journal},
+    local,
+    options::SettleOptions,
+    remote::rescue,
+};
+use crate::{
+    engine::ledger::Ledger,
+    report::{
+        assess::{Known, StateView},
+        findings::Wording,
+        run_report,
+    },
+    rundir::{
+        Mark, Run, RunFile,
+        format::{
+            engine_end::{LastWrite, LockAtEnd},
+            finding::{Finding, Obstacle, Pending},
+            history::{Assessment, Conclusion, History},
+            losses::Losses,
+            report::{Lock, LockStatus, Outcome, Report},
+        },
+        transcript,
+    },
+    store,
+    sys::files,
+};
+use std::sync::Arc;
+
+pub(super) fn known<'a>(
+    run: &'a Run,
+    history: &'a History,
+    ledger: &'a Ledger,
+    options: &SettleOptions,
+) -> Known<'a> {
+    let end = run.engine_end(ledger);
+    // With its supervisor dead too, nobody was there to notice the disk filling up.
+    let disk_is_full = end.outcome == Outcome::Killed && files::free_space(&run.dir) == Some(0);
+    Known {
+        record: &run.record,
+        history,
+        ledger,
+        end,
+        output_lost: run.is_marked(Mark::OutputLost) || disk_is_full,
+        right_after_exit: options.is_right_after_exit(),
+    }
+}
+
+pub fn wording(run: &Run, options: &SettleOptions) -> Wording {
+    Wording {
+        client: run.client(&[]),
+        run_dir: options.named_root.then(|| files::directory_of(&run.dir).display().to_string()),
+        store: options.store.clone().filter(|url| store::is_safe_to_print(url)).or(run.history().stored_in),
+    }
+}
+
+/// Worked out from the run's log.
+pub fn report_of(run: &Run, options: &SettleOptions) -> Report {
+    let history = run.history();
+    if history.assessment.is_none() && run.is_open() {
+        return preview(run, &transcript::replay(run), options, Pending::NotRecovered);
+    }
+    run_report(&run.record, &history, run.log_failure(), &wording(run, options))
+}
+
+/// As [`report_of`], without the objects that have since come back into a local state. Reading any other
+/// state takes the engine, so there the report says that its lists may be out of date.
+pub fn report_with_state_as_it_is(run: &Run, options: &SettleOptions) -> Report {
+    let mut history = run.history();
+    let Some(stored) = history.assessment.clone().filter(|it| it.losses != Losses::default()) else {
+        return report_of(run, options);
+    };
+    let mut assessment = Assessment::clone(&stored);
+    let ledger = transcript::replay(run);
+    match local::peek(run, &ledger) {
+        view @ StateView::Read { .. } if stored.losses_known && run.record.remote.is_none() => {
+            let mut fresh = Assessment::default();
+            known(run, &history, &ledger, options).assess_losses(view, &mut fresh);
+            assessment.losses = fresh.losses;
+        }
+        _ => assessment.findings.push(Finding::NotComparedAgain),
+    }
+    history.assessment = Some(Arc::new(assessment));
+    run_report(&run.record, &history, None, &wording(run, options))
+}
+
+/// For a run whose settling has not begun, or has not ended. `pending` says why.
+pub fn preview(run: &Run, ledger: &Ledger, options: &SettleOptions, pending: Pending) -> Report {
+    let mut history = run.history();
+    let mut known = known(run, &history, ledger, options);
+    if history.death.is_none() && !ledger.completed {
+        known.end.last_write = LastWrite::NotReached;
+    }
+    let mut assessment = Assessment {
+        end: Some(Conclusion { outcome: known.end.outcome, exit_code: known.end.exit_code }),
+        ..Assessment::default()
+    };
+    if history.lock_id.is_some() && !history.lock_settled && known.end.lock == LockAtEnd::MayBeHeld {
+        assessment.lock = Lock { status: LockStatus::Held, id: history.lock_id.clone() };
+    }
+    if rescue::is_pending(run) {
+        let copy = run.path(RunFile::Rescued);
+        assessment.findings.push(Finding::NotPushed { copy, obstacle: Obstacle::NotYet });
+    }
+    let contents = journal::read(run, &known);
+    let journal =
+        contents.as_ref().and_then(|contents| Journal::replay(run, contents, &known, &mut assessment));
+    let corrected = journal.as_ref().and_then(|journal| journal.ledger(ledger));
+    let known = Known { ledger: corrected.as_ref().unwrap_or(ledger), ..known };
+    let is_running = matches!(pending, Pending::AnotherTfbelay | Pending::EngineOutOfReach);
+    if !is_running && journal.is_some_and(|journal| journal.is_pending(&known, options)) {
+        assessment.findings.push(Finding::JournalNotWritten(Obstacle::NotYet));
+    }
+    let view = if run.record.remote.is_some() {
+        StateView::Unread(Obstacle::NotYet)
+    } else {
+        local::peek(run, known.ledger)
+    };
+    known.assess_losses(view, &mut assessment);
+    assessment.losses_known = false;
+    assessment.findings.push(Finding::Unsettled(pending));
+
+    history.assessment = Some(Arc::new(assessment));
+    history.report_of_version_1 = None;
+    run_report(&run.record, &history, run.log_failure(), &wording(run, options))
+}

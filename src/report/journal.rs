@@ -1,0 +1,53 @@
+//! The words for what a journal could not bring back.
+
+use crate::rundir::format::{
+    finding::JournalFinding,
+    incomplete::Cause,
+    report::{Report, some_of},
+};
+
+/// `recover` gives the command line of `tfbelay recover` with these options.
+pub fn add(finding: &JournalFinding, recover: &dyn Fn(&[&str]) -> String, report: &mut Report) {
+    match finding {
+        JournalFinding::Refused { at } => {
+            let at = at.as_ref().map(|address| format!(", as at {address}")).unwrap_or_default();
+            report.note(format!(
+                "The journal was not written, because someone else has changed the state since{at}. \
+                 `{}` adds the objects that it lacks from the journal, and changes nothing else.",
+                recover(&["--import"])
+            ));
+        }
+        JournalFinding::Damaged { offset } => report.note(format!(
+            "The journal is damaged at byte {offset}. It is used up to there, and later changes are only named."
+        )),
+        JournalFinding::Cut => {
+            report.note("The journal ends early, for the reason in the job's log, so the run's later changes are only named.");
+        }
+        JournalFinding::NoStart => {
+            report.note("The journal lacks the state that the run started from, so the run's changes are only named.");
+        }
+        JournalFinding::Unplaced { type_name, addresses, id, .. } if addresses.is_empty() => {
+            let id = id.as_ref().map(|id| format!(" with the id {id}")).unwrap_or_default();
+            let text = format!(
+                "The run may have created a {type_name}{id}, and its address is not known. Import it or delete it, and then:"
+            );
+            report.add_todo(text, Some(recover(&["--dismiss"])));
+        }
+        JournalFinding::Unplaced { action, addresses, id, cause, .. } => {
+            let why = match cause {
+                Cause::InFlight => "the provider had not answered",
+                Cause::UnknownAddress => "nothing shows which object it was for",
+                Cause::UnknownProvider => "its provider block cannot be told without evaluating the configuration",
+                Cause::AddressTaken => "the address has an older object, which may or may not still exist",
+                Cause::UnreadableAnswer => "the provider's answer does not fit its schema",
+            };
+            let which = if addresses.len() == 1 { "" } else { "one of " };
+            let id = id.as_ref().map(|id| format!(" (id {id})")).unwrap_or_default();
+            report.note(format!(
+                "The journal has the {} of {which}{}{id}, but that is not put into the state: {why}.",
+                action.name(),
+                some_of(addresses, 10)
+            ));
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! A report for people, and for the places where they look.
+
+pub mod assess;
+mod backends;
+mod commands;
+pub mod findings;
+pub mod from_log;
+pub mod github;
+pub mod imports;
+mod journal;
+pub mod markdown;
+mod run;
+pub mod stored;
+pub mod text;
+
+pub use run::run_report;
+
+use crate::{
+    rundir::format::report::Report,
+    sys::{
+        files,
+        say::{self, break_commands},
+    },
+};
+use std::{io::Cursor, path::Path};
+
+/// Names past this many in one list stay out of a job's log.
+const LOG_LIST_LIMIT: usize = 50;
+
+pub fn json(report: &Report) -> String {
+    break_commands(&serde_json::to_string_pretty(report).unwrap_or_default(), "#\\u0023") + "\n"
+}
+
+/// Says what there is to say, which after an ordinary run is nothing.
+pub fn tell(report: &Report) {
+    if text::is_noteworthy(report) {
+        say::say(text::lines(report, LOG_LIST_LIMIT).join("\n"));
+    }
+}
+
+pub fn write_file(report: &Report, path: &Path) {
+    let written = std::fs::create_dir_all(files::directory_of(path))
+        .and_then(|()| files::replace(path, &mut Cursor::new(json(report)), 0o644));
+    if let Err(error) = written {
+        say::say(format!("cannot write the report to {}: {error}", path.display()));
+    }
+}

@@ -1,0 +1,109 @@
+//! A run's report, worked out from its history.
+
+use super::findings::{self, Wording};
+use crate::{
+    exit,
+    rundir::format::{
+        finding::{Deed, Finding},
+        history::History,
+        record::Record,
+        report::{Lock, LockStatus, Outcome, Report, StateAction, some_of},
+    },
+};
+use std::collections::BTreeSet;
+
+/// `log_failure` says why the history on disk lacks something.
+pub fn run_report(
+    record: &Record,
+    history: &History,
+    log_failure: Option<String>,
+    wording: &Wording,
+) -> Report {
+    let mut report = match &history.report_of_version_1 {
+        Some(stored) if !history.dismissed => return Report::clone(stored),
+        Some(stored) => Report::clone(stored),
+        None => of_assessment(record, history, wording),
+    };
+    for done in &history.deeds {
+        add_deed(&mut report, &done.deed);
+        let text = findings::deed(&done.deed);
+        match done.earlier {
+            Some(at) => report.note(format!("Earlier, at {at:.0}: {text}")),
+            None => report.note(text),
+        }
+    }
+    add_recovered(&mut report, record, history);
+    if let Some(why) = log_failure {
+        findings::add(&Finding::LogNotSaved { why }, wording, &mut report);
+    }
+    if history.dismissed {
+        report.dismissed = true;
+        report.todo.clear();
+        if let (LockStatus::Held, Some(id)) = (report.lock.status, &report.lock.id) {
+            let command = wording.client.shell_command(&["force-unlock", id]);
+            report
+                .note(format!("Lock {id} was not released. If no job is using the state, run `{command}`."));
+        }
+        report.note("Dismissed: this run will not be reported again.");
+    }
+    let mut report = report.with_needs_person();
+    if report.needs_person && report.exit_code == Some(0) {
+        report.exit_code = Some(exit::NEEDS_PERSON);
+    }
+    report
+}
+
+fn of_assessment(record: &Record, history: &History, wording: &Wording) -> Report {
+    let assessment = history.assessment.clone().unwrap_or_default();
+    let outcome = assessment.end.map_or(Outcome::Unknown, |end| end.outcome);
+    let mut report = Report {
+        run: Some(record.id.clone()),
+        command: Some(record.command.clone()),
+        unit: Some(record.unit()),
+        run_dir: wording.run_dir.clone(),
+        store: wording.store.clone(),
+        checked: assessment.losses_known,
+        state: assessment.state.clone(),
+        lock: assessment.lock.clone(),
+        ..Report::new(outcome, assessment.end.map(|end| end.exit_code))
+    };
+    if let Some(cause) = history.stop {
+        report.stopped_by(cause);
+    }
+    for finding in &assessment.findings {
+        findings::add(finding, wording, &mut report);
+    }
+    for object in &assessment.losses.untracked {
+        let tried = history.not_imported.get(&(object.address.clone(), object.id.clone()));
+        report.not_imported.extend(tried.cloned());
+    }
+    report.with_losses(assessment.losses.clone())
+}
+
+fn add_recovered(report: &mut Report, record: &Record, history: &History) {
+    report.recovered = history.journal.recovered.clone();
+    if report.recovered.is_empty() {
+        return;
+    }
+    let action = if record.remote.is_some() { StateAction::Pushed } else { StateAction::RestoredCheckpoint };
+    report.state.action = report.state.action.max(action);
+    let addresses: BTreeSet<&str> = history.journal.recovered.iter().map(|change| &*change.address).collect();
+    report.note(format!(
+        "The journal has brought into the state what the engine had not saved: {}.",
+        some_of(addresses, 5)
+    ));
+}
+
+/// A kill can come between a deed and the assessment that follows it, so deeds speak for themselves.
+fn add_deed(report: &mut Report, deed: &Deed) {
+    let action = match deed {
+        Deed::Pushed => StateAction::Pushed,
+        Deed::Restored { from_input: true, .. } => StateAction::RestoredInput,
+        Deed::Restored { from_input: false, .. } => StateAction::RestoredCheckpoint,
+        _ => StateAction::None,
+    };
+    report.state.action = report.state.action.max(action);
+    if let (Deed::Released { id }, LockStatus::None) = (deed, report.lock.status) {
+        report.lock = Lock { status: LockStatus::Released, id: Some(id.clone()) };
+    }
+}

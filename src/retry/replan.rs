@@ -1,0 +1,154 @@
+//! Plans again, quietly, as an apply was planned: the same variables, targets, mode and state.
+
+use crate::{
+    engine::{
+        address,
+        args::{Invocation, VARIABLES},
+        client::EngineClient,
+        plan::Plan,
+        plan_file,
+    },
+    process::session::Session,
+    run::{Call, Finished},
+    rundir::root::Root,
+    sys::files::{self, Durability},
+};
+use regex_lite::Regex;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+const SHARED_WITH_PLAN: &[&str] = &[
+    "state",
+    "var",
+    "var-file",
+    "target",
+    "target-file",
+    "exclude",
+    "exclude-file",
+    "replace",
+    "destroy",
+    "refresh",
+    "refresh-only",
+    "parallelism",
+    "lock",
+    "lock-timeout",
+    "no-color",
+];
+
+/// A saved plan, as it was before any of it was applied.
+pub struct Approved {
+    pub plan: Plan,
+    mode_flag: Option<&'static str>,
+}
+
+pub struct Planner {
+    pub root: Root,
+    pub patterns: Arc<[Regex]>,
+    /// `None` unless a saved plan is being applied.
+    pub approved: Option<Result<Approved, String>>,
+}
+
+pub enum Replanned {
+    /// The plan's file, and whether it has changes.
+    Planned(PathBuf, bool),
+    Failed(Box<Finished>),
+}
+
+impl Planner {
+    pub fn read_saved_plan(&mut self, session: &mut Session, call: &Call) {
+        let Some(path) = call.locate().saved_plan else { return };
+        let plan = show(session, call, &path);
+        let mode_flag = plan_file::read(&path).and_then(|file| file.mode_flag);
+        // An encrypted plan, or one from 0.12, does not tell its mode.
+        let mode_of = |plan: &Plan| mode_flag.or(plan.destroys_everything().then_some("-destroy"));
+        self.approved = Some(plan.map(|plan| Approved { mode_flag: mode_of(&plan), plan }));
+    }
+
+    pub fn approved(&self) -> Result<Option<&Approved>, String> {
+        self.approved
+            .as_ref()
+            .map(Result::as_ref)
+            .transpose()
+            .map_err(|why| format!("the saved plan cannot be read: {why}"))
+    }
+
+    /// The saved plan that is being applied, if there is one and it could be read.
+    pub fn saved_plan(&self) -> Option<&Plan> {
+        self.approved.as_ref()?.as_ref().ok().map(|approved| &approved.plan)
+    }
+
+    /// The `plan` that matches an apply. It replaces nothing in `replaced` a second time.
+    pub fn invocation(
+        &self,
+        session: &Session,
+        apply: &Invocation,
+        replaced: &dyn Fn(&str) -> bool,
+    ) -> Result<Invocation, String> {
+        let mut plan = apply.derive("plan", SHARED_WITH_PLAN);
+        let mut words = vec!["-input=false".to_owned(), "-detailed-exitcode".to_owned()];
+        words.extend((apply.command == "destroy").then(|| "-destroy".to_owned()));
+        match self.approved()? {
+            Some(approved) => {
+                // Not on the command line, which every user of the machine can read.
+                let file = session.scratch()?.join("approved.tfvars.json");
+                files::write_private(&file, approved.plan.variable_file().as_bytes(), Durability::Kill)
+                    .map_err(|error| error.to_string())?;
+                plan.add("var-file", file.to_string_lossy());
+                words.extend(approved.mode_flag.map(str::to_owned));
+                let asked_for = approved.plan.changes().filter(|entry| entry.is_replaced_on_request());
+                asked_for.for_each(|entry| plan.add("replace", &entry.address));
+            }
+            // Before 0.15, the operand can be the configuration's directory.
+            None => plan.operands.clone_from(&apply.operands),
+        }
+        plan.remove("replace", |name| replaced(&address::canonical(name)));
+        Ok(plan.with_words(words))
+    }
+
+    pub fn plan(
+        &self,
+        session: &mut Session,
+        like: &Call,
+        mut invocation: Invocation,
+    ) -> Result<Replanned, String> {
+        let file = session.scratch()?.join("next.tfplan");
+        invocation.add("out", file.to_string_lossy());
+        let mut call = like.with(invocation);
+        call.quiet = true;
+        let finished = call.run(session, &self.root, &self.patterns).map_err(|refusal| refusal.message)?;
+        Ok(match finished.end.filter(|end| end.succeeded() && session.stop.is_none()) {
+            Some(end) => Replanned::Planned(file, end.exit_code != 0),
+            None => Replanned::Failed(Box::new(finished)),
+        })
+    }
+}
+
+pub fn show(session: &mut Session, call: &Call, plan: &Path) -> Result<Plan, String> {
+    let location = call.locate();
+    let client = EngineClient {
+        program: call.program.clone(),
+        cwd: call.cwd.clone(),
+        work_dir: location.work_dir,
+        data_dir: location.data_dir,
+        workspace: location.workspace,
+        variables: call.invocation.words_of(VARIABLES),
+        run: session.id.clone(),
+    };
+    Plan::parse(&session.unless_stopped(&client, |client| client.show(&plan.to_string_lossy()))?)
+}
+
+/// The same command, starting from the state that it has written.
+pub fn continued(call: &Call) -> Result<Invocation, String> {
+    let (mut next, location) = (call.invocation.clone(), call.locate());
+    if let Some(pipe) =
+        next.values("var-file").find(|file| !files::is_rereadable(&location.work_dir.join(file)))
+    {
+        return Err(format!("the variable file {pipe} cannot be read a second time"));
+    }
+    if let Some(output) = next.value("state-out").filter(|_| !location.files.is_empty()).map(str::to_owned) {
+        next.set("state", output);
+    }
+    Ok(next)
+}

@@ -1,0 +1,252 @@
+//! Drives the ladder for a running engine, and says what it is waiting for.
+
+use super::journalling::Journalling;
+use crate::{
+    engine::{family::ProcessQuery, ledger::Ledger},
+    lock::learner::LockLearner,
+    process::{
+        ladder::{Act, Input, Ladder},
+        session::{Event, Session, spoken},
+        signaller::{DYING_TIME, Signaller},
+    },
+    repair::{orphans, remote::baseline::PullBesideEngine},
+    rundir::{Mark, Run, format::report::some_of},
+    sys::{child::Ended, lock_ignoring_poison, say::say, signals::Signal},
+};
+use std::{
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+/// For engine processes that are not our children.
+const POLL: Duration = Duration::from_millis(20);
+const FIRST_WORD: Duration = Duration::from_secs(1);
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+
+struct Driver<'a> {
+    session: &'a mut Session,
+    run: &'a Run,
+    ledger: &'a Mutex<Ledger>,
+    learner: &'a mut LockLearner,
+    journalling: Option<&'a Journalling>,
+    pull: Option<&'a PullBesideEngine>,
+    signaller: Signaller,
+    ladder: Ladder,
+    /// When to say next what is being waited for.
+    speak_at: Option<Instant>,
+    said_killing: bool,
+    saw_relay_die: bool,
+}
+
+/// Returns when no engine process is left, and after a stop or a crash no process at all.
+pub fn drive(
+    session: &mut Session,
+    run: &Run,
+    first: i32,
+    ledger: &Mutex<Ledger>,
+    learner: &mut LockLearner,
+    journalling: Option<Journalling>,
+    pull: Option<&PullBesideEngine>,
+) -> Ended {
+    let search = ProcessQuery { command: Some(run.record.command.clone()), ..session.family(&run.record.id) };
+    learner.providers_are_the_engines = journalling.is_none();
+    let mut driver = Driver {
+        session,
+        run,
+        ledger,
+        learner,
+        journalling: journalling.as_ref(),
+        pull,
+        signaller: Signaller::new(search, Some(first)),
+        ladder: Ladder::new(orphans::profile(run)).with_relay(journalling.is_some()),
+        speak_at: None,
+        said_killing: false,
+        saw_relay_die: false,
+    };
+    let ended = driver.until_the_engine_ends();
+    if let Some(journalling) = &journalling {
+        driver.let_changes_finish(journalling);
+    }
+    let ended_by_itself = matches!(ended, Ended::Code(0..=2)) && driver.session.stop.is_none();
+    if !ended_by_itself && !driver.signaller.kill_all() {
+        say("a process of this run has outlived SIGKILL.");
+    }
+    ended
+}
+
+impl Driver<'_> {
+    fn until_the_engine_ends(&mut self) -> Ended {
+        // How the process that was started has ended. Others of the engine's may outlive it.
+        let mut ended = None;
+        loop {
+            self.tend_the_relay();
+            let poll_at = ended.map(|_| Instant::now() + POLL);
+            let wakes = [self.ladder.wake_at(), self.learner.wake_at(), self.speak_at, poll_at];
+            let input = match self.session.next(wakes.into_iter().flatten().min()) {
+                Some(Event::Stop(request)) => {
+                    self.prepare_to_stop();
+                    self.speak_at.get_or_insert(Instant::now() + FIRST_WORD);
+                    Input::Stop { grace: request.grace, broadcast: request.broadcast }
+                }
+                Some(Event::Escalate) => Input::Escalate,
+                Some(Event::EngineInterrupted) => Input::EngineInterrupted,
+                Some(Event::EnginePastLocking) => {
+                    self.learner.engine_is_held = self.engine_is_held();
+                    self.learner.engine_is_past_locking();
+                    Input::Tick
+                }
+                Some(Event::Ended(end @ Ended::Code(0..=2))) if self.session.stop.is_none() => return end,
+                // It may have been a wrapper, or half of an old engine. The rest must not run on alone.
+                Some(Event::Ended(end)) => {
+                    ended = Some(end);
+                    self.prepare_to_stop();
+                    Input::Stop { grace: Some(self.session.grace()), broadcast: true }
+                }
+                _ => Input::Tick,
+            };
+            if let Some(end) = ended
+                && self.signaller.engines().is_empty()
+            {
+                return end;
+            }
+            self.climb(input);
+            self.learner.engine_is_held = self.engine_is_held();
+            self.learner.pull_runs_beside_engine = self.pull.is_some_and(|pull| !pull.is_over.is_raised());
+            self.learner.gate_has_to_pull = self.journalling.is_some_and(Journalling::has_to_pull);
+            let sender = self.session.sender.clone();
+            self.learner.tick(&self.signaller.search, move || sender.send(Event::Probed));
+            self.say_what_is_awaited();
+        }
+    }
+
+    fn prepare_to_stop(&mut self) {
+        self.signaller.note_running_processes();
+        if self.journalling.is_some() {
+            self.signaller.hold_provider_stops();
+        }
+    }
+
+    /// An interrupt lets the engine away from the gate, a moment before the relay says so.
+    fn engine_is_held(&self) -> bool {
+        self.session.stop.is_none() && self.journalling.is_some_and(Journalling::is_holding_engine)
+    }
+
+    fn tend_the_relay(&mut self) {
+        let Some(journalling) = self.journalling else { return };
+        if self.learner.is_done() {
+            journalling.lock_is_dealt_with(self.learner.lock_was_lost());
+        }
+        if journalling.relay_has_ended() && !self.saw_relay_die {
+            self.saw_relay_die = true;
+            say("the relay to the providers has died, so the engine cannot go on. Stopping it.");
+            // Nobody would hear their answers.
+            self.signaller.act(Act::KillProviders);
+            self.signaller.note_running_processes();
+            self.climb(Input::Stop { grace: Some(self.session.grace()), broadcast: false });
+        }
+    }
+
+    fn climb(&mut self, input: Input) {
+        let rung_before = self.ladder.rung();
+        for act in self.ladder.step(input, Instant::now()) {
+            if act == Act::Interrupt {
+                self.run.mark(Mark::Interrupted);
+            }
+            let found_a_process = self.signaller.act(act);
+            if act == Act::KillProviders && found_a_process && !self.said_killing {
+                self.said_killing = true;
+                say("killed the providers and provisioners, so that the engine saves its state and unlocks.");
+            }
+            if act == Act::KillEngine {
+                say("the engine has not ended. Killed it.");
+            }
+        }
+        let a_person_decides = self.session.stop.is_some() && self.session.leave_at().is_none();
+        if a_person_decides && self.ladder.rung() != rung_before {
+            offer_next_rung(self.ladder.rung(), self.journalling.is_some());
+        }
+    }
+
+    fn say_what_is_awaited(&mut self) {
+        let now = Instant::now();
+        if self.speak_at.is_none_or(|at| now < at) {
+            return;
+        }
+        let awaited = match self.changes_in_flight() {
+            Some(changes) if self.ladder.rung() < Some(Act::KillProviders) => changes,
+            _ if self.ladder.rung().is_some() => "the engine to save and exit".to_owned(),
+            _ => "the engine".to_owned(),
+        };
+        let left = self.session.leave_at().and_then(|at| at.checked_duration_since(now));
+        let time = left.map(|left| format!("; {} left", spoken(left))).unwrap_or_default();
+        say(format!("waiting for {awaited}{time}."));
+        let silence = left.map_or(LONGEST_SILENCE, |left| (left / 3).clamp(2 * FIRST_WORD, LONGEST_SILENCE));
+        self.speak_at = Some(now + silence);
+    }
+
+    fn changes_in_flight(&self) -> Option<String> {
+        let ledger = lock_ignoring_poison(self.ledger);
+        (!ledger.open.is_empty()).then(|| some_of(ledger.open.keys().map(|(address, _)| address), 3))
+    }
+
+    /// After the engine's end, waits for the relay, which journals the changes that are still in flight.
+    /// Mostly there are none, and it ends at once.
+    fn let_changes_finish(&mut self, journalling: &Journalling) {
+        journalling.engine_has_ended();
+        let mut input = if self.session.stop.is_none() {
+            // Nobody is about to kill the job, so there is as much time as after a timeout.
+            Input::Stop { grace: Some(self.session.options.timeout_grace), broadcast: false }
+        } else if self.ladder.wake_at().is_none() && self.ladder.rung().is_none() {
+            // The engine ended just as the request came.
+            Input::Stop { grace: Some(self.session.grace()), broadcast: false }
+        } else {
+            Input::Tick
+        };
+        let (mut speak_at, mut give_up_at) = (Instant::now() + FIRST_WORD, None);
+        while !journalling.relay_has_ended() {
+            let now = Instant::now();
+            for act in self.ladder.step(input, now) {
+                if matches!(act, Act::StopProviders | Act::KillProviders) {
+                    self.signaller.act(act);
+                }
+            }
+            if self.ladder.rung() == Some(Act::KillProviders) {
+                give_up_at.get_or_insert(now + DYING_TIME);
+            }
+            if self.ladder.rung() == Some(Act::KillEngine) || give_up_at.is_some_and(|at| at <= now) {
+                break;
+            }
+            if speak_at <= now {
+                speak_at = now + LONGEST_SILENCE;
+                if let Some(changes) = self.changes_in_flight() {
+                    say(format!("the engine has ended. Waiting for {changes}, which the journal will keep."));
+                }
+            }
+            let wakes = [self.ladder.wake_at(), Some(speak_at), give_up_at];
+            input = match self.session.next(wakes.into_iter().flatten().min()) {
+                Some(Event::Stop(request)) => Input::Stop { grace: request.grace, broadcast: false },
+                Some(Event::Escalate) => Input::Escalate,
+                _ => Input::Tick,
+            };
+        }
+        if !journalling.relay_ended_in_order() {
+            self.signaller.signal_relay(Signal::SIGKILL);
+            self.signaller.act(Act::KillProviders);
+        }
+    }
+}
+
+fn offer_next_rung(rung: Option<Act>, has_relay: bool) {
+    match rung {
+        Some(Act::Interrupt) if has_relay => {
+            say("changes in flight may finish. Another Ctrl-C asks the providers to give them up.")
+        }
+        Some(Act::Interrupt | Act::StopProviders) => say(
+            "another Ctrl-C kills the providers: the state is saved, but creates in flight are left uncertain.",
+        ),
+        Some(Act::KillProviders) => {
+            say("another Ctrl-C kills the engine, which may not have saved its state.")
+        }
+        _ => {}
+    }
+}

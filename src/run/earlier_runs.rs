@@ -1,0 +1,127 @@
+//! What an earlier run on the same state means for a new one.
+
+use crate::{
+    engine::args::Role,
+    rundir::format::{finding::Finding, history::History, record::Record},
+};
+
+/// What the earlier run has left, beside its history.
+#[derive(Clone, Copy, Default)]
+pub struct Left {
+    pub rescue_pending: bool,
+    /// Whether there is any file where the new run reads its local state.
+    pub has_state_file: bool,
+    pub block_on_loss: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Bar {
+    /// The backend lacks objects that only the rescued state holds.
+    RescueUnpushed,
+    /// The state lacks objects that only the run's journal holds.
+    JournalUnwritten,
+    /// The local state is broken, and a copy that could mend it exists.
+    FileUnmended,
+    /// `--block-on-loss`: these exist and are not in the state.
+    ObjectsLost(Vec<String>),
+    /// No bar to the new run, which may be another project's. But the earlier one must let go of the path.
+    TakesOverPath,
+}
+
+/// Whether a round of settling could change anything that matters to the new run. A run that has only
+/// named its losses is left alone, or each would cost every later run a pull.
+pub fn is_worth_settling(earlier: &History, new: &Record, block_on_loss: bool) -> bool {
+    let Some(assessment) = &earlier.assessment else { return true };
+    let is_work_left = |finding: &Finding| match finding {
+        Finding::RescueConflicts { .. } => new.applies(),
+        Finding::FileNotMended { .. }
+        | Finding::NotRestored { .. }
+        | Finding::RescueNotCopied { .. }
+        | Finding::NotPushed { .. }
+        | Finding::JournalNotWritten(_)
+        | Finding::NotUnlocked { .. }
+        | Finding::LockMayBeOurs(_)
+        | Finding::LockKept { .. } => true,
+        _ => false,
+    };
+    let may_block = block_on_loss && new.applies() && assessment.losses.blocking().next().is_some();
+    earlier.report_of_version_1.is_some()
+        || !assessment.losses_known
+        || may_block
+        || assessment.findings.iter().any(is_work_left)
+}
+
+pub fn bar(earlier: &History, new: &Record, left: Left) -> Option<Bar> {
+    // Its supervisor may be trying to push at this very moment, and have no assessment yet.
+    if left.rescue_pending && new.applies() {
+        return Some(Bar::RescueUnpushed);
+    }
+    let assessment = earlier.assessment.as_ref()?;
+    let is_unmended = assessment.findings.iter().any(|finding| match finding {
+        Finding::FileNotMended { .. } | Finding::NotRestored { .. } => true,
+        Finding::RescueNotCopied { .. } => new.remote.is_none(),
+        _ => false,
+    });
+    let has_kept_its_state = assessment.findings.iter().any(|it| matches!(it, Finding::NotRestored { .. }));
+    if has_kept_its_state && !left.has_state_file {
+        return matches!(new.role, Role::Writes | Role::Replaces).then_some(Bar::TakesOverPath);
+    }
+    if is_unmended && new.role != Role::Replaces {
+        return Some(Bar::FileUnmended);
+    }
+    // A plan, an import or a push creates nothing, and a repair by hand needs them.
+    if !new.applies() {
+        return None;
+    }
+    if assessment.findings.iter().any(|finding| matches!(finding, Finding::JournalNotWritten(_))) {
+        return Some(Bar::JournalUnwritten);
+    }
+    let lost: Vec<_> = assessment.losses.blocking().map(str::to_owned).collect();
+    (left.block_on_loss && !lost.is_empty()).then_some(Bar::ObjectsLost(lost))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rundir::format::{
+        history::Assessment,
+        losses::{Losses, Object},
+        record,
+    };
+
+    fn assessed(untracked: &[&str], findings: Vec<Finding>) -> History {
+        let object = |address: &&str| Object { address: (*address).to_owned(), id: None, unit: None };
+        let losses = Losses { untracked: untracked.iter().map(object).collect(), ..Losses::default() };
+        let assessment = Assessment { losses, losses_known: true, findings, ..Assessment::default() };
+        History { assessment: Some(assessment.into()), ..History::default() }
+    }
+
+    #[test]
+    fn only_what_would_create_objects_twice_is_barred() {
+        let apply = record::of_an_apply("s3");
+        let plan = Record { command: "plan".into(), role: Role::Reads, ..apply.clone() };
+        let (lost, blocking) =
+            (assessed(&["x.a", "terraform_data.b"], vec![]), Left { block_on_loss: true, ..Left::default() });
+        assert_eq!(bar(&lost, &apply, Left::default()), None);
+        assert_eq!(bar(&lost, &apply, blocking), Some(Bar::ObjectsLost(vec!["x.a".into()])));
+        assert_eq!(bar(&lost, &plan, blocking), None);
+        assert_eq!(bar(&assessed(&["terraform_data.b"], vec![]), &apply, blocking), None);
+        let rescued = Left { rescue_pending: true, ..Left::default() };
+        assert_eq!(bar(&lost, &apply, rescued), Some(Bar::RescueUnpushed));
+        assert_eq!(bar(&lost, &plan, rescued), None);
+
+        let withheld =
+            assessed(&[], vec![Finding::NotRestored { file: "f".into(), copy: "c".into(), serial: 1 }]);
+        assert_eq!(bar(&withheld, &apply, Left::default()), Some(Bar::TakesOverPath));
+        assert_eq!(bar(&withheld, &plan, Left::default()), None);
+        assert_eq!(
+            bar(&withheld, &apply, Left { has_state_file: true, ..Left::default() }),
+            Some(Bar::FileUnmended)
+        );
+
+        assert!(!is_worth_settling(&lost, &apply, false) && !is_worth_settling(&lost, &plan, true));
+        assert!(
+            is_worth_settling(&lost, &apply, true) && is_worth_settling(&History::default(), &plan, false)
+        );
+    }
+}

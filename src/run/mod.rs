@@ -1,0 +1,17 @@
+//! One call of the engine, under guard from before it starts until its state is settled.
+
+mod admission;
+mod call;
+mod checkpoint;
+mod driver;
+pub mod earlier_runs;
+mod journalling;
+mod last_resort;
+mod prepare;
+pub mod refusals;
+mod stages;
+mod start;
+mod storing;
+
+pub use call::Call;
+pub use stages::Finished;

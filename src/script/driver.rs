@@ -1,0 +1,278 @@
+//! Waits for a script, and after a stop request brings it down in order.
+//!
+//! The engines stop first, so that a `tee` or a Terragrunt is still there for their last lines. Then the
+//! script gets SIGTERM and may clean up. Whatever is left at the end of the grace period is killed.
+
+use super::{
+    clean_up::{CleanUp, Refused},
+    inners::Inners,
+    unguarded::UnguardedEngines,
+};
+use crate::{
+    engine::family::ProcessSet,
+    process::{
+        ladder::Input,
+        session::{Event, Session, spoken},
+        signaller::DYING_TIME,
+        wire::{self, Hello, Purpose, Request, ToInner, Welcome},
+    },
+    rundir::format::record::Cause,
+    sys::{
+        child::Ended,
+        debug::debug,
+        process,
+        say::say,
+        signals::{self, Signal},
+    },
+};
+use std::{
+    os::unix::net::UnixStream,
+    time::{Duration, Instant},
+};
+
+const POLL: Duration = Duration::from_millis(30);
+/// What it takes to kill the script and report, at the end of the grace period.
+const LAST_WORK: Duration = Duration::from_millis(150);
+
+#[derive(Default)]
+pub struct ScriptEnd {
+    /// How the script's process ended, if it did.
+    pub ended: Option<Ended>,
+    pub inners: Inners,
+    /// The stop met an apply or a destroy that no inner tfbelay was following.
+    pub stopped_an_unguarded_engine: bool,
+}
+
+pub fn drive(session: &mut Session, pid: i32) -> ScriptEnd {
+    let mut script = Script {
+        pid,
+        ended: None,
+        inners: Inners::default(),
+        unguarded: UnguardedEngines::new(session.family(&session.id)),
+        request: None,
+        clean_up: CleanUp::default(),
+        out_of_patience: false,
+        session,
+    };
+    match script.wait_for_end_or_stop() {
+        Some(stop) => script.wind_down(stop),
+        None => script.inners.tell(&ToInner::Detach),
+    }
+    ScriptEnd {
+        ended: script.ended,
+        inners: script.inners,
+        stopped_an_unguarded_engine: script.unguarded.met_a_changing_one,
+    }
+}
+
+struct Script<'a> {
+    session: &'a mut Session,
+    /// The script's own process, which leads its group.
+    pid: i32,
+    ended: Option<Ended>,
+    inners: Inners,
+    unguarded: UnguardedEngines,
+    /// The latest stop request.
+    request: Option<Request>,
+    clean_up: CleanUp,
+    /// A person has pressed Ctrl-C again while only the script itself was left.
+    out_of_patience: bool,
+}
+
+impl Script<'_> {
+    /// Returns the ladder's first input, or `None` if the script has ended with no stop request.
+    fn wait_for_end_or_stop(&mut self) -> Option<Input> {
+        loop {
+            // Once the script has ended, only the reports that have already arrived are taken in.
+            let until = self.ended.map(|_| Instant::now());
+            let event = self.session.next(until)?;
+            let input = self.take(event);
+            if self.request.is_some() {
+                return Some(input);
+            }
+        }
+    }
+
+    fn wind_down(&mut self, mut input: Input) {
+        loop {
+            let family = self.unguarded.look(self.inners.pids());
+            if self.clean_up.is_due_to_end(Instant::now()) {
+                input = self.end_clean_up();
+            }
+            if self.unguarded.any_is_destroying() {
+                self.clean_up.note_stopped_destroy();
+            }
+            self.unguarded.step(input, &self.clean_up);
+
+            let engines_have_stopped = self.inners.all_reported() && !self.unguarded.are_worth_waiting_for();
+            if engines_have_stopped && !self.clean_up.has_begun() {
+                self.terminate(&family);
+            }
+            if self.has_all_ended(&family) {
+                return;
+            }
+            let out_of_time = self.session.leave_at().is_some_and(|at| at <= Instant::now() + LAST_WORK);
+            if (out_of_time || self.out_of_patience) && self.may_leave_engines() {
+                return self.kill();
+            }
+            input = match self.session.next(Some(Instant::now() + POLL)) {
+                Some(event) => self.take(event),
+                None => Input::Tick,
+            };
+        }
+    }
+
+    /// Acts on an event, and returns what it means for the unguarded engines.
+    fn take(&mut self, event: Event) -> Input {
+        match event {
+            Event::Stop(request) => return self.take_stop(request),
+            Event::Escalate => return self.escalate(),
+            Event::Joined(number, socket, hello) => {
+                self.welcome(&socket, &hello);
+                self.inners.add(number, socket, hello);
+            }
+            Event::Inner(number, Some(report)) => self.inners.take_report(number, report),
+            Event::Inner(number, None) => self.inners.remove(number),
+            Event::Ended(ended) => {
+                self.ended = Some(ended);
+                // A script that was killed did not mean to leave its engines running.
+                if let Ended::Signal(signal) = ended
+                    && self.request.is_none()
+                    && !self.inners.all_reported()
+                {
+                    let request = Request::new(Cause::Signal(signal), self.session.grace());
+                    self.session.request_stop(request);
+                    return self.take_stop(request);
+                }
+            }
+            _ => {}
+        }
+        Input::Tick
+    }
+
+    fn take_stop(&mut self, request: Request) -> Input {
+        self.request = Some(request);
+        if self.clean_up.is_under_way() {
+            self.clean_up.fit_before(self.session.leave_at(), Instant::now());
+            // CI systems repeat their signals. That ends the clean-up only if its engines got the signal too.
+            return if request.broadcast && self.any_engine_runs() {
+                self.end_clean_up()
+            } else {
+                Input::Tick
+            };
+        }
+        if self.inners.any_is_destroying() {
+            self.clean_up.note_stopped_destroy();
+        }
+        self.inners.tell(&ToInner::Stop(self.for_inner(request)));
+        Input::Stop { grace: request.grace, broadcast: request.broadcast }
+    }
+
+    fn escalate(&mut self) -> Input {
+        if self.clean_up.is_under_way() && self.any_engine_runs() {
+            return self.end_clean_up();
+        }
+        self.out_of_patience |= self.clean_up.has_begun() && self.inners.all_reported();
+        self.inners.tell(&ToInner::Escalate);
+        Input::Escalate
+    }
+
+    fn any_engine_runs(&self) -> bool {
+        !self.inners.all_reported() || self.unguarded.any_is_running()
+    }
+
+    /// Tells a new call whether it may start, and how long it has.
+    fn welcome(&self, socket: &UnixStream, hello: &Hello) {
+        let mut welcome =
+            Welcome { job: self.session.job.clone(), time_left: self.session.time_left(), stop: None };
+        if let Some(request) = self.request {
+            welcome.time_left = self.clean_up.time_left(Instant::now());
+            match self.admit(hello) {
+                Ok(()) if hello.purpose == Purpose::Destroy => {
+                    let limit = welcome.time_left.map(|left| format!(" It has {}.", spoken(left)));
+                    say(format!("the script is cleaning up with a destroy.{}", limit.unwrap_or_default()));
+                }
+                Ok(()) => {}
+                Err(why) => {
+                    say(format!("a call of the engine was not started: {why}."));
+                    welcome.stop = Some(self.for_inner(request));
+                }
+            }
+        }
+        let is_refused = welcome.stop.is_some();
+        wire::send(socket, &ToInner::Welcome(welcome));
+        if is_refused && self.clean_up.has_begun() {
+            wire::send(socket, &ToInner::Release);
+        }
+    }
+
+    fn admit(&self, hello: &Hello) -> Result<(), Refused> {
+        // This supervisor adopts orphans. An orphan is a shell's next step, started just as the shell was ended.
+        if hello.parent == process::id() {
+            return Err(Refused::Stopping);
+        }
+        self.clean_up.admit(hello.purpose)
+    }
+
+    /// An inner call must be done a little sooner, which leaves the script a moment to end.
+    fn for_inner(&self, request: Request) -> Request {
+        let left = self.session.leave_at().map(|at| at.saturating_duration_since(Instant::now()));
+        Request { grace: left.map(|left| left - (left / 10).min(Duration::from_secs(5))), ..request }
+    }
+
+    /// Tells the script to end, and lets its engine calls return to it.
+    fn terminate(&mut self, family: &ProcessSet) {
+        let others = self.unguarded.others().find();
+        debug(format_args!(
+            "the engines have stopped, so the script gets SIGTERM: processes {:?}",
+            others.pids()
+        ));
+        // Where the process table cannot be read, the script's group is all there is to go by.
+        let table_is_unreadable = family.pids().is_empty() && self.ended.is_none();
+        for signal in [Signal::SIGTERM, Signal::SIGCONT] {
+            if table_is_unreadable {
+                signals::send_to_group(self.pid, signal);
+            } else {
+                others.signal(signal);
+            }
+        }
+        self.inners.tell(&ToInner::Release);
+        self.clean_up.begin(self.session.leave_at(), Instant::now());
+        self.unguarded.start_over();
+    }
+
+    /// Starts the ladder for the calls of the clean-up.
+    fn end_clean_up(&mut self) -> Input {
+        self.clean_up.end();
+        let Some(request) = self.request else { return Input::Tick };
+        if self.any_engine_runs() {
+            say("stopping the script's clean-up. What it has not destroyed stays in the state.");
+        }
+        let request = self.for_inner(request);
+        self.inners.tell(&ToInner::Stop(request));
+        self.inners.tell(&ToInner::Release);
+        Input::Stop { grace: request.grace, broadcast: request.broadcast }
+    }
+
+    fn has_all_ended(&self, family: &ProcessSet) -> bool {
+        let inners_are_done =
+            if self.session.is_init { self.inners.all_gone() } else { self.inners.all_gone_or_lingering() };
+        self.ended.is_some() && family.pids().is_empty() && inners_are_done
+    }
+
+    /// As PID 1, leaving would end the container under an engine that is saving.
+    fn may_leave_engines(&self) -> bool {
+        let none_is_left = !self.unguarded.any_is_running() && self.inners.all_gone();
+        !self.session.is_init || none_is_left || self.unguarded.are_given_up()
+    }
+
+    /// Kills all but the engines.
+    fn kill(&mut self) {
+        debug(format_args!("the script has not ended in time, and is killed"));
+        if self.ended.is_none() && !self.unguarded.includes(self.pid) {
+            signals::send(self.pid, Signal::SIGKILL);
+        }
+        self.unguarded.others().kill_all(DYING_TIME);
+        self.inners.tell(&ToInner::Release);
+    }
+}

@@ -1,0 +1,118 @@
+//! Supervises a command that is not an engine. Its engine calls find tfbelay on the `PATH`, and each
+//! of those shares this session's stop request and time limit.
+
+mod clean_up;
+mod driver;
+mod inners;
+mod shims;
+mod unguarded;
+
+use crate::{
+    exit::{OrRefuse, Refusal},
+    process::{
+        environment,
+        session::{Event, Session},
+    },
+    repair::{SettleOptions, death},
+    report,
+    rundir::{
+        format::report::{Outcome, Report},
+        root::Root,
+    },
+    sys::{
+        child::{self, Ended, Placement},
+        process_table::MARK,
+        say::say,
+        terminal::same_stream,
+    },
+};
+use driver::ScriptEnd;
+use inners::Inners;
+use shims::Shims;
+use std::{
+    ffi::{OsStr, OsString},
+    io,
+    path::Path,
+    process::Command,
+    time::Duration,
+};
+
+pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]) -> Result<Report, Refusal> {
+    let root = session.announce(&[cwd.to_owned()])?;
+    let (shims, listener) = Shims::make().or_refuse("make a temporary directory for the engines' shims")?;
+    let mut command = Command::new(program);
+    shims.connect(command.args(args)).or_refuse("put the engines' shims on the PATH")?;
+    Inners::accept(listener, session.sender.clone());
+
+    let ScriptEnd { ended, inners, stopped_an_unguarded_engine } = if session.pause(Duration::ZERO) {
+        let pid =
+            start(session, command).map_err(|error| Refusal::cannot_start(program.display(), &error))?;
+        driver::drive(session, pid)
+    } else {
+        ScriptEnd::default()
+    };
+    drop(shims);
+
+    let lost_one = inners.lost_one;
+    let mut reports = inners.into_reports();
+    if lost_one {
+        reports.extend(settle_lost_runs(session, &root));
+    }
+    let outcome = match ended {
+        Some(Ended::Code(0)) => Outcome::Completed,
+        Some(Ended::Signal(_)) => Outcome::Killed,
+        _ => Outcome::Failed,
+    };
+    let mut report = Report { outcome, exit_code: ended.map(Ended::exit_code), ..Report::gather(reports) };
+    if let Some(cause) = session.stop {
+        report.stopped_by(cause);
+    }
+    if stopped_an_unguarded_engine {
+        let why =
+            "the script called an engine by its path, so tfbelay could stop it but not see what it created";
+        say(format!("{why}. Call it by its name, through the PATH."));
+        report.incomplete.push(why.to_owned());
+        report.checked = false;
+    }
+    Ok(report.with_needs_person())
+}
+
+/// Settles the runs of this job whose own tfbelay was killed.
+fn settle_lost_runs(session: &mut Session, root: &Root) -> Vec<Report> {
+    let options = SettleOptions::of(session, Vec::new());
+    let mut reports = Vec::new();
+    for run in root.open_runs() {
+        if run.record.job == session.job
+            && run.history().assessment.is_none()
+            && let Some(report) = session.run_in_thread(|| death::settle_if_dead(&run, &options))
+        {
+            report::tell(&report);
+            reports.push(report);
+        }
+    }
+    reports
+}
+
+fn start(session: &Session, mut command: Command) -> io::Result<i32> {
+    for (name, value) in session.options.for_inner_calls() {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    environment::enter(&session.id, command.env(MARK, &session.id));
+    let console = session.streams.console.as_ref();
+    if let Some(console) = console {
+        console.connect_input(&mut command)?;
+        if same_stream(io::stdin(), io::stdout()) {
+            command.stdout(console.terminal()?);
+        }
+        if same_stream(io::stdin(), io::stderr()) {
+            command.stderr(console.terminal()?);
+        }
+    }
+    let placement =
+        Placement { foreground_of: console.map(|console| console.descriptor()), ..Placement::default() };
+    let sender = session.sender.clone();
+    child::spawn(command, placement, move |ended| sender.send(Event::Ended(ended)))
+}

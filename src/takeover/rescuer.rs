@@ -1,0 +1,153 @@
+//! Takes the lease on a stored run, and gives the run a directory on this machine.
+
+use super::{
+    adopt::{self, Fetched},
+    place::Place,
+    recognition::{self, Doubt},
+};
+use crate::{
+    repair::SettleOptions,
+    report::stored as words,
+    rundir::{
+        Run,
+        format::history::{Death, RunEvent},
+        root::Root,
+    },
+    store::{Contents, Error, Holding, Leases, Store, Takeover, Waiter},
+    sys::{debug::debug, flag::Flag, say::say},
+};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+const SAY_EVERY: Duration = Duration::from_secs(30);
+
+pub struct Rescuer<'a> {
+    pub store: &'a Store,
+    pub root: &'a Root,
+    pub place: &'a Place,
+    pub options: &'a SettleOptions,
+    /// Whether to wait until a silent run's lease is renewed or runs out.
+    pub may_wait: bool,
+    /// A person has said that the runs in this machine's run directory are dead.
+    pub assume_dead: bool,
+    /// A person has asked for the repair here, and so vouches that the stored runs are of this state.
+    pub is_vouched_for: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Taken {
+    Yes,
+    /// It is finished, or the wait was given up.
+    No,
+    Alive,
+    /// It may be another project's, and was left as it was.
+    NotRecognised(Doubt),
+    /// Another job has been repairing it for a long time.
+    Busy,
+}
+
+impl Rescuer<'_> {
+    /// Take runs in the order of their IDs, so that no two jobs each wait for a run that the other has.
+    pub fn take(&self, id: &str, leases: &mut Leases) -> Result<Taken, Error> {
+        let local = self.root.run(id);
+        if local.as_ref().is_some_and(Run::is_claimed) {
+            return Ok(Taken::Alive);
+        }
+        let is_known_dead = |run: &Run| self.assume_dead || run.lock_is_original() || !run.is_open();
+        let supervisor_is_dead = local.as_ref().is_some_and(is_known_dead);
+
+        let fetched = Fetched::prepare(self.root)?;
+        let mut waiter = Announcer { id, halt: &self.options.halt, may_wait: self.may_wait, said: None };
+        let holding = match self.store.take_over(id, &fetched.path(), supervisor_is_dead, &mut waiter)? {
+            Takeover::Won(holding) => holding,
+            Takeover::Alive => {
+                say(words::alive(id));
+                return Ok(Taken::Alive);
+            }
+            Takeover::Busy => return Ok(Taken::Busy),
+            Takeover::Gone | Takeover::Stopped => return Ok(Taken::No),
+        };
+        debug(format_args!("run {id}: took its lease"));
+        let taken = self.bring_here(id, &fetched, &holding);
+        if matches!(taken, Ok(Taken::Yes)) {
+            leases.add(id, Arc::new(holding));
+        } else {
+            // Nothing was changed. If this fails too, the lease runs out by itself.
+            let _ = holding.release();
+        }
+        taken
+    }
+
+    fn bring_here(&self, id: &str, fetched: &Fetched, holding: &Holding) -> Result<Taken, Error> {
+        // Another job on this machine may have made the directory during the wait.
+        let run = match self.root.run(id) {
+            Some(run) if !run.is_open() => return Ok(Taken::Yes),
+            Some(run) => adopt::catch_up(&run, fetched).map(|()| run)?,
+            None => {
+                let run = adopt::create(id, fetched, self.root, self.place)?;
+                if !self.is_vouched_for
+                    && let Some(doubt) = recognition::doubt(&run, &self.options.variables)
+                {
+                    run.discard();
+                    return Ok(Taken::NotRecognised(doubt));
+                }
+                run
+            }
+        };
+        holding.follow(&run.dir, &fetched.path())?;
+        // On the run's own machine, settling looks for its processes and proves its death from those.
+        if run.history().death.is_none() && !run.lock_is_original() && !run.has_processes() {
+            run.log(RunEvent::EngineDied(Death::LeaseRanOut));
+        }
+        Ok(Taken::Yes)
+    }
+
+    /// No other job can take over a run that is gone from its store, so this machine's copy needs no
+    /// lease. It is settled as usual: its absence does not show that anyone has repaired it.
+    pub fn waive_lease_if_absent(&self, run: &Run, stored: &Contents, leases: &mut Leases) {
+        if run.history().stored_in == Some(self.store.url()) && !stored.runs.contains_key(&run.record.id) {
+            leases.waive(&run.record.id);
+        }
+    }
+
+    /// Deletes a damaged run once it has been silent for a lease. Returns whether it did.
+    pub fn discard(&self, id: &str) -> Result<bool, Error> {
+        let mut waiter = Announcer { id, halt: &self.options.halt, may_wait: true, said: None };
+        self.store.discard(id, &mut waiter)
+    }
+}
+
+struct Announcer<'a> {
+    id: &'a str,
+    halt: &'a Flag,
+    may_wait: bool,
+    said: Option<Instant>,
+}
+
+impl Waiter for Announcer<'_> {
+    fn wait(&mut self, pause: Duration, remaining: Duration, repairing: bool) -> bool {
+        if !self.may_wait {
+            say(words::not_waited_for(self.id));
+            return false;
+        }
+        if self.said.is_none_or(|said| said.elapsed() >= SAY_EVERY) {
+            say(if repairing { words::being_repaired(self.id) } else { words::waiting(self.id, remaining) });
+            self.said = Some(Instant::now());
+        }
+        !self.halt.wait(pause)
+    }
+}
+
+/// Says why a run was not taken over, and how to give it up if that may be the only way on.
+pub fn why_not_taken(store: &Store, url: &str, id: &str, error: &Error) -> String {
+    let why = words::not_taken(id, &error.to_string());
+    if error.is_damage() {
+        format!("{why} {}", words::how_to_give_up(url))
+    } else if matches!(error, Error::Unreadable { .. } | Error::Record(_)) {
+        format!("{why} {}", words::how_to_delete_by_hand(&store.url_of_run(id)))
+    } else {
+        why
+    }
+}
