@@ -103,7 +103,8 @@ fn is_subcommand(word: &OsString) -> bool {
     Cli::command().find_subcommand(word).is_some()
 }
 
-fn dispatch(cli: Cli) -> Result<u8, Refusal> {
+fn dispatch(mut cli: Cli) -> Result<u8, Refusal> {
+    cli.options.block_on_loss &= !cli.options.no_block_on_loss;
     if cli.subcommand.is_none() && cli.options.debug {
         debug::switch_on();
     }

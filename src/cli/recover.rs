@@ -50,6 +50,10 @@ pub struct Args {
     #[arg(long, env = "TFBELAY_BLOCK_ON_LOSS", value_parser = BoolishValueParser::new())]
     block_on_loss: bool,
 
+    /// Release a dead run's lock even then
+    #[arg(long)]
+    no_block_on_loss: bool,
+
     /// Show each decision and each call of the engine. No secret is shown
     #[arg(long, env = "TFBELAY_DEBUG", value_parser = BoolishValueParser::new())]
     debug: bool,
@@ -78,7 +82,7 @@ pub fn run(args: Args) -> Result<u8, Refusal> {
         report: args.report,
         store: args.store,
         lease: args.lease,
-        block_on_loss: args.block_on_loss,
+        block_on_loss: args.block_on_loss && !args.no_block_on_loss,
         ..Options::default()
     };
     let wanted = RecoverOptions {

@@ -70,6 +70,10 @@ pub struct Options {
     #[arg(long, env = "TFBELAY_JOURNAL", value_parser = clap::builder::BoolishValueParser::new())]
     pub journal: bool,
 
+    /// Keep no journal: let the engine start its own providers
+    #[arg(long)]
+    pub no_journal: bool,
+
     /// Keep the run off this machine, so that the next job can repair it: s3://BUCKET/PREFIX, gs://,
     /// az://, file:///DIR, or "auto" for beside the backend's state
     #[arg(long, env = "TFBELAY_STORE", value_name = "URL")]
@@ -84,6 +88,10 @@ pub struct Options {
     #[arg(long, env = "TFBELAY_BLOCK_ON_LOSS", value_parser = clap::builder::BoolishValueParser::new())]
     pub block_on_loss: bool,
 
+    /// Apply even if that may create an earlier run's object a second time
+    #[arg(long)]
+    pub no_block_on_loss: bool,
+
     /// Show each decision and each call of the engine. No secret is shown
     #[arg(long, env = "TFBELAY_DEBUG", value_parser = clap::builder::BoolishValueParser::new())]
     pub debug: bool,
@@ -97,7 +105,7 @@ pub enum Deadline {
 
 impl Options {
     pub fn wants_journal(&self) -> bool {
-        self.journal || self.store.is_some()
+        !self.no_journal && (self.journal || self.store.is_some())
     }
 
     /// The variables that pass these options on to the engine calls of a script. Those with `None`

@@ -321,8 +321,9 @@ impl<'a> ErrorsByResource<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::ledger, *};
+    use super::*;
     use crate::engine::inventory::holding;
+    use crate::engine::ledger;
 
     fn named(output: &str, before: &[(&str, &str)], now: &[(&str, &str)], ended_by_itself: bool) -> String {
         let (before, now) = (holding(before), holding(now));
