@@ -17,21 +17,32 @@ pub fn for_signal(signal: i32) -> u8 {
 #[error("{message}")]
 pub struct Refusal {
     pub code: u8,
+    /// A stable name for the cause, which the JSON report lists among its codes.
+    pub reason: &'static str,
     pub message: String,
 }
 
 impl Refusal {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { code: REFUSED, message: message.into() }
+        Self::because("refused", message)
+    }
+
+    pub fn because(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { code: REFUSED, reason, message: message.into() }
     }
 
     pub fn cannot_start(program: impl Display, error: &io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::NotFound => Self {
                 code: NOT_FOUND,
+                reason: "command-not-found",
                 message: format!("{program}: command not found. Install it, or give its full path."),
             },
-            _ => Self { code: CANNOT_RUN, message: format!("cannot run {program}: {error}") },
+            _ => Self {
+                code: CANNOT_RUN,
+                reason: "cannot-run",
+                message: format!("cannot run {program}: {error}"),
+            },
         }
     }
 }

@@ -19,13 +19,19 @@ pub fn run(args: &Args) -> u8 {
             Ok(summary) => {
                 let content =
                     summary.resources.map_or("encrypted".to_owned(), |count| format!("resources: {count}"));
-                say(format!("{name} is usable state (serial {}, {content}).", summary.serial));
+                say(
+                    "state-usable",
+                    format!("{name} is usable state (serial {}, {content}).", summary.serial),
+                );
             }
             Err(why) => {
-                say(format!(
-                    "{name} {why}. {}",
-                    why.mend().unwrap_or("Do not use it in place of a good state.")
-                ));
+                say(
+                    "state-unusable",
+                    format!(
+                        "{name} {why}. {}",
+                        why.mend().unwrap_or("Do not use it in place of a good state.")
+                    ),
+                );
                 code = exit::NEEDS_PERSON;
             }
         }

@@ -73,7 +73,7 @@ pub fn main() -> u8 {
         return relay::server::main();
     }
     if let Err(refusal) = relay::nested::leave_relay(&args) {
-        say(&refusal.message);
+        say(refusal.reason, &refusal.message);
         return refusal.code;
     }
     if args.first().is_some_and(binary::is_engine) {
@@ -94,7 +94,7 @@ pub fn main() -> u8 {
         }
     };
     result.unwrap_or_else(|refusal| {
-        say(&refusal.message);
+        say(refusal.reason, &refusal.message);
         refusal.code
     })
 }

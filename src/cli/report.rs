@@ -98,7 +98,9 @@ fn of_runs(named: Option<&Path>, store: Option<&str>) -> Result<Option<Report>, 
         for run in root.runs() {
             match run {
                 Ok(run) if repair::is_business_of_this_directory(&root, &run) => runs.push(run),
-                Err(unreadable) if root.may_concern(&unreadable) => say(unreadable.to_string()),
+                Err(unreadable) if root.may_concern(&unreadable) => {
+                    say("unreadable-run", unreadable.to_string())
+                }
                 _ => {}
             }
         }
@@ -117,7 +119,7 @@ fn of_runs(named: Option<&Path>, store: Option<&str>) -> Result<Option<Report>, 
         match stored::reports(url, &runs, |run| of_open_run(run, &options)) {
             Ok(reports) => open.extend(reports),
             Err(refusal) if runs.is_empty() => return Err(refusal),
-            Err(refusal) => say(refusal.message),
+            Err(refusal) => say(refusal.reason, refusal.message),
         }
     }
     if !open.is_empty() {

@@ -81,9 +81,12 @@ fn supervised(
         let result = result.unwrap_or_else(|refusal| SessionResult::of(Report::refused(refusal)));
         if let Some(root) = session.root() {
             if let Err(error) = root.log_command_report(&result.report) {
-                say(format!(
-                    "cannot log this command's report, so `tfbelay report` will show only its last call: {error}"
-                ));
+                say(
+                    "command-report-not-logged",
+                    format!(
+                        "cannot log this command's report, so `tfbelay report` will show only its last call: {error}"
+                    ),
+                );
             }
             Supervisor::prune(&root);
             root.prune();

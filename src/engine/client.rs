@@ -253,7 +253,10 @@ impl Running {
                 break Failure::new(FailureKind::NoAnswer, format!("`{name}` gave no answer within {limit}"));
             }
             if must_tell && started.elapsed() >= SAY_AFTER {
-                say(format!("waiting for the engine's `{name}`, for up to {limit}."));
+                say(
+                    "waiting-for-engine-call",
+                    format!("waiting for the engine's `{name}`, for up to {limit}."),
+                );
                 must_tell = false;
             }
         };

@@ -191,7 +191,7 @@ impl LockLearner {
             }
             let mut sighting = answer.recv_timeout(Duration::from_secs(5));
             if sighting == Err(RecvTimeoutError::Timeout) {
-                say("waiting for the backend to say who holds the lock.");
+                say("waiting-for-lock-holder", "waiting for the backend to say who holds the lock.");
                 sighting = answer.recv().map_err(Into::into);
             }
             if let Ok(sighting) = sighting {

@@ -85,7 +85,7 @@ pub fn fork_for(
                 modes.restore();
             }
             let variables = variables.ok_or_else(|| Refusal::new("recover was cut short. Run it again."))?;
-            say("the supervisor has died. Recovering what it left.");
+            say("supervisor-died", "the supervisor has died. Recovering what it left.");
             Err(Refusal::cannot_start("tfbelay recover", &become_recover(&id, &options, variables)))
         }
     }

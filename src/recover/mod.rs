@@ -182,7 +182,7 @@ impl Recovery<'_> {
             !environment::is_within(&supervisor.id) && supervisor.ask_to_stop(grace).is_ok()
         });
         if !live.is_empty() {
-            say("a run is still going. Stopping it, and waiting for it.");
+            say("stopping-live-run", "a run is still going. Stopping it, and waiting for it.");
         }
         let give_up = Instant::now() + grace.unwrap_or(LONGEST_OWN_GRACE) + 2 * LINGER;
         while live.iter().any(Supervisor::is_alive) && Instant::now() < give_up && self.session.pause(POLL) {}
@@ -228,10 +228,13 @@ impl Recovery<'_> {
                 return Err(Pending::AnotherTfbelay);
             }
             if say_at.take_if(|at| *at < Instant::now()).is_some() {
-                say(format!(
-                    "another tfbelay is working on run {}. Waiting until it has ended.",
-                    run.record.id
-                ));
+                say(
+                    "waiting-for-another-tfbelay",
+                    format!(
+                        "another tfbelay is working on run {}. Waiting until it has ended.",
+                        run.record.id
+                    ),
+                );
             }
             claim = run.claim();
         }
@@ -279,11 +282,12 @@ impl Recovery<'_> {
         };
         if has_nothing && self.wanted.only_supervisor.is_none() {
             match (self.has_searched_store, self.knows_a_run, &self.options.store) {
-                _ if self.met_a_live_run => say(ONLY_A_LIVE_RUN),
-                (true, ..) => say(NOTHING_STORED),
-                (false, true, _) => say(NOTHING_TO_RECOVER),
+                _ if self.met_a_live_run => say("only-a-live-run", ONLY_A_LIVE_RUN),
+                (true, ..) => say("nothing-to-recover", NOTHING_STORED),
+                (false, true, _) => say("nothing-to-recover", NOTHING_TO_RECOVER),
                 (false, false, store) => {
                     report.outcome = Outcome::Unknown;
+                    report.add_code(if store.is_some() { "store-not-searched" } else { "no-run-on-record" });
                     report.note(if store.is_some() { NOT_INITIALISED } else { NO_RECORD });
                 }
             }

@@ -60,7 +60,7 @@ impl StoreRecovery<'_> {
                 Ok(Taken::Alive) => self.met_a_live_run = true,
                 Ok(Taken::Busy) => self.add_problem(words::still_being_repaired(id)),
                 Err(error) if error.is_damage() && self.dismiss => match rescuer.discard(id) {
-                    Ok(true) => say(words::discarded(id)),
+                    Ok(true) => say("stored-run-discarded", words::discarded(id)),
                     Ok(false) => self.add_problem(words::not_discarded(id)),
                     Err(error) => self.add_problem(words::unusable(&error.to_string())),
                 },
@@ -90,7 +90,7 @@ pub fn current_place(url: &str) -> Option<Place> {
 pub fn reports(url: &str, known: &[Run], report_on: impl Fn(&Run) -> Report) -> Result<Vec<Report>, Refusal> {
     let Some(place) = current_place(url) else {
         if known.is_empty() {
-            say(words::NOT_INITIALISED);
+            say("store-not-searched", words::NOT_INITIALISED);
         }
         return Ok(Vec::new());
     };

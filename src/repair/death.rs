@@ -117,7 +117,10 @@ fn wait_until(what: &str, limit: Duration, options: &SettleOptions, happened: im
             return false;
         }
         if !has_told && started.elapsed() > SAY_AFTER {
-            say(format!("waiting for {what}, for up to {}s.", limit.as_secs()));
+            say(
+                "waiting-for-dead-runs-process",
+                format!("waiting for {what}, for up to {}s.", limit.as_secs()),
+            );
             has_told = true;
         }
     }

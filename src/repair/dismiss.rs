@@ -26,7 +26,10 @@ pub fn dismiss(run: &Run, options: &SettleOptions) -> Report {
         match run.keep(file) {
             Ok(copy) => run.log(RunEvent::Did(Deed::KeptCopy { copy })),
             Err(error) => {
-                say(format!("cannot set a copy of the state aside in {}: {error}", run.dir.display()));
+                say(
+                    "copy-not-set-aside",
+                    format!("cannot set a copy of the state aside in {}: {error}", run.dir.display()),
+                );
                 return reporting::report_of(run, options);
             }
         }

@@ -40,7 +40,7 @@ pub fn stop_engine(run: &Run, options: &SettleOptions, grace: Duration) {
     if !run.has_processes() || signaller.engines().is_empty() {
         return;
     }
-    say("an engine is running without its supervisor. Stopping it.");
+    say("stopping-orphaned-engine", "an engine is running without its supervisor. Stopping it.");
     run.log(RunEvent::StopRequested(Cause::Recover));
     let has_relay = signaller.hold_provider_stops();
     let mut ladder = Ladder::new(profile(run)).with_relay(has_relay);
@@ -81,7 +81,10 @@ fn wait_for_relay(signaller: &Signaller, mut ladder: Ladder, options: &SettleOpt
             signaller.act(Act::StopProviders);
         }
         if say_at.take_if(|at| *at <= Instant::now()).is_some() {
-            say("the engine has ended. Waiting for its changes in flight, which the journal will keep.");
+            say(
+                "waiting-for-changes-in-flight",
+                "the engine has ended. Waiting for its changes in flight, which the journal will keep.",
+            );
         }
         if options.halt.wait(POLL) {
             return;

@@ -72,7 +72,10 @@ pub(super) fn conclude(run: &Run, options: &SettleOptions) -> Report {
     if !report.needs_person
         && let Err(error) = run.close()
     {
-        say(format!("cannot delete the copies of state in {}: {error}", run.dir.display()));
+        say(
+            "copies-not-deleted",
+            format!("cannot delete the copies of state in {}: {error}", run.dir.display()),
+        );
     }
     report
 }

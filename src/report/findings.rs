@@ -110,6 +110,7 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
 
 /// Adds the finding to the report's notes, tasks or blind spots.
 pub fn add(finding: &Finding, wording: &Wording, report: &mut Report) {
+    report.add_code(finding.code());
     match finding {
         Finding::FileNotMended { file, why, copy } => {
             let copy = copy.as_ref().map(|copy| format!(" Its newest good copy is {}.", copy.display()));

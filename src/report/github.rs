@@ -81,6 +81,6 @@ fn append(variable: &str, text: &str) {
         OpenOptions::new().append(true).open(path).and_then(|mut file| file.write_all(text.as_bytes()))
         && error.kind() != std::io::ErrorKind::NotFound
     {
-        say::say(format!("cannot write to {variable}: {error}"));
+        say::say("github-file-not-written", format!("cannot write to {variable}: {error}"));
     }
 }

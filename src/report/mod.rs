@@ -28,20 +28,27 @@ use std::{io::Cursor, path::Path};
 const LOG_LIST_LIMIT: usize = 50;
 
 pub fn json(report: &Report) -> String {
-    break_commands(&serde_json::to_string_pretty(report).unwrap_or_default(), "#\\u0023") + "\n"
+    let report = Report { codes: text::codes(report), ..report.clone() };
+    break_commands(&serde_json::to_string_pretty(&report).unwrap_or_default(), "#\\u0023") + "\n"
 }
 
 /// Says what there is to say, which after an ordinary run is nothing.
 pub fn tell(report: &Report) {
     if text::is_noteworthy(report) {
-        say::say(text::lines(report, LOG_LIST_LIMIT).join("\n"));
+        say::marked(text::lines(report, LOG_LIST_LIMIT).join("\n"));
     }
+}
+
+/// Tells of another run than this command's own. Its codes count among this command's notices.
+pub fn tell_of_other_run(report: &Report) {
+    text::codes(report).iter().for_each(|code| say::remember(code));
+    tell(report);
 }
 
 pub fn write_file(report: &Report, path: &Path) {
     let written = std::fs::create_dir_all(files::directory_of(path))
         .and_then(|()| files::replace(path, &mut Cursor::new(json(report)), 0o644));
     if let Err(error) = written {
-        say::say(format!("cannot write the report to {}: {error}", path.display()));
+        say::say("report-not-written", format!("cannot write the report to {}: {error}", path.display()));
     }
 }

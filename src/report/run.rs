@@ -26,9 +26,13 @@ pub fn run_report(
     };
     for done in &history.deeds {
         add_deed(&mut report, &done.deed);
+        report.add_code(done.deed.code());
         let text = findings::deed(&done.deed);
         match done.earlier {
-            Some(at) => report.note(format!("Earlier, at {at:.0}: {text}")),
+            Some(at) => {
+                report.add_code("done-earlier");
+                report.note(format!("Earlier, at {at:.0}: {text}"));
+            }
             None => report.note(text),
         }
     }
@@ -44,6 +48,7 @@ pub fn run_report(
             report
                 .note(format!("Lock {id} was not released. If no job is using the state, run `{command}`."));
         }
+        report.add_code("dismissed");
         report.note("Dismissed: this run will not be reported again.");
     }
     let mut report = report.with_needs_person();
@@ -88,6 +93,7 @@ fn add_recovered(report: &mut Report, record: &Record, history: &History) {
     let action = if record.remote.is_some() { StateAction::Pushed } else { StateAction::RestoredCheckpoint };
     report.state.action = report.state.action.max(action);
     let addresses: BTreeSet<&str> = history.journal.recovered.iter().map(|change| &*change.address).collect();
+    report.add_code("recovered-from-journal");
     report.note(format!(
         "The journal has brought into the state what the engine had not saved: {}.",
         some_of(addresses, 5)

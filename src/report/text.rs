@@ -43,12 +43,20 @@ pub fn headline(report: &Report) -> String {
         (StateAction::Kept, Some(serial)) => format!(" Its state is valid, at serial {serial}."),
         _ => String::new(),
     };
+    let verdict = if says_nothing_was_lost(report) { " Nothing was lost." } else { "" };
+    format!("{what}{place} {end}.{state}{verdict}")
+}
+
+fn says_nothing_was_lost(report: &Report) -> bool {
     let ended_early = !matches!(report.outcome, Outcome::Completed | Outcome::Running | Outcome::Refused);
     let names_nothing = lists(report).iter().all(|list| list.items.is_empty());
-    let unharmed =
-        ended_early && report.checked && names_nothing && !report.needs_person && !report.dismissed;
-    let verdict = if unharmed { " Nothing was lost." } else { "" };
-    format!("{what}{place} {end}.{state}{verdict}")
+    ended_early && report.checked && names_nothing && !report.needs_person && !report.dismissed
+}
+
+/// The report's own codes, and the headline's.
+pub fn codes(report: &Report) -> Vec<String> {
+    let verdict = says_nothing_was_lost(report).then(|| "nothing-lost".to_owned());
+    report.codes.iter().cloned().chain(verdict).collect()
 }
 
 pub fn lists(report: &Report) -> [List; 4] {

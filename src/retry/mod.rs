@@ -115,7 +115,7 @@ impl Series<'_> {
 
     /// Prints a decision, and keeps it with the attempt that it followed.
     fn tell(&mut self, line: String) {
-        say(&line);
+        say("retry-decision", &line);
         if let Some(attempt) = self.attempts.last_mut() {
             attempt.decision = Some(match attempt.decision.take() {
                 Some(earlier) => format!("{earlier} Then {line}"),

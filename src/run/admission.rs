@@ -55,7 +55,7 @@ impl Newcomer<'_> {
                 )));
             }
             if !has_told {
-                say(format!("{user}. Waiting for it."));
+                say("waiting-for-local-state", format!("{user}. Waiting for it."));
                 has_told = true;
             }
             if !session.pause(LOOK_AGAIN) {
@@ -124,8 +124,8 @@ impl Newcomer<'_> {
                 let after = run.history();
                 let has_deeds = after.deeds.iter().any(|done| done.earlier.is_none());
                 if has_deeds || (report.needs_person && after.assessment != before.assessment) {
-                    say("an earlier run on this state was left unfinished:");
-                    report::tell(&report);
+                    say("earlier-run-unfinished", "an earlier run on this state was left unfinished:");
+                    report::tell_of_other_run(&report);
                 } else if report.needs_person {
                     already_told += 1;
                 }
@@ -136,10 +136,14 @@ impl Newcomer<'_> {
         }
         match already_told {
             0 => {}
-            1 => say("an earlier run on this state still needs attention. See `tfbelay report`."),
-            count => {
-                say(format!("{count} earlier runs on this state still need attention. See `tfbelay report`."))
-            }
+            1 => say(
+                "earlier-run-needs-attention",
+                "an earlier run on this state still needs attention. See `tfbelay report`.",
+            ),
+            count => say(
+                "earlier-run-needs-attention",
+                format!("{count} earlier runs on this state still need attention. See `tfbelay report`."),
+            ),
         }
         Ok(())
     }
@@ -155,7 +159,10 @@ impl Newcomer<'_> {
             if self.record.applies()
                 && ((same_backend && record.workspace == self.record.workspace) || same_file)
             {
-                return Err(Refusal::new(refusals::of_unreadable_run(&record.id, &unreadable)));
+                return Err(Refusal::because(
+                    "unreadable-run",
+                    refusals::of_unreadable_run(&record.id, &unreadable),
+                ));
             }
         }
         Ok(())
@@ -178,7 +185,10 @@ impl Newcomer<'_> {
             return repair::local::give_up_path(run)
                 .or_refuse(format_args!("write to {}", run.dir.display()));
         }
-        Err(Refusal::new(refusals::of_bar(&bar, &run.record.id, &repair::wording(run, options))))
+        Err(Refusal::because(
+            bar.code(),
+            refusals::of_bar(&bar, &run.record.id, &repair::wording(run, options)),
+        ))
     }
 
     /// Whether the apply has an `import` block for each address, and so adopts the objects that are there.
@@ -203,7 +213,7 @@ impl Newcomer<'_> {
         }
         let mut runs = self.root.runs().into_iter().flatten();
         match runs.find(|run| run.record.plan == self.record.plan && run.history().plan_spent) {
-            Some(run) => Err(Refusal::new(refusals::of_spent_plan(&run.record.id))),
+            Some(run) => Err(Refusal::because("spent-plan", refusals::of_spent_plan(&run.record.id))),
             None => Ok(()),
         }
     }

@@ -125,7 +125,10 @@ impl Copier {
                 {
                     warned = true;
                     let directory = self.directory.display();
-                    say(format!("cannot store a checkpoint in {directory}: {error}. The run goes on."));
+                    say(
+                        "checkpoint-failed",
+                        format!("cannot store a checkpoint in {directory}: {error}. The run goes on."),
+                    );
                 }
                 // One write may be the engine's last. After a second, more are likely to come faster than
                 // polling could see them.

@@ -69,7 +69,7 @@ pub fn drive(
     }
     let ended_by_itself = matches!(ended, Ended::Code(0..=2)) && driver.session.stop.is_none();
     if !ended_by_itself && !driver.signaller.kill_all() {
-        say("a process of this run has outlived SIGKILL.");
+        say("outlived-kill", "a process of this run has outlived SIGKILL.");
     }
     ended
 }
@@ -138,7 +138,10 @@ impl Driver<'_> {
         }
         if journalling.relay_has_ended() && !self.saw_relay_die {
             self.saw_relay_die = true;
-            say("the relay to the providers has died, so the engine cannot go on. Stopping it.");
+            say(
+                "relay-died",
+                "the relay to the providers has died, so the engine cannot go on. Stopping it.",
+            );
             // Nobody would hear their answers.
             self.signaller.act(Act::KillProviders);
             self.signaller.note_running_processes();
@@ -155,10 +158,13 @@ impl Driver<'_> {
             let found_a_process = self.signaller.act(act);
             if act == Act::KillProviders && found_a_process && !self.said_killing {
                 self.said_killing = true;
-                say("killed the providers and provisioners, so that the engine saves its state and unlocks.");
+                say(
+                    "providers-killed",
+                    "killed the providers and provisioners, so that the engine saves its state and unlocks.",
+                );
             }
             if act == Act::KillEngine {
-                say("the engine has not ended. Killed it.");
+                say("engine-killed", "the engine has not ended. Killed it.");
             }
         }
         let a_person_decides = self.session.stop.is_some() && self.session.leave_at().is_none();
@@ -179,7 +185,7 @@ impl Driver<'_> {
         };
         let left = self.session.leave_at().and_then(|at| at.checked_duration_since(now));
         let time = left.map(|left| format!("; {} left", spoken(left))).unwrap_or_default();
-        say(format!("waiting for {awaited}{time}."));
+        say("waiting-for-engine", format!("waiting for {awaited}{time}."));
         let silence = left.map_or(LONGEST_SILENCE, |left| (left / 3).clamp(2 * FIRST_WORD, LONGEST_SILENCE));
         self.speak_at = Some(now + silence);
     }
@@ -219,7 +225,10 @@ impl Driver<'_> {
             if speak_at <= now {
                 speak_at = now + LONGEST_SILENCE;
                 if let Some(changes) = self.changes_in_flight() {
-                    say(format!("the engine has ended. Waiting for {changes}, which the journal will keep."));
+                    say(
+                        "waiting-for-changes-in-flight",
+                        format!("the engine has ended. Waiting for {changes}, which the journal will keep."),
+                    );
                 }
             }
             let wakes = [self.ladder.wake_at(), Some(speak_at), give_up_at];
@@ -238,15 +247,18 @@ impl Driver<'_> {
 
 fn offer_next_rung(rung: Option<Act>, has_relay: bool) {
     match rung {
-        Some(Act::Interrupt) if has_relay => {
-            say("changes in flight may finish. Another Ctrl-C asks the providers to give them up.")
-        }
+        Some(Act::Interrupt) if has_relay => say(
+            "next-ctrl-c-stops-providers",
+            "changes in flight may finish. Another Ctrl-C asks the providers to give them up.",
+        ),
         Some(Act::Interrupt | Act::StopProviders) => say(
+            "next-ctrl-c-kills-providers",
             "another Ctrl-C kills the providers: the state is saved, but creates in flight are left uncertain.",
         ),
-        Some(Act::KillProviders) => {
-            say("another Ctrl-C kills the engine, which may not have saved its state.")
-        }
+        Some(Act::KillProviders) => say(
+            "next-ctrl-c-kills-engine",
+            "another Ctrl-C kills the engine, which may not have saved its state.",
+        ),
         _ => {}
     }
 }

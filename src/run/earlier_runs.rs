@@ -28,6 +28,17 @@ pub enum Bar {
     TakesOverPath,
 }
 
+impl Bar {
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::RescueUnpushed => "blocked-by-rescued-state",
+            Self::JournalUnwritten => "blocked-by-journal",
+            Self::FileUnmended | Self::TakesOverPath => "blocked-by-broken-state",
+            Self::ObjectsLost(_) => "blocked-by-loss",
+        }
+    }
+}
+
 /// Whether a round of settling could change anything that matters to the new run. A run that has only
 /// named its losses is left alone, or each would cost every later run a pull.
 pub fn is_worth_settling(earlier: &History, new: &Record, block_on_loss: bool) -> bool {

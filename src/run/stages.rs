@@ -111,7 +111,7 @@ impl Call {
             );
             // The call itself is over, so this must not change its result.
             if let Err(refusal) = settled {
-                say(refusal.message);
+                say(refusal.reason, refusal.message);
             }
         }
         Ok(finished)

@@ -44,7 +44,7 @@ fn refuse_or_warn(record: &Record, error: &Error) -> Result<(), Refusal> {
     if record.applies() {
         return Err(Refusal::new(words::unusable(&error.to_string())));
     }
-    say(words::going_on_without(&error.to_string()));
+    say("going-on-without-store", words::going_on_without(&error.to_string()));
     Ok(())
 }
 
@@ -119,7 +119,7 @@ impl Storing {
         for id in stored.runs.keys().filter(|id| **id != record.id) {
             match root.run(id) {
                 None if record.remote.is_none() => {
-                    say(words::local_state_left(id, &self.url));
+                    say("stored-local-state-left", words::local_state_left(id, &self.url));
                     continue;
                 }
                 Some(run)
@@ -132,7 +132,7 @@ impl Storing {
             let why_not = match rescuer.take(id, leases) {
                 Ok(Taken::Yes | Taken::No | Taken::Alive) => continue,
                 Ok(Taken::NotRecognised(Doubt::AboutItsLock)) => {
-                    say(words::not_recognised(id, &self.url));
+                    say("stored-run-not-recognised", words::not_recognised(id, &self.url));
                     continue;
                 }
                 Ok(Taken::NotRecognised(Doubt::AboutItsObjects)) => words::not_recognised(id, &self.url),
@@ -142,7 +142,7 @@ impl Storing {
             if record.applies() {
                 return Err(Refusal::new(why_not));
             }
-            say(why_not);
+            say("stored-run-not-taken", why_not);
         }
 
         if let Some(plan) = &record.plan {
@@ -209,7 +209,7 @@ impl Guard {
             if let Some(guard) = watcher.upgrade()
                 && guard.run.history().death.is_none()
             {
-                say(words::not_renewed(&error.to_string()));
+                say("lease-not-renewed", words::not_renewed(&error.to_string()));
                 guard.stop_engine(standing);
             }
         });

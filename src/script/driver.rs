@@ -190,11 +190,14 @@ impl Script<'_> {
             match self.admit(hello) {
                 Ok(()) if hello.purpose == Purpose::Destroy => {
                     let limit = welcome.time_left.map(|left| format!(" It has {}.", spoken(left)));
-                    say(format!("the script is cleaning up with a destroy.{}", limit.unwrap_or_default()));
+                    say(
+                        "script-cleaning-up",
+                        format!("the script is cleaning up with a destroy.{}", limit.unwrap_or_default()),
+                    );
                 }
                 Ok(()) => {}
                 Err(why) => {
-                    say(format!("a call of the engine was not started: {why}."));
+                    say("engine-call-not-started", format!("a call of the engine was not started: {why}."));
                     welcome.stop = Some(self.for_inner(request));
                 }
             }
@@ -246,7 +249,10 @@ impl Script<'_> {
         self.clean_up.end();
         let Some(request) = self.request else { return Input::Tick };
         if self.any_engine_runs() {
-            say("stopping the script's clean-up. What it has not destroyed stays in the state.");
+            say(
+                "stopping-clean-up",
+                "stopping the script's clean-up. What it has not destroyed stays in the state.",
+            );
         }
         let request = self.for_inner(request);
         self.inners.tell(&ToInner::Stop(request));

@@ -70,7 +70,8 @@ pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]
     if stopped_an_unguarded_engine {
         let why =
             "the script called an engine by its path, so tfbelay could stop it but not see what it created";
-        say(format!("{why}. Call it by its name, through the PATH."));
+        say("unguarded-engine", format!("{why}. Call it by its name, through the PATH."));
+        report.add_code("unguarded-engine");
         report.incomplete.push(why.to_owned());
         report.checked = false;
     }

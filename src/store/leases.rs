@@ -70,7 +70,7 @@ impl Leases {
         for (id, holding) in &self.held {
             match asking_the_store(|| let_go(root.run(id).as_ref(), holding)) {
                 Ok(()) | Err(Error::TakenOver) => {}
-                Err(error) => say(words::not_updated(id, &error.to_string())),
+                Err(error) => say("end-not-stored", words::not_updated(id, &error.to_string())),
             }
         }
     }
@@ -102,7 +102,7 @@ pub fn asking_the_store<T>(requests: impl FnOnce() -> T) -> T {
     let waiting = done.clone();
     thread::spawn(move || {
         if !waiting.wait(SAY_AFTER) {
-            say("waiting for the store.");
+            say("waiting-for-store", "waiting for the store.");
         }
     });
     let result = requests();

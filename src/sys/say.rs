@@ -1,5 +1,6 @@
 //! tfbelay's own text: marked, on stderr, and inert in a CI log.
 
+use super::lock_ignoring_poison;
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
@@ -8,18 +9,39 @@ use nix::{
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd},
-    sync::OnceLock,
+    sync::{Mutex, OnceLock},
 };
 
 type Sink = Box<dyn Fn(String) + Send + Sync>;
 static SINK: OnceLock<Sink> = OnceLock::new();
+static CODES_SAID: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// Hands all later text to `sink`, for a process that must never wait on its reader.
 pub fn redirect(sink: impl Fn(String) + Send + Sync + 'static) {
     let _ = SINK.set(Box::new(sink));
 }
 
-pub fn say(text: impl AsRef<str>) {
+/// Prints a notice. Its `code` is stable where its wording is not, and the JSON report lists it.
+pub fn say(code: &str, text: impl AsRef<str>) {
+    remember(code);
+    marked(text);
+}
+
+/// Adds a code to [`codes_said`].
+pub fn remember(code: &str) {
+    let mut said = lock_ignoring_poison(&CODES_SAID);
+    if !said.iter().any(|known| known == code) {
+        said.push(code.to_owned());
+    }
+}
+
+/// The code of each notice that this process has printed, once, in the order of their first use.
+pub fn codes_said() -> Vec<String> {
+    lock_ignoring_poison(&CODES_SAID).clone()
+}
+
+/// Prints text that is no notice, such as a report, with tfbelay's name before each line.
+pub fn marked(text: impl AsRef<str>) {
     unmarked(text.as_ref().lines().map(|line| format!("tfbelay: {}\n", escape_for_log(line))).collect());
 }
 

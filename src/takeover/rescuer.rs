@@ -63,7 +63,7 @@ impl Rescuer<'_> {
         let holding = match self.store.take_over(id, &fetched.path(), supervisor_is_dead, &mut waiter)? {
             Takeover::Won(holding) => holding,
             Takeover::Alive => {
-                say(words::alive(id));
+                say("stored-run-alive", words::alive(id));
                 return Ok(Taken::Alive);
             }
             Takeover::Busy => return Ok(Taken::Busy),
@@ -129,11 +129,14 @@ struct Announcer<'a> {
 impl Waiter for Announcer<'_> {
     fn wait(&mut self, pause: Duration, remaining: Duration, repairing: bool) -> bool {
         if !self.may_wait {
-            say(words::not_waited_for(self.id));
+            say("stored-run-not-waited-for", words::not_waited_for(self.id));
             return false;
         }
         if self.said.is_none_or(|said| said.elapsed() >= SAY_EVERY) {
-            say(if repairing { words::being_repaired(self.id) } else { words::waiting(self.id, remaining) });
+            say(
+                "waiting-for-stored-run",
+                if repairing { words::being_repaired(self.id) } else { words::waiting(self.id, remaining) },
+            );
             self.said = Some(Instant::now());
         }
         !self.halt.wait(pause)

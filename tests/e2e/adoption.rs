@@ -173,7 +173,7 @@ fn many_objects_are_adopted_in_one_apply_that_does_nothing_else(engine: Engine) 
     finished
         .expect_said("random_password.db: the generated secret is lost")
         .expect_said("The next plan would replace terraform_data.replaced")
-        .expect_not_said("tfbelay recover --import");
+        .expect_not_advised("tfbelay recover --import");
     assert_eq!(printed_blocks(&project), "");
 }
 crate::cases!(many_objects_are_adopted_in_one_apply_that_does_nothing_else:
@@ -274,7 +274,7 @@ fn a_rival_s_write_between_the_plan_and_the_apply_is_kept() {
 fn objects_that_could_not_be_saved_are_not_called_imported() {
     let (project, backend) = lost_on_http();
     backend.set_fault(Fault::FailWrites);
-    let report = project.recover("--import").run().expect_code(123).expect_not_said("Imported").report();
+    let report = project.recover("--import").run().expect_code(123).expect_not_told("imported").report();
     assert_eq!(report.untracked().len(), 3);
 
     backend.set_fault(Fault::None);

@@ -99,7 +99,7 @@ fn apply_until_one_disk_is_full(size: &str) -> (Stack, Mounts, Finished) {
 fn a_dump_that_a_small_disk_cannot_take_is_shown() {
     let (stack, _mounts, finished) = apply_until_one_disk_is_full("1m");
     stack.assert_nothing_lost(&dump_in(&finished));
-    finished.expect_not_said("left out of this log").report().expect("/needs_person", true);
+    finished.expect_not_told("state-dump-hidden").report().expect("/needs_person", true);
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_state_past_the_file_size_limit_is_shown_and_never_called_safe(engine: Engin
     let finished = limited(&project, 20, "apply -auto-approve -no-color").run();
     assert_ne!(finished.code, 0);
     project.assert_nothing_lost(&dump_in(&finished));
-    let finished = finished.expect_not_said("Nothing was lost").expect_not_said("left out of this log");
+    let finished = finished.expect_not_told("nothing-lost").expect_not_told("state-dump-hidden");
     let report = finished.report().expect("/needs_person", true);
     assert_ne!(report["incomplete"][0], serde_json::Value::Null, "{report}");
 }

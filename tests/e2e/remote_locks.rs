@@ -57,7 +57,7 @@ fn one_taken_after_ours_stays_and_is_named(engine: Engine) {
     let (id, unlocks) = (stack.backend().lock_id().unwrap(), stack.backend().count("UNLOCK"));
 
     let recovered = stack.recover("--assume-dead").run().expect_code(123).expect_said(&id);
-    recovered.expect_not_said("force-unlock").report().expect("/lock/status", "none");
+    recovered.expect_not_advised("force-unlock").report().expect("/lock/status", "none");
     stack.recover("").run().expect_code(123);
     assert_ne!(stack.belay("", "plan").run().code, 0);
     assert_eq!((stack.backend().lock_id(), stack.backend().count("UNLOCK")), (Some(id), unlocks));
@@ -87,7 +87,7 @@ fn one_met_with_locking_off_stays(args: &str, variable: &str) {
     ours.send("yes\n");
     stack.stuck.wait_until_blocking(&mut ours);
     ours.kill_everything();
-    stack.recover("").run().expect_code(123).expect_not_said("force-unlock");
+    stack.recover("").run().expect_code(123).expect_not_advised("force-unlock");
     assert_eq!(stack.backend().lock_id(), Some(id));
 }
 crate::cases!(one_met_with_locking_off_stays:

@@ -27,7 +27,7 @@ impl Heartbeat {
         if now < due {
             return due;
         }
-        say(format!("still running, after {}.", spoken(now - self.started)));
+        say("heartbeat", format!("still running, after {}.", spoken(now - self.started)));
         now + self.period
     }
 }

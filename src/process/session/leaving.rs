@@ -7,7 +7,10 @@ use super::{
 };
 use crate::{
     ci, exit, report,
-    sys::{process, say::say},
+    sys::{
+        process,
+        say::{self, say},
+    },
 };
 use std::{
     thread,
@@ -22,6 +25,7 @@ const LOOK_FOR_RELEASE: Duration = Duration::from_millis(2);
 impl Session {
     pub fn finish(mut self, mut result: SessionResult) {
         self.report_at_deadline = None;
+        result.report.add_notices(say::codes_said());
         self.publish(&result);
 
         // With no stop request, this waits for a slow reader for as long as the bare engine would have.
@@ -29,6 +33,7 @@ impl Session {
         while !self.streams.drain(LOOK_AGAIN) && self.may_stay() {}
         if !stopped_before && let Some(cause) = self.stop {
             result.report.stopped_by(cause);
+            result.report.add_notices(say::codes_said());
             result.code = cause.exit_code();
             self.write_report_file(&result);
         }
@@ -61,6 +66,7 @@ impl Session {
             if let Some(cause) = self.stop {
                 report.stopped_by(cause);
             }
+            report.add_notices(say::codes_said());
             let result = SessionResult::of(report);
             self.publish(&result);
             self.outer.hand_over(&result.report, true);
@@ -87,9 +93,10 @@ impl Session {
     fn publish(&self, result: &SessionResult) {
         match result.detail {
             ReportDetail::Silent => return,
-            ReportDetail::Brief if result.report.needs_person => {
-                say("something above needs attention. `tfbelay report` has all of it.")
-            }
+            ReportDetail::Brief if result.report.needs_person => say(
+                "script-needs-attention",
+                "something above needs attention. `tfbelay report` has all of it.",
+            ),
             ReportDetail::Brief => {}
             ReportDetail::Full => report::tell(&result.report),
         }

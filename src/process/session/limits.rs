@@ -34,13 +34,19 @@ pub fn of(options: &Options) -> Option<Limit> {
 
 fn automatic(now: SystemTime, grace: Duration) -> Option<AutoDeadline> {
     if let Some(variable) = deadline::unusable_expiry(&ci::process_env, now) {
-        say(format!("--deadline auto ignores {variable}, which is not an RFC 3339 time in the future."));
+        say(
+            "deadline-variable-ignored",
+            format!("--deadline auto ignores {variable}, which is not an RFC 3339 time in the future."),
+        );
     }
     let system = ci::detect(&ci::process_env).map_or("this system", |system| system.name);
     let Some(found) = deadline::auto_deadline(&ci::process_env, now, grace) else {
-        say(format!(
-            "--deadline auto sets no deadline: {system} does not publish the job's limit. Use --timeout."
-        ));
+        say(
+            "no-deadline",
+            format!(
+                "--deadline auto sets no deadline: {system} does not publish the job's limit. Use --timeout."
+            ),
+        );
         return None;
     };
     let limit = match found.kind {
@@ -49,7 +55,7 @@ fn automatic(now: SystemTime, grace: Duration) -> Option<AutoDeadline> {
         LimitKind::AwsCredentials => "the AWS credentials expire".to_owned(),
     };
     let time = humantime::format_rfc3339_seconds;
-    say(format!("the deadline is {}; {limit} at {}.", time(found.stop_at), time(found.limit_at)));
+    say("deadline", format!("the deadline is {}; {limit} at {}.", time(found.stop_at), time(found.limit_at)));
     Some(found)
 }
 

@@ -17,7 +17,7 @@ impl Session {
     pub fn request_stop(&mut self, request: Request) -> Event {
         if self.stop.is_none() && !self.outer.is_stopping() {
             let within = request.grace.map(|grace| format!(" within {}", spoken(grace))).unwrap_or_default();
-            say(format!("{}. Stopping{within}.", request.cause));
+            say("stopping", format!("{}. Stopping{within}.", request.cause));
         }
         self.stop.get_or_insert(request.cause);
         self.halt.raise();

@@ -89,11 +89,14 @@ impl Display {
             return;
         }
         self.show_unchanged(&mem::take(text), None);
-        say(format!(
-            "the engine could not save its state, and printed it. It is left out of this log because it may \
+        say(
+            "state-dump-hidden",
+            format!(
+                "the engine could not save its state, and printed it. It is left out of this log because it may \
              hold secrets. A whole copy is in {}.",
-            self.path.display()
-        ));
+                self.path.display()
+            ),
+        );
     }
 }
 

@@ -239,7 +239,10 @@ impl<F: FnMut(&Ledger)> Reader<F> {
         self.has_gap = true;
         self.run.mark(Mark::OutputLost);
         let log = if feed.capture.is_piped() { "This log still gets all of it" } else { "So may this log" };
-        say(format!("{} may lack some of the engine's output: {gap}. {log}.", feed.path.display()));
+        say(
+            "output-gap",
+            format!("{} may lack some of the engine's output: {gap}. {log}.", feed.path.display()),
+        );
     }
 }
 

@@ -43,7 +43,7 @@ pub fn import(
     let scratch = importer.scratch().map_err(|error| cannot("write to the run directory", error))?;
     let file = scratch.path().join("imports.tfplan");
     while !objects.is_empty() {
-        say(progress::planning(objects.len()));
+        say("planning-import", progress::planning(objects.len()));
         let hindrances = match plan(importer, &mirror, &objects, &file)? {
             Some(Blame::WholePlan(failure)) => return Err(failure),
             Some(Blame::NoPlanPossible) => return Ok(objects),
@@ -144,7 +144,7 @@ fn apply(
         }
     }
 
-    say(progress::saving(objects.len()));
+    say("saving-import", progress::saving(objects.len()));
     let finished = importer.supervise("apply", Vec::new(), vec![file.to_string_lossy().into_owned()])?;
     if let Some(failure) = Importer::failure_of(&finished) {
         return Err(failure);

@@ -84,7 +84,7 @@ fn import(
 
     let mut secrets = GeneratedSecrets::default();
     if version >= SCHEMAS_AS_JSON {
-        say(imports::progress::READING_SCHEMAS);
+        say("reading-schemas", imports::progress::READING_SCHEMAS);
         let json = importer.ask_for_json(&["providers", "schema", "-json"])?;
         secrets = GeneratedSecrets::parse(&json)
             .map_err(|_| Failure::other("the providers' schemas have an unknown shape"))?;

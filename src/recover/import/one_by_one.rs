@@ -35,7 +35,7 @@ pub fn import(
             continue;
         }
 
-        say(progress::importing(&object.address, index + 1, objects.len()));
+        say("importing", progress::importing(&object.address, index + 1, objects.len()));
         let variables = importer.client.variables.clone();
         let finished =
             importer.supervise("import", variables, vec![object.address.clone(), object.id.clone()])?;

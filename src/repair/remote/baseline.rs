@@ -170,11 +170,14 @@ fn pull_with_retries(
 }
 
 fn warn(obstacle: &Obstacle) {
-    say(format!(
-        "the state could not be read before the apply: {}. If the engine cannot save, tfbelay will push its \
+    say(
+        "no-baseline",
+        format!(
+            "the state could not be read before the apply: {}. If the engine cannot save, tfbelay will push its \
          state only while the run's own lock is still there.",
-        findings::obstacle(obstacle)
-    ));
+            findings::obstacle(obstacle)
+        ),
+    );
 }
 
 fn store(run: &Run, snapshot: &Snapshot, origin: Origin) -> Result<(), Obstacle> {

@@ -85,7 +85,10 @@ fn pull_until_shown(
         };
         let left = keep_on_for.saturating_sub(started.elapsed());
         if !has_told && !left.is_zero() && started.elapsed() > BENEFIT_OF_THE_DOUBT {
-            say(format!("waiting for the backend to show the apply, for up to {}s more.", left.as_secs()));
+            say(
+                "waiting-for-read-back",
+                format!("waiting for the backend to show the apply, for up to {}s more.", left.as_secs()),
+            );
             has_told = true;
         }
         if left.is_zero() || options.halt.wait(pause.min(left)) {

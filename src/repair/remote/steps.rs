@@ -99,7 +99,10 @@ impl<'a> Steps<'a> {
     }
 
     fn await_late_write(&self) -> StepResult {
-        say(format!("giving the engine's last write {}s to land.", LATE_WRITE.as_secs()));
+        say(
+            "waiting-for-late-write",
+            format!("giving the engine's last write {}s to land.", LATE_WRITE.as_secs()),
+        );
         self.options.halt.wait(LATE_WRITE);
         StepResult::Waited
     }
@@ -108,10 +111,13 @@ impl<'a> Steps<'a> {
         if let LockEnds::After(lapse) = facts.backend.lock_ends
             && facts.waited_for_lapse.is_zero()
         {
-            say(format!(
-                "waiting for the dead engine's lock to lapse, which takes up to {}s.",
-                lapse.as_secs()
-            ));
+            say(
+                "waiting-for-lock-to-lapse",
+                format!(
+                    "waiting for the dead engine's lock to lapse, which takes up to {}s.",
+                    lapse.as_secs()
+                ),
+            );
         }
         // A wait that a stop request cuts short proves nothing about the lock.
         if self.options.halt.wait(PAUSE_FOR_A_LAPSE) { StepResult::Waited } else { StepResult::AwaitedLapse }
@@ -120,11 +126,14 @@ impl<'a> Steps<'a> {
     fn pause(&self, length: Duration, facts: &Facts) -> Result<StepResult, Obstacle> {
         let Some(obstacle) = &facts.obstacle else { return Ok(StepResult::Paused) };
         if length > Duration::from_secs(2) {
-            say(format!(
-                "trying the backend again in {}s: {}.",
-                length.as_secs(),
-                findings::obstacle(obstacle)
-            ));
+            say(
+                "retrying-backend",
+                format!(
+                    "trying the backend again in {}s: {}.",
+                    length.as_secs(),
+                    findings::obstacle(obstacle)
+                ),
+            );
         }
         if self.options.halt.wait(length) { Err(obstacle.clone()) } else { Ok(StepResult::Paused) }
     }

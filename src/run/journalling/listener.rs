@@ -56,12 +56,17 @@ impl Listener {
             }
             FromRelay::NoLongerHolding => self.progress.past_gate.raise(),
             FromRelay::Store(length) => self.store(length),
-            FromRelay::JournalFailed(why) => say(format!(
-                "the journal ends here: {why}. The apply goes on, but a kill could now lose what it has not saved."
-            )),
+            FromRelay::JournalFailed(why) => say(
+                "journal-failed",
+                format!(
+                    "the journal ends here: {why}. The apply goes on, but a kill could now lose what it has not saved."
+                ),
+            ),
             FromRelay::Bypassed => say_why_there_is_no_journal(&NoJournal::Bypassed),
             FromRelay::Log(line) => say::unmarked(say::escape_for_log(&line) + "\n"),
-            FromRelay::Crashed { provider, trace } => say(format!("{provider} has crashed:\n{trace}")),
+            FromRelay::Crashed { provider, trace } => {
+                say("provider-crashed", format!("{provider} has crashed:\n{trace}"))
+            }
             FromRelay::Done => self.progress.relay_ended_in_order.raise(),
         }
     }
@@ -108,7 +113,7 @@ pub fn say_why_there_is_no_journal(why: &NoJournal) {
     let line = format!("this run has no journal: {why}.");
     let mut last_said = lock_ignoring_poison(&LAST_SAID);
     if *last_said != line {
-        say(&line);
+        say("no-journal", &line);
         *last_said = line;
     }
 }

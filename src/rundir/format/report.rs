@@ -50,6 +50,12 @@ pub struct Report {
     /// What tfbelay did or noticed.
     pub notes: Vec<String>,
     pub todo: Vec<Todo>,
+    /// A stable name for each thing that `incomplete`, `notes` and `todo` put into words.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub codes: Vec<String>,
+    /// The same for each line that tfbelay printed while the command ran.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempt>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -155,7 +161,11 @@ impl Report {
     }
 
     pub fn refused(refusal: Refusal) -> Self {
-        Self { notes: vec![refusal.message], ..Self::new(Outcome::Refused, Some(refusal.code)) }
+        Self {
+            notes: vec![refusal.message],
+            codes: vec![refusal.reason.to_owned()],
+            ..Self::new(Outcome::Refused, Some(refusal.code))
+        }
     }
 
     pub fn with_losses(self, Losses { untracked, uncertain, unrecorded }: Losses) -> Self {
@@ -165,6 +175,16 @@ impl Report {
     pub fn stopped_by(&mut self, cause: Cause) {
         self.outcome = if cause == Cause::Timeout { Outcome::TimedOut } else { Outcome::Stopped };
         self.exit_code = Some(cause.exit_code());
+    }
+
+    pub fn add_code(&mut self, code: &str) {
+        push_new(&mut self.codes, code.to_owned());
+    }
+
+    pub fn add_notices(&mut self, codes: Vec<String>) {
+        for code in codes {
+            push_new(&mut self.notices, code);
+        }
     }
 
     pub fn note(&mut self, text: impl Into<String>) {
@@ -232,6 +252,10 @@ impl Report {
         self.recovered.extend(other.recovered.iter().map(change));
         self.not_imported.extend_from_slice(&other.not_imported);
         self.unsettled.extend_from_slice(&other.unsettled);
+        self.add_notices(other.notices.clone());
+        for code in &other.codes {
+            self.add_code(code);
+        }
         for text in &other.incomplete {
             push_new(&mut self.incomplete, placed(text));
         }

@@ -132,7 +132,7 @@ fn a_run_that_was_put_in_the_background_outlives_its_step() {
     wait_until("the last create", || stack.stuck.is_blocking(&step));
     stack.stuck.release();
 
-    step.wait_for_all().expect_text("Apply complete").expect_not_said("Stopping");
+    step.wait_for_all().expect_text("Apply complete").expect_no_text("Interrupt received");
 }
 
 /// Kills every process of an apply, and runs the post step.

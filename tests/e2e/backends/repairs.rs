@@ -35,7 +35,7 @@ fn a_lease_with_no_holder_is_named_with_the_command_that_breaks_it(kind: Kind, e
     job.kill_everything();
     scene.site.front().pass_everything();
 
-    let recovered = scene.recover("").run().expect_code(123).expect_not_said("Nothing was lost");
+    let recovered = scene.recover("").run().expect_code(123).expect_not_told("nothing-lost");
     recovered.report().expect("/lock/status", "held");
     let command = suggested(&recovered, "az storage blob lease break");
     assert_eq!(argument(&command, "--account-name"), azurite::ACCOUNT);
@@ -114,7 +114,8 @@ fn a_state_that_may_be_torn_between_secrets_is_not_called_valid() {
     scene.bare(APPLY).run().expect_code(0);
     let recover_and_check = || {
         let recovered = scene.recover("").run().expect_code(123);
-        let recovered = recovered.expect_not_said("Nothing was lost").expect_not_said("is valid");
+        let recovered = recovered.expect_not_told("nothing-lost");
+        assert_ne!(recovered.report()["state"]["action"], "kept");
         scene.shell(&suggested(&recovered, "gzip -t")).run()
     };
 

@@ -69,14 +69,14 @@ fn state_that_an_outage_kept_out_is_pushed_by_recover(kind: Kind, engine: Engine
     let mut job = scene.start(scene.belay("", &format!("{APPLY} -var=size=1")), &stuck);
     scene.site.set_outage(true);
     stuck.release();
-    let failed = job.wait_for_all().expect_code(1).expect_said("tfbelay recover").expect_not_said("-var");
+    let failed = job.wait_for_all().expect_code(1).expect_said("tfbelay recover").expect_not_advised("-var");
     failed.report().expect("/needs_person", true);
     scene.site.set_outage(false);
     assert_eq!(scene.lost(&scene.site.state()).len(), 2);
 
     if kind.is_hcp() {
         // No lock there can be shown to be ours, so a person has to release it.
-        let waiting = scene.recover("").run().expect_code(123).expect_not_said("-var");
+        let waiting = scene.recover("").run().expect_code(123).expect_not_advised("-var");
         assert_eq!(scene.lost(&scene.site.state()).len(), 2);
         scene.run_suggested(&waiting, "force-unlock");
     }

@@ -246,7 +246,7 @@ fn recover_does_not_wait_for_the_pull_of_a_dead_supervisor() {
     job.kill_tfbelay();
     stack.stuck.release();
     wait_until("the engine to unlock", || !stack.is_locked());
-    stack.recover("").run().expect_code(0).expect_not_said("a call to the backend that the dead run began");
+    stack.recover("").run().expect_code(0).expect_not_told("waiting-for-dead-runs-process");
     job.wait_for_all();
     stack.assert_whole();
 }

@@ -237,8 +237,8 @@ fn a_slow_gate_keeps_its_journal_if_nobody_forced_the_lock(second_look: Option<M
     job.wait_for("the second look", |_| stack.backend().count("LOCK") > looks);
 
     let finished = kill_the_engine_after_the_replacement(&stack, job)
-        .expect_not_said("no journal")
-        .expect_not_said("waiting for the backend to say who holds the lock");
+        .expect_not_told("no-journal")
+        .expect_not_told("waiting-for-lock-holder");
     assert!(finished.report().untracked().is_empty());
     assert!(stack.backend().state().addresses().contains("local_file.stuck") && !stack.is_locked());
 }

@@ -130,7 +130,12 @@ fn a_lock_from_before_the_run_is_not_offered_for_release() {
     let mut ours = stack.belay("", "apply -auto-approve -lock-timeout=10m").spawn();
     ours.wait_for("its attempt to lock", |_| stack.backend().count("LOCK") > attempts);
     ours.kill_everything();
-    stack.recover("").run().expect_code(0).expect_said("another job's lock").expect_not_said("force-unlock");
+    stack
+        .recover("")
+        .run()
+        .expect_code(0)
+        .expect_said("another job's lock")
+        .expect_not_advised("force-unlock");
     assert!(stack.is_locked());
 }
 

@@ -36,7 +36,7 @@ fn another_project_at_the_same_path_gets_nothing(wipe: &str, recover_first: bool
         .run()
         .expect_code(123)
         .expect_said("nothing was restored")
-        .expect_not_said("cp");
+        .expect_not_advised("cp");
     assert!(!stack.path(STATE).exists());
     assert_eq!(stack.run_files_with("kept-newest-0.tfstate", "objects/f-4"), 1);
 }

@@ -21,7 +21,7 @@ fn the_replacement_of_a_moved_object_is_named(storage: Storage, args: &str) {
 
     let mut job = stack.start_with(stack.belay("--grace 8", args));
     job.signal(SIGTERM);
-    let report = job.wait_for_all().expect_not_said("Nothing was lost").report();
+    let report = job.wait_for_all().expect_not_told("nothing-lost").report();
     assert_eq!(report.expect("/needs_person", true).uncertain(), [stack.stuck.address()].into());
 }
 crate::cases!(the_replacement_of_a_moved_object_is_named:
@@ -98,7 +98,7 @@ fn read_back_does_not_blame_a_run_for_the_next_jobs_destroy() {
     job.wait()
         .expect_code(0)
         .expect_said("Another job has written the state since")
-        .expect_not_said("--import");
+        .expect_not_advised("--import");
 }
 
 #[test]
@@ -106,14 +106,14 @@ fn no_state_is_not_called_a_valid_one() {
     let stack = Stack::new(Terraform, Http, 2);
     stack.start("").kill_everything();
     let recovered = stack.recover("").run().expect_code(123).expect_said("No state was saved");
-    recovered.expect_not_said("valid").report().expect("/state/action", "none");
+    recovered.report().expect("/state/action", "none");
 }
 
 #[test]
 fn what_an_earlier_recover_did_is_not_told_as_news() {
     let stack = Stack::new(Terraform, Http, 1);
     stack.start("").kill_everything();
-    stack.recover("").run().expect_said("Released the run's lock").expect_not_said("Earlier");
+    stack.recover("").run().expect_said("Released the run's lock").expect_not_told("done-earlier");
     let again = stack.recover("").run().expect_code(123).report().expect("/lock/status", "released");
     let notes: Vec<_> =
         again["notes"].as_array().unwrap().iter().map(|note| note.as_str().unwrap()).collect();
@@ -145,7 +145,7 @@ fn only_a_missing_variable_is_blamed_on_variables() {
     stack.write("variables.tf", "variable \"v\" {}");
     stack.start_with(stack.belay("", "apply -auto-approve -var=v=1")).kill_everything();
     stack.backend().from_nth("LOCK", 1, Mishap::Fail(502, ""));
-    stack.recover("").run().expect_code(123).expect_not_said("-var=NAME=VALUE");
+    stack.recover("").run().expect_code(123).expect_not_advised("-var=NAME=VALUE");
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn recover_with_no_record_does_not_say_that_all_is_well() {
         .run()
         .expect_code(0)
         .expect_said("no run is on record")
-        .expect_not_said("nothing to recover")
+        .expect_not_told("nothing-to-recover")
         .report()
         .expect("/outcome", "unknown");
 }

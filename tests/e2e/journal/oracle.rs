@@ -156,7 +156,7 @@ impl Oracle {
             How::Json => "apply -auto-approve -json",
             How::SavedPlan => "apply saved.plan",
         };
-        let applied = self.project.belay("--journal", arguments).run().expect_not_said("no journal");
+        let applied = self.project.belay("--journal", arguments).run().expect_not_told("no-journal");
         let journal =
             fs::read(self.project.outside("kept")).unwrap_or_else(|_| panic!("{}", applied.output()));
         fs::remove_file(self.project.outside("kept")).unwrap();

@@ -42,7 +42,7 @@ fn a_cancel_gets_the_engine_away_from_a_gate_whose_backend_hangs() {
     wait_until("the engine to end", || !job.processes().iter().any(|process| process.is_provider));
     assert_eq!(backend.lock(), None);
     backend.release();
-    job.wait_for_all().expect_code(143).expect_not_said("killed the providers");
+    job.wait_for_all().expect_code(143).expect_not_told("providers-killed");
     assert!(project.objects().is_empty());
 }
 

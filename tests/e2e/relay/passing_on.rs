@@ -83,7 +83,7 @@ fn a_provisioner_can_run_another_engine(engine: Engine, command: &str) {
     project.configure(&[&project.files("outer", 1), &nested, &keep_journal()]);
     let apply = format!("{APPLY} -target=terraform_data.keep_journal -target=local_file.outer");
     project.belay("--journal", &apply).run().expect_code(0);
-    project.belay("--journal", APPLY).run().expect_code(0).expect_not_said("no journal");
+    project.belay("--journal", APPLY).run().expect_code(0).expect_not_told("no-journal");
 
     assert_eq!(project.state("nested/terraform.tfstate").addresses(), ["local_file.inner[0]".into()].into());
     assert!(

@@ -89,7 +89,7 @@ fn the_relay_outlives_a_signal_to_every_process() {
     job.signal_everything(Signal::SIGINT);
     job.wait_for_text("Interrupt received");
     stack.stuck.release();
-    job.wait_for_all().expect_code(130).expect_not_said("has died");
+    job.wait_for_all().expect_code(130).expect_not_told("relay-died");
     assert!(stack.saved_state().addresses().contains(&stack.stuck.address()));
     stack.assert_whole();
 }

@@ -117,7 +117,7 @@ fn a_trap_may_not_apply(trap: &str) {
 
     job.wait_for_all()
         .expect_code(143)
-        .expect_not_said("called an engine by its path")
+        .expect_not_told("unguarded-engine")
         .expect_said("may destroy objects, but not apply");
     assert!(!project.path("next/terraform.tfstate").exists());
 }
@@ -134,12 +134,12 @@ fn a_shim_that_has_not_joined_is_ended_with_its_script() {
         touch loading
         wait";
     project.write("test.sh", script);
-    let mut job = project.command("tfbelay --grace 1h -- bash test.sh").spawn();
+    let mut job = project.command("tfbelay --grace 1h -- bash test.sh").reporting().spawn();
     job.wait_for("the shim's loader", |_| project.path("loading").exists());
 
     job.signal(SIGTERM);
 
-    job.wait_for_all().expect_code(143).expect_not_said("called an engine by its path");
+    job.wait_for_all().expect_code(143).expect_not_told("unguarded-engine");
     assert!(project.objects().is_empty());
 }
 

@@ -326,7 +326,7 @@ fn recover_in_another_checkout_on_the_same_machine_leaves_a_live_run_and_repairs
     let (first, mut second) = (world.machine(), world.machine());
     second.set_env("XDG_STATE_HOME", first.env("XDG_STATE_HOME"));
     let (mut job, _stuck) = world.start(&first, "");
-    second.recover("").run().expect_code(0).expect_said("still going").expect_not_said("nothing to recover");
+    second.recover("").run().expect_code(0).expect_said("still going").expect_not_told("nothing-to-recover");
     job.kill_everything();
     assert_only_the_last_create_is_uncertain(&second.recover("").run().expect_code(123).report());
     world.assert_repaired();

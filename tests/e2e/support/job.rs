@@ -236,9 +236,23 @@ impl Finished {
         self
     }
 
+    /// The report has this code, among its findings or its notices.
     #[track_caller]
-    pub fn expect_not_said(self, phrase: &str) -> Self {
-        assert!(!self.said(phrase), "tfbelay said {phrase:?}\n{self}");
+    pub fn expect_told(self, code: &str) -> Self {
+        assert!(self.report().has_code(code), "tfbelay did not tell of {code}\n{}\n{self}", self.report());
+        self
+    }
+
+    #[track_caller]
+    pub fn expect_not_told(self, code: &str) -> Self {
+        assert!(!self.report().has_code(code), "tfbelay told of {code}\n{self}");
+        self
+    }
+
+    /// None of tfbelay's own lines has this command or flag. For a sentence, use [`Self::expect_not_told`].
+    #[track_caller]
+    pub fn expect_not_advised(self, words: &str) -> Self {
+        assert!(!self.said(words), "tfbelay advised {words:?}\n{self}");
         self
     }
 

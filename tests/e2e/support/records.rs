@@ -4,9 +4,18 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     ops::Deref,
+    path::Path,
+    sync::LazyLock,
 };
 
 use serde_json::Value;
+
+use super::Project;
+
+static PRODUCT_SOURCE: LazyLock<String> = LazyLock::new(|| {
+    let files = Project::files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+    files.values().map(|bytes| String::from_utf8_lossy(bytes)).collect()
+});
 
 /// The items of a list. A missing list has none.
 fn items(value: &Value) -> &[Value] {
@@ -82,6 +91,14 @@ impl Report {
     pub fn expect(self, pointer: &str, value: impl Into<Value>) -> Self {
         assert_eq!(self.pointer(pointer), Some(&value.into()), "{pointer} of {self}");
         self
+    }
+
+    /// Whether `codes` or `notices` has it. A code that the product does not have fails the test, since a
+    /// check for its absence could never fail.
+    #[track_caller]
+    pub fn has_code(&self, code: &str) -> bool {
+        assert!(PRODUCT_SOURCE.contains(&format!("\"{code}\"")), "tfbelay has no code {code:?}");
+        items(&self["codes"]).iter().chain(items(&self["notices"])).any(|listed| listed == code)
     }
 
     /// The id of each untracked object, by its address; empty where the engine printed none.
