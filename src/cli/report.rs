@@ -7,7 +7,7 @@ use crate::{
     },
     exit::{OrRefuse, Refusal},
     recover::stored,
-    repair::{self, SettleOptions},
+    repair::{self, RepairOptions},
     report::{self, from_log, imports, markdown, text},
     rundir::{
         Run,
@@ -97,7 +97,7 @@ fn of_runs(named: Option<&Path>, store: Option<&str>) -> Result<Option<Report>, 
     for root in Root::existing(named) {
         for run in root.runs() {
             match run {
-                Ok(run) if repair::is_business_of_this_directory(&root, &run) => runs.push(run),
+                Ok(run) if repair::belongs_to_current_directory(&root, &run) => runs.push(run),
                 Err(unreadable) if root.may_concern(&unreadable) => {
                     say("unreadable-run", unreadable.to_string())
                 }
@@ -106,16 +106,16 @@ fn of_runs(named: Option<&Path>, store: Option<&str>) -> Result<Option<Report>, 
         }
     }
     runs.sort_by(|a, b| a.record.id.cmp(&b.record.id));
-    let options = SettleOptions {
+    let options = RepairOptions {
         named_root: named.is_some(),
         store: store.map(str::to_owned),
-        ..SettleOptions::default()
+        ..RepairOptions::default()
     };
     let mut open: Vec<_> =
         runs.iter().filter(|run| run.is_open()).map(|run| of_open_run(run, &options)).collect();
     if let Some(url) = store {
         // A fetched run is in a temporary directory, which `recover` must not be told to use.
-        let options = SettleOptions { named_root: false, ..options.clone() };
+        let options = RepairOptions { named_root: false, ..options.clone() };
         match stored::reports(url, &runs, |run| of_open_run(run, &options)) {
             Ok(reports) => open.extend(reports),
             Err(refusal) if runs.is_empty() => return Err(refusal),
@@ -134,7 +134,7 @@ fn of_runs(named: Option<&Path>, store: Option<&str>) -> Result<Option<Report>, 
     }))
 }
 
-fn of_open_run(run: &Run, options: &SettleOptions) -> Report {
+fn of_open_run(run: &Run, options: &RepairOptions) -> Report {
     if run.history().assessment.is_some() {
         return repair::report_with_state_as_it_is(run, options);
     }

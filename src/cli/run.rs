@@ -15,7 +15,7 @@ use crate::{
         wire::Purpose,
     },
     retry,
-    run::Call,
+    run::EngineCall,
     rundir::{
         format::{report::Report, seal},
         presence::Supervisor,
@@ -66,7 +66,8 @@ pub fn run(options: Options, program: &OsStr, args: &[OsString]) -> Result<u8, R
         });
     }
     supervised(Purpose::of(&invocation), options, &invocation.words_of(VARIABLES), |session| {
-        retry::run(session, Call::as_typed(engine?, args, invocation.clone(), cwd)).map(SessionResult::of)
+        retry::run(session, EngineCall::as_typed(engine?, args, invocation.clone(), cwd))
+            .map(SessionResult::of)
     })
 }
 

@@ -1,6 +1,6 @@
 //! Short calls to the engine on a run's behalf. tfbelay has no backend client of its own.
 //!
-//! The calls that push and unlock are not here: `settle/remote/writes.rs` makes them, from proofs.
+//! The calls that push and unlock are not here: `repair` makes them, from proofs.
 
 use super::{
     args::clear_extra_args,
@@ -61,7 +61,7 @@ pub struct EngineClient {
 
 /// How long a call may take.
 #[derive(Clone)]
-pub struct Patience {
+pub struct CallLimits {
     pub limit: Duration,
     /// The call is killed when this is raised. It is only for calls that take no lock and write nothing.
     pub kill_on: Option<Flag>,
@@ -71,7 +71,7 @@ pub struct Patience {
     pub repeatable: bool,
 }
 
-impl Default for Patience {
+impl Default for CallLimits {
     fn default() -> Self {
         Self { limit: TIME_LIMIT, kill_on: None, in_background: false, repeatable: true }
     }
@@ -88,25 +88,25 @@ pub struct Reply {
 impl EngineClient {
     /// The current state, decrypted. Empty when there is none.
     pub fn pull(&self) -> Result<Vec<u8>, Failure> {
-        self.pull_with(&Patience::default())
+        self.pull_with(&CallLimits::default())
     }
 
-    pub fn pull_with(&self, patience: &Patience) -> Result<Vec<u8>, Failure> {
-        self.call(&["state", "pull"], &[], patience)?.into_json()
+    pub fn pull_with(&self, limits: &CallLimits) -> Result<Vec<u8>, Failure> {
+        self.call(&["state", "pull"], &[], limits)?.into_json()
     }
 
     /// A saved plan as JSON.
     pub fn show(&self, plan: &str) -> Result<Vec<u8>, Failure> {
-        self.call(&["show", "-json", plan], &[], &Patience::default())?.into_json()
+        self.call(&["show", "-json", plan], &[], &CallLimits::default())?.into_json()
     }
 
     /// A plan, which always gets the variables. The engine logs its errors to `error_log`.
-    pub fn plan(&self, flags: &[String], error_log: &Path, patience: &Patience) -> Result<Reply, Failure> {
+    pub fn plan(&self, flags: &[String], error_log: &Path, limits: &CallLimits) -> Result<Reply, Failure> {
         let args: Vec<&str> = ["plan"].into_iter().chain(flags.iter().map(String::as_str)).collect();
         debug(format_args!("calling the engine: {}", args.join(" ")));
         let mut command = self.command(true);
         command.env("TF_LOG_CORE", "error").env("TF_LOG_PATH", error_log);
-        self.run_once(command, &args, &[], patience).map(|(reply, _)| reply)
+        self.run_once(command, &args, &[], limits).map(|(reply, _)| reply)
     }
 
     /// The command that a person would paste, in the engine's directory, to make a call themselves.
@@ -129,10 +129,10 @@ impl EngineClient {
     }
 
     /// `args` go into the debug log, so they must hold no secret.
-    pub fn call(&self, args: &[&str], input: &[u8], patience: &Patience) -> Result<Reply, Failure> {
+    pub fn call(&self, args: &[&str], input: &[u8], limits: &CallLimits) -> Result<Reply, Failure> {
         let started = Instant::now();
         debug(format_args!("calling the engine: {}", args.join(" ")));
-        let result = self.call_until_answered(args, input, patience);
+        let result = self.call_until_answered(args, input, limits);
         let (name, seconds) = (command_name(args), started.elapsed().as_secs_f64());
         match &result {
             Ok(reply) if reply.ok => debug(format_args!("`{name}` succeeded after {seconds:.2}s")),
@@ -146,17 +146,17 @@ impl EngineClient {
         &self,
         args: &[&str],
         input: &[u8],
-        patience: &Patience,
+        limits: &CallLimits,
     ) -> Result<Reply, Failure> {
         // Which commands take variables, and which need them, depends on the engine's version.
         let mut with_variables = binary::is_opentofu(&self.program);
         let mut may_switch = !self.variables.is_empty();
         for _ in 0..TRIES_WHEN_SIGNALLED {
-            let (reply, ended) = self.run_once(self.command(with_variables), args, input, patience)?;
+            let (reply, ended) = self.run_once(self.command(with_variables), args, input, limits)?;
             let complaint =
                 if with_variables { "flag provided but not defined" } else { "required variable" };
             match ended {
-                Ended::Signal(_) if patience.repeatable => {}
+                Ended::Signal(_) if limits.repeatable => {}
                 Ended::Signal(_) => break,
                 Ended::Code(_) if !reply.ok && may_switch && reply.stderr.contains(complaint) => {
                     with_variables = !with_variables;
@@ -173,11 +173,11 @@ impl EngineClient {
         command: Command,
         args: &[&str],
         input: &[u8],
-        patience: &Patience,
+        limits: &CallLimits,
     ) -> Result<(Reply, Ended), Failure> {
         let cannot_run = |error| Failure::other(format!("cannot run {}: {error}", self.program.display()));
         let running = Self::start(command, args, input).map_err(cannot_run)?;
-        let ended = running.wait(&command_name(args), patience)?;
+        let ended = running.wait(&command_name(args), limits)?;
         let stderr = contents(running.stderr).map_err(cannot_run)?;
         let ok = ended == Ended::Code(0);
         let reply = Reply {
@@ -237,19 +237,19 @@ struct Running {
 }
 
 impl Running {
-    /// Kills the call if patience runs out.
-    fn wait(&self, name: &str, patience: &Patience) -> Result<Ended, Failure> {
+    /// Kills the call when it reaches a limit.
+    fn wait(&self, name: &str, limits: &CallLimits) -> Result<Ended, Failure> {
         let started = Instant::now();
-        let limit = humantime::format_duration(Duration::from_secs(patience.limit.as_secs()));
-        let mut must_tell = !patience.in_background;
+        let limit = humantime::format_duration(Duration::from_secs(limits.limit.as_secs()));
+        let mut must_tell = !limits.in_background;
         let failure = loop {
             if let Ok(ended) = self.end.recv_timeout(LOOK_AT_THE_FLAG) {
                 return Ok(ended);
             }
-            if patience.kill_on.as_ref().is_some_and(Flag::is_raised) {
+            if limits.kill_on.as_ref().is_some_and(Flag::is_raised) {
                 break Failure::new(FailureKind::Stopped, format!("`{name}` was cut short"));
             }
-            if started.elapsed() >= patience.limit {
+            if started.elapsed() >= limits.limit {
                 break Failure::new(FailureKind::NoAnswer, format!("`{name}` gave no answer within {limit}"));
             }
             if must_tell && started.elapsed() >= SAY_AFTER {

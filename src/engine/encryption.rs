@@ -2,7 +2,7 @@
 //! same encryption settings and local state. The plain state stays in memory.
 
 use super::{
-    client::{EngineClient, Patience},
+    client::{CallLimits, EngineClient},
     failure::Failure,
 };
 use hcl_edit::structure::{Body, Structure};
@@ -24,7 +24,7 @@ pub fn decrypt(client: &EngineClient, envelope: &[u8], scratch_in: &Path) -> Res
 pub fn encrypt(client: &EngineClient, plain: &[u8], scratch_in: &Path) -> Result<Vec<u8>, Failure> {
     let cannot = |error: io::Error| Failure::other(format!("cannot encrypt the state: {error}"));
     let scratch = Scratch::new(client, scratch_in).map_err(cannot)?;
-    let once = Patience { repeatable: false, ..Patience::default() };
+    let once = CallLimits { repeatable: false, ..CallLimits::default() };
     scratch.client.call(&["state", "push", "-"], plain, &once)?.into_result()?;
     fs::read(&scratch.state).map_err(cannot)
 }

@@ -129,7 +129,7 @@ impl Failure {
     }
 
     /// Whether the same call may work a few seconds later, with nothing else changed.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         // A lease also has no holder for a moment while a live job takes or releases it.
         use FailureKind::{LeaseWithoutHolder, Locked, Other, StateChanged};
         matches!(self.kind, Other | Locked | StateChanged | LeaseWithoutHolder)

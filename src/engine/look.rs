@@ -2,7 +2,7 @@
 
 use super::{
     backend::Look,
-    client::{EngineClient, Patience, Reply},
+    client::{CallLimits, EngineClient, Reply},
     failure::{self, Failure, FailureKind},
     lock_info::Holder,
 };
@@ -19,7 +19,7 @@ pub enum Sighting {
 
 impl EngineClient {
     /// A probe takes a free lock for a moment, and may leave it behind if it fails.
-    pub fn look(&self, way: Look, patience: &Patience) -> Sighting {
+    pub fn look(&self, way: Look, limits: &CallLimits) -> Sighting {
         let (args, read): (&[&str], fn(&Reply) -> Sighting) = match way {
             Look::WrongIdUnlock => (&["force-unlock", "-force", ID_OF_NO_LOCK], read_wrong_id_unlock),
             Look::Probe | Look::ProbeAfterwards => {
@@ -29,7 +29,7 @@ impl EngineClient {
                 return Sighting::Failed(Failure::other("this backend does not tell who holds its lock"));
             }
         };
-        match self.call(args, &[], patience) {
+        match self.call(args, &[], limits) {
             Ok(reply) => read(&reply),
             Err(failure) => Sighting::Failed(failure),
         }

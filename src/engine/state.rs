@@ -65,7 +65,7 @@ pub enum Unusable {
 }
 
 impl Unusable {
-    /// How to mend the file, where its content is probably whole.
+    /// How to repair the file, where its content is probably whole.
     pub fn mend(&self) -> Option<&'static str> {
         match self {
             Self::ByteOrderMark => Some("Drop its first three bytes: tail -c +4 FILE > NEW"),

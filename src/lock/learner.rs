@@ -10,7 +10,7 @@ use super::owner::{self, Activity};
 use crate::{
     engine::{
         backend::Look,
-        client::{EngineClient, Patience},
+        client::{CallLimits, EngineClient},
         family::ProcessQuery,
         ledger::Ledger,
         lock_info::Holder,
@@ -216,10 +216,10 @@ impl LockLearner {
     fn start_look(&mut self, on_answer: impl FnOnce() + Send + 'static) {
         let Some(client) = self.client.clone() else { return };
         let kill_on = Some(self.cut_short.clone());
-        let patience = Patience { limit: TIME_FOR_A_LOOK, kill_on, in_background: true, repeatable: true };
+        let limits = CallLimits { limit: TIME_FOR_A_LOOK, kill_on, in_background: true, repeatable: true };
         let (run, (sender, answer)) = (self.run.clone(), mpsc::channel());
         thread::spawn(move || {
-            if sender.send(client::look(&run, &client, &patience)).is_ok() {
+            if sender.send(client::look(&run, &client, &limits)).is_ok() {
                 on_answer();
             }
         });

@@ -97,7 +97,7 @@ pub fn owner(
     if history.lock_id.as_ref() == Some(&holder.id) {
         return LockOwner::OurEngine(holder.id);
     }
-    let engine_may_have_it = record.locking && history.lock_id.is_none() && !history.lock_settled;
+    let engine_may_have_it = record.locking && history.lock_id.is_none() && !history.lock_gone;
     let fits_own_call = |since| {
         host_of(&holder).is_none()
             || (OWN_OPERATIONS.contains(&&*holder.operation) && was_created_within(&holder, since, now))

@@ -36,7 +36,7 @@ pub enum Act {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Profile {
-    /// The last write and the unlock go over a network, and nothing can mend them afterwards.
+    /// The last write and the unlock go over a network, and nothing can repair them afterwards.
     pub remote: bool,
     /// What settling a large local state will take.
     pub settling: Duration,

@@ -14,7 +14,7 @@ use std::{
 
 /// A request to stop.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Request {
+pub struct StopRequest {
     pub cause: Cause,
     /// `None` for a person, who can ask again.
     pub grace: Option<Duration>,
@@ -22,7 +22,7 @@ pub struct Request {
     pub broadcast: bool,
 }
 
-impl Request {
+impl StopRequest {
     pub fn new(cause: Cause, grace: Duration) -> Self {
         Self { cause, grace: Some(grace), broadcast: false }
     }
@@ -93,13 +93,13 @@ pub struct Welcome {
     pub job: String,
     pub time_left: Option<Duration>,
     /// The call may not start, because of this request.
-    pub stop: Option<Request>,
+    pub stop: Option<StopRequest>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum ToInner {
     Welcome(Welcome),
-    Stop(Request),
+    Stop(StopRequest),
     Escalate,
     /// The script has been told to end, so the call may return to it.
     Release,

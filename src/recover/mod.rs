@@ -1,4 +1,4 @@
-//! Finishes what other supervisors left: stops what still runs, then settles each open run.
+//! Finishes what other supervisors left: stops what still runs, then repairs each open run.
 
 pub mod import;
 pub mod stored;
@@ -13,7 +13,7 @@ use crate::{
         session::{Session, SessionResult},
         signaller::DYING_TIME,
     },
-    repair::{self, SettleOptions, death, orphans},
+    repair::{self, RepairOptions, death, orphans},
     report::stored::NOT_INITIALISED,
     rundir::{
         Claim, Run, Unreadable,
@@ -52,10 +52,10 @@ pub struct RecoverOptions {
 /// Returns the exit code. No thread may have started yet.
 pub fn run(options: Options, wanted: &RecoverOptions) -> Result<u8, Refusal> {
     entry::fork(options, None, |session| {
-        let options = SettleOptions {
+        let options = RepairOptions {
             add_from_journal: wanted.import,
             assume_dead: wanted.assume_dead,
-            ..SettleOptions::of(session, wanted.variables.clone())
+            ..RepairOptions::of(session, wanted.variables.clone())
         };
         let mut recovery = Recovery {
             session,
@@ -79,7 +79,7 @@ pub fn run(options: Options, wanted: &RecoverOptions) -> Result<u8, Refusal> {
 struct Recovery<'a> {
     session: &'a mut Session,
     wanted: &'a RecoverOptions,
-    options: SettleOptions,
+    options: RepairOptions,
     reports: Vec<Report>,
     /// Whether any run, finished or not, is on record for this place.
     knows_a_run: bool,
@@ -163,14 +163,14 @@ impl Recovery<'_> {
             }
         }
         let leases = std::mem::take(&mut self.options.leases);
-        self.session.run_in_thread(|| leases.let_go(root));
+        self.session.run_in_thread(|| leases.release_all(root));
     }
 
     fn concerns(&self, root: &Root, run: &Run) -> bool {
         match &self.wanted.only_supervisor {
             Some(supervisor) => [&run.record.job, &run.record.supervisor].contains(&supervisor),
             None => {
-                self.options.leases.holds(&run.record.id) || repair::is_business_of_this_directory(root, run)
+                self.options.leases.holds(&run.record.id) || repair::belongs_to_current_directory(root, run)
             }
         }
     }
@@ -199,12 +199,12 @@ impl Recovery<'_> {
         }
         self.prepare_for_a_cancel(run);
         let (options, grace, assume_dead) = (&self.options, self.session.grace(), self.wanted.assume_dead);
-        let settled = self.session.run_in_thread(|| {
+        let repaired = self.session.run_in_thread(|| {
             orphans::stop_engine(run, options, grace);
             death::establish(run, options, grace, assume_dead)?;
-            Ok(repair::settle(run, &transcript::replay(run), options))
+            Ok(repair::repair_run(run, &transcript::replay(run), options))
         });
-        let mut report = match settled {
+        let mut report = match repaired {
             Ok(report) => report,
             Err(pending) => return self.left_alone(run, pending),
         };
@@ -249,14 +249,14 @@ impl Recovery<'_> {
     fn prepare_for_a_cancel(&mut self, run: &Run) {
         let (done, run, options) = (self.reports.clone(), run.clone(), self.options.clone());
         self.session.report_at_deadline = Some(Box::new(move || {
-            let current = repair::preview(&run, &transcript::replay(&run), &options, Pending::StillSettling);
+            let current = repair::preview(&run, &transcript::replay(&run), &options, Pending::StillRepairing);
             merged([done.clone(), vec![current]].concat())
         }));
     }
 
     /// A lock that was kept for the rescued state or for lost objects goes first.
     fn dismiss(&mut self, run: &Run) -> Report {
-        let options = SettleOptions { dismissing: true, ..self.options.clone() };
+        let options = RepairOptions { dismissing: true, ..self.options.clone() };
         self.session.run_in_thread(|| repair::dismiss(run, &options))
     }
 

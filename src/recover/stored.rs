@@ -2,7 +2,7 @@
 
 use crate::{
     exit::{OrRefuse, Refusal},
-    repair::SettleOptions,
+    repair::RepairOptions,
     report::stored as words,
     rundir::{
         Run,
@@ -19,7 +19,7 @@ use std::time::Duration;
 pub struct StoreRecovery<'a> {
     pub url: &'a str,
     pub lease: Option<Duration>,
-    pub options: &'a SettleOptions,
+    pub options: &'a RepairOptions,
     pub assume_dead: bool,
     pub dismiss: bool,
     pub leases: Leases,

@@ -2,7 +2,7 @@
 
 use super::{
     local,
-    options::SettleOptions,
+    options::RepairOptions,
     remote::{self, rescue},
 };
 use crate::rundir::{
@@ -18,8 +18,8 @@ pub enum WriteAccess {
     UnderOwnLock,
 }
 
-/// Call it straight after a round of settling, whose look at the lock it relies on.
-pub fn write_access(run: &Run, options: &SettleOptions) -> Result<WriteAccess, Obstacle> {
+/// Call it straight after a round of repair, whose look at the lock it relies on.
+pub fn write_access(run: &Run, options: &RepairOptions) -> Result<WriteAccess, Obstacle> {
     let history = run.history();
     if history.death.is_none() {
         return Err(Obstacle::DeathUnproved);
@@ -32,7 +32,7 @@ pub fn write_access(run: &Run, options: &SettleOptions) -> Result<WriteAccess, O
         }
     }
     if run.record.remote.is_none() {
-        let is_in_place = history.files_settled && !history.path_given_up && !local::has_left_local(run);
+        let is_in_place = history.files_repaired && !history.path_given_up && !local::has_left_local(run);
         return if is_in_place { Ok(WriteAccess::Locking) } else { Err(Obstacle::StateNotInPlace) };
     }
     remote::client_for_run(run, &options.variables)?;
@@ -41,7 +41,7 @@ pub fn write_access(run: &Run, options: &SettleOptions) -> Result<WriteAccess, O
         Err(Obstacle::RescueFirst)
     } else if findings.iter().any(|finding| matches!(finding, Finding::LockKept { .. })) {
         Ok(WriteAccess::UnderOwnLock)
-    } else if history.lock_settled {
+    } else if history.lock_gone {
         Ok(WriteAccess::Locking)
     } else {
         Err(Obstacle::Locked)

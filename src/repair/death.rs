@@ -1,6 +1,6 @@
 //! Finds out whether a run that nobody supervises is dead, and kills what its engine has left.
 
-use super::{options::SettleOptions, orphans, round};
+use super::{options::RepairOptions, orphans, round};
 use crate::{
     engine::{backend, binary, client, family::ProcessQuery},
     process::signaller::DYING_TIME,
@@ -24,22 +24,22 @@ const TIME_FOR_A_CALL: Duration = Duration::from_secs(30);
 /// The least grace for the changes that a dead engine has left in flight behind a relay.
 const TIME_FOR_CHANGES: Duration = Duration::from_secs(9);
 
-/// Settles a run for a new one on the same state. `None`: it is alive, or someone else is seeing to it.
-pub fn settle_if_dead(run: &Run, options: &SettleOptions) -> Option<Report> {
+/// Repairs a run for a new one on the same state. `None`: it is alive, or someone else is seeing to it.
+pub fn repair_if_dead(run: &Run, options: &RepairOptions) -> Option<Report> {
     let _claim = run.claim().ok()??;
     run.reload().ok()?;
     if !run.is_open() {
         return None;
     }
     establish(run, options, Duration::ZERO, false).ok()?;
-    Some(round::settle(run, &transcript::replay(run), options))
+    Some(round::repair_run(run, &transcript::replay(run), options))
 }
 
 /// Logs the engine's death if that can be proved, or is assumed. An error says why the run must be left
 /// alone. Processes that are out of reach get `patience` to end by themselves.
 pub fn establish(
     run: &Run,
-    options: &SettleOptions,
+    options: &RepairOptions,
     patience: Duration,
     assume_dead: bool,
 ) -> Result<(), Pending> {
@@ -77,7 +77,7 @@ pub fn establish(
     Ok(())
 }
 
-fn wait_for_own_calls(run: &Run, options: &SettleOptions) -> Result<(), Pending> {
+fn wait_for_own_calls(run: &Run, options: &RepairOptions) -> Result<(), Pending> {
     let calls = ProcessQuery::marked(client::mark_for(&run.record.id));
     // Nobody is left to hear a pull's answer, so one that cannot hold the lock is not worth waiting for.
     if run.record.remote.as_ref().is_some_and(|it| !backend::pull_may_lock(&it.kind, &run.record.workspace)) {
@@ -110,7 +110,7 @@ fn only_strangers_hold_its_lock(run: &Run) -> bool {
 }
 
 /// Returns whether it happened before the limit, or a stop request.
-fn wait_until(what: &str, limit: Duration, options: &SettleOptions, happened: impl Fn() -> bool) -> bool {
+fn wait_until(what: &str, limit: Duration, options: &RepairOptions, happened: impl Fn() -> bool) -> bool {
     let (started, mut has_told) = (Instant::now(), false);
     while !happened() {
         if started.elapsed() >= limit || options.halt.wait(POLL) {

@@ -1,11 +1,11 @@
 //! `recover --dismiss`: closes a run on a person's word.
 
-use super::{journal, options::SettleOptions, remote::rescue, reporting, round};
+use super::{journal, options::RepairOptions, remote::rescue, reporting, round};
 use crate::{
     rundir::{
         Run, RunFile, copies,
         format::{
-            finding::{Deed, Finding, Obstacle},
+            finding::{Finding, Obstacle, RepairAction},
             history::RunEvent,
             report::Report,
         },
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Each copy of state that was never put back is kept.
-pub fn dismiss(run: &Run, options: &SettleOptions) -> Report {
+pub fn dismiss(run: &Run, options: &RepairOptions) -> Report {
     // A round that is dismissing leaves the journal alone, and so no longer says that it is needed.
     let keeps_journal = journal::is_only_copy(run);
     if is_lock_kept_on_purpose(run) {
@@ -24,7 +24,7 @@ pub fn dismiss(run: &Run, options: &SettleOptions) -> Report {
     }
     for file in only_copies(run, keeps_journal) {
         match run.keep(file) {
-            Ok(copy) => run.log(RunEvent::Did(Deed::KeptCopy { copy })),
+            Ok(copy) => run.log(RunEvent::Did(RepairAction::KeptCopy { copy })),
             Err(error) => {
                 say(
                     "copy-not-set-aside",
@@ -61,12 +61,12 @@ fn only_copies(run: &Run, keeps_journal: bool) -> Vec<RunFile> {
     if keeps_journal {
         files.push(RunFile::Journal);
     }
-    if !history.files_settled {
+    if !history.files_repaired {
         files.extend(copies::all(run));
     }
-    let is_saved = history.rescue_settled
+    let is_saved = history.rescue_saved
         || rescue::is_pending(run)
-        || (run.record.remote.is_none() && history.files_settled);
+        || (run.record.remote.is_none() && history.files_repaired);
     if !is_saved && transcript::dumped_state(run).is_some() {
         files.extend([RunFile::Output, RunFile::Errors, RunFile::Terminal]);
     }

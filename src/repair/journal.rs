@@ -1,11 +1,11 @@
 //! Recovery from a run's journal: reads it, and works out the state to write. `local/from_journal.rs` and
 //! `remote/steps.rs` do the writing.
 
-use super::options::SettleOptions;
+use super::options::RepairOptions;
 use crate::{
     engine::{ledger::Ledger, output::Action},
     journal::{self, Contents, Ending, Replay, Unreadable, Writer, facts::Encryption},
-    report::assess::Known,
+    report::assess::RunEvidence,
     rundir::{
         Run, RunFile,
         format::{
@@ -30,7 +30,7 @@ pub struct Journal<'a> {
 }
 
 /// Reads the journal, unless the run cannot need it.
-pub fn read(run: &Run, known: &Known) -> Option<Result<Contents, Obstacle>> {
+pub fn read(run: &Run, known: &RunEvidence) -> Option<Result<Contents, Obstacle>> {
     // Without its output, an engine's own last state is better evidence than the journal.
     if known.end.succeeded() || (known.end.saved() && known.output_lost) {
         return None;
@@ -58,7 +58,7 @@ impl<'a> Journal<'a> {
     pub fn replay(
         run: &'a Run,
         contents: &'a Result<Contents, Obstacle>,
-        known: &Known,
+        known: &RunEvidence,
         assessment: &mut Assessment,
     ) -> Option<Self> {
         let contents = match contents {
@@ -90,17 +90,13 @@ impl<'a> Journal<'a> {
     }
 
     /// Whether the state may lack something that the journal has, and may be given it.
-    pub fn is_pending(&self, known: &Known, options: &SettleOptions) -> bool {
+    pub fn is_pending(&self, known: &RunEvidence, options: &RepairOptions) -> bool {
         let history = self.run.history();
         // An engine that saved has all but the answers that never reached it. So has a state that it left behind.
         let has_more = !known.end.saved()
             || self.replay.as_ref().is_ok_and(|replay| replay.unprinted_changes().next().is_some());
         let is_allowed = !history.journal.is_refused || options.add_from_journal;
-        has_more
-            && is_allowed
-            && !history.journal.is_written
-            && !history.rescue_settled
-            && !options.dismissing
+        has_more && is_allowed && !history.journal.is_written && !history.rescue_saved && !options.dismissing
     }
 
     pub fn starting_state(&self) -> Result<&[u8], Obstacle> {
@@ -122,7 +118,7 @@ impl<'a> Journal<'a> {
         &self,
         saved: &[u8],
         writer: Writer,
-        options: &SettleOptions,
+        options: &RepairOptions,
     ) -> Result<Option<Vec<u8>>, Obstacle> {
         let replay = self.replay.as_ref().map_err(Obstacle::clone)?;
         let lineage = new_lineage();
@@ -183,7 +179,7 @@ pub fn is_only_copy(run: &Run) -> bool {
         matches!(
             finding,
             Finding::JournalNotWritten(_)
-                | Finding::FileNotMended { .. }
+                | Finding::FileNotRepaired { .. }
                 | Finding::NotRestored { .. }
                 | Finding::Journal(JournalFinding::Refused { .. } | JournalFinding::Unplaced { .. })
         )

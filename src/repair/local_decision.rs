@@ -17,7 +17,7 @@ pub enum Decision {
     Ask,
 }
 
-/// When a run is being settled.
+/// When a run is being repaired.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum When {
     /// By its own supervisor, so nobody else has touched its state.

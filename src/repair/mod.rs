@@ -22,7 +22,7 @@ mod scope;
 
 pub use access::{WriteAccess, write_access};
 pub use dismiss::dismiss;
-pub use options::SettleOptions;
+pub use options::RepairOptions;
 pub use reporting::{preview, report_of, report_with_state_as_it_is, wording};
-pub use round::settle;
-pub use scope::is_business_of_this_directory;
+pub use round::repair_run;
+pub use scope::belongs_to_current_directory;

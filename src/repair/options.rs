@@ -1,11 +1,11 @@
-//! What the caller of settling decides.
+//! What the caller of repair decides.
 
 use super::local_decision::When;
 use crate::{process::session::Session, store::Leases, sys::flag::Flag};
 use std::time::Duration;
 
 #[derive(Clone, Default)]
-pub struct SettleOptions {
+pub struct RepairOptions {
     /// The run's `-var` and `-var-file`.
     pub variables: Vec<String>,
     pub when: When,
@@ -30,7 +30,7 @@ pub struct SettleOptions {
     pub leases: Leases,
 }
 
-impl SettleOptions {
+impl RepairOptions {
     pub fn of(session: &Session, variables: Vec<String>) -> Self {
         Self {
             variables,

@@ -1,6 +1,6 @@
 //! Stops an engine whose supervisor has died, by the same ladder.
 
-use super::options::SettleOptions;
+use super::options::RepairOptions;
 use crate::{
     engine::{family::ProcessQuery, state},
     lock::learner::LockLearner,
@@ -35,7 +35,7 @@ pub(super) fn signaller(run: &Run) -> Signaller {
     Signaller::new(ProcessQuery { command, ..ProcessQuery::marked(&run.record.id) }, None)
 }
 
-pub fn stop_engine(run: &Run, options: &SettleOptions, grace: Duration) {
+pub fn stop_engine(run: &Run, options: &RepairOptions, grace: Duration) {
     let mut signaller = signaller(run);
     if !run.has_processes() || signaller.engines().is_empty() {
         return;
@@ -67,14 +67,14 @@ pub fn stop_engine(run: &Run, options: &SettleOptions, grace: Duration) {
 }
 
 /// For a run whose engine is dead. Its relay may still be journalling changes in flight, and gets this long.
-pub(super) fn let_changes_finish(run: &Run, signaller: &Signaller, options: &SettleOptions, grace: Duration) {
+pub(super) fn let_changes_finish(run: &Run, signaller: &Signaller, options: &RepairOptions, grace: Duration) {
     let mut ladder = Ladder::new(profile(run)).with_relay(true);
     ladder.step(Input::Stop { grace: Some(grace), broadcast: false }, Instant::now());
     wait_for_relay(signaller, ladder, options);
 }
 
 /// A relay ends by itself once its engine has ended and every change is answered.
-fn wait_for_relay(signaller: &Signaller, mut ladder: Ladder, options: &SettleOptions) {
+fn wait_for_relay(signaller: &Signaller, mut ladder: Ladder, options: &RepairOptions) {
     let mut say_at = Some(Instant::now() + SAY_AFTER);
     while signaller.has_relay() && ladder.rung() < Some(Act::KillProviders) {
         if ladder.step(Input::Tick, Instant::now()).contains(&Act::StopProviders) {

@@ -56,7 +56,7 @@ pub fn judge(states: &States, ledger: &Ledger) -> PushDecision {
             return PushDecision::Differs(Pushable::No(conflict));
         }
         PushDecision::Differs(pushable) => pushable,
-        settled => return settled,
+        repaired => return repaired,
     };
     let is_first_state = states.current.is_empty() && states.baseline.is_none_or(Snapshot::is_empty);
     let rescued = &states.rescued.objects;

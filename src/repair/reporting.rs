@@ -3,13 +3,13 @@
 use super::{
     journal::{self, Journal},
     local,
-    options::SettleOptions,
+    options::RepairOptions,
     remote::rescue,
 };
 use crate::{
     engine::ledger::Ledger,
     report::{
-        assess::{Known, StateView},
+        assess::{RunEvidence, StateView},
         findings::Wording,
         run_report,
     },
@@ -33,12 +33,12 @@ pub(super) fn known<'a>(
     run: &'a Run,
     history: &'a History,
     ledger: &'a Ledger,
-    options: &SettleOptions,
-) -> Known<'a> {
+    options: &RepairOptions,
+) -> RunEvidence<'a> {
     let end = run.engine_end(ledger);
     // With its supervisor dead too, nobody was there to notice the disk filling up.
     let disk_is_full = end.outcome == Outcome::Killed && files::free_space(&run.dir) == Some(0);
-    Known {
+    RunEvidence {
         record: &run.record,
         history,
         ledger,
@@ -48,7 +48,7 @@ pub(super) fn known<'a>(
     }
 }
 
-pub fn wording(run: &Run, options: &SettleOptions) -> Wording {
+pub fn wording(run: &Run, options: &RepairOptions) -> Wording {
     Wording {
         client: run.client(&[]),
         run_dir: options.named_root.then(|| files::directory_of(&run.dir).display().to_string()),
@@ -57,7 +57,7 @@ pub fn wording(run: &Run, options: &SettleOptions) -> Wording {
 }
 
 /// Worked out from the run's log.
-pub fn report_of(run: &Run, options: &SettleOptions) -> Report {
+pub fn report_of(run: &Run, options: &RepairOptions) -> Report {
     let history = run.history();
     if history.assessment.is_none() && run.is_open() {
         return preview(run, &transcript::replay(run), options, Pending::NotRecovered);
@@ -67,7 +67,7 @@ pub fn report_of(run: &Run, options: &SettleOptions) -> Report {
 
 /// As [`report_of`], without the objects that have since come back into a local state. Reading any other
 /// state takes the engine, so there the report says that its lists may be out of date.
-pub fn report_with_state_as_it_is(run: &Run, options: &SettleOptions) -> Report {
+pub fn report_with_state_as_it_is(run: &Run, options: &RepairOptions) -> Report {
     let mut history = run.history();
     let Some(stored) = history.assessment.clone().filter(|it| it.losses != Losses::default()) else {
         return report_of(run, options);
@@ -86,8 +86,8 @@ pub fn report_with_state_as_it_is(run: &Run, options: &SettleOptions) -> Report 
     run_report(&run.record, &history, None, &wording(run, options))
 }
 
-/// For a run whose settling has not begun, or has not ended. `pending` says why.
-pub fn preview(run: &Run, ledger: &Ledger, options: &SettleOptions, pending: Pending) -> Report {
+/// For a run whose repair has not begun, or has not ended. `pending` says why.
+pub fn preview(run: &Run, ledger: &Ledger, options: &RepairOptions, pending: Pending) -> Report {
     let mut history = run.history();
     let mut known = known(run, &history, ledger, options);
     if history.death.is_none() && !ledger.completed {
@@ -97,7 +97,7 @@ pub fn preview(run: &Run, ledger: &Ledger, options: &SettleOptions, pending: Pen
         end: Some(Conclusion { outcome: known.end.outcome, exit_code: known.end.exit_code }),
         ..Assessment::default()
     };
-    if history.lock_id.is_some() && !history.lock_settled && known.end.lock == LockAtEnd::MayBeHeld {
+    if history.lock_id.is_some() && !history.lock_gone && known.end.lock == LockAtEnd::MayBeHeld {
         assessment.lock = Lock { status: LockStatus::Held, id: history.lock_id.clone() };
     }
     if rescue::is_pending(run) {
@@ -108,7 +108,7 @@ pub fn preview(run: &Run, ledger: &Ledger, options: &SettleOptions, pending: Pen
     let journal =
         contents.as_ref().and_then(|contents| Journal::replay(run, contents, &known, &mut assessment));
     let corrected = journal.as_ref().and_then(|journal| journal.ledger(ledger));
-    let known = Known { ledger: corrected.as_ref().unwrap_or(ledger), ..known };
+    let known = RunEvidence { ledger: corrected.as_ref().unwrap_or(ledger), ..known };
     let is_running = matches!(pending, Pending::AnotherTfbelay | Pending::EngineOutOfReach);
     if !is_running && journal.is_some_and(|journal| journal.is_pending(&known, options)) {
         assessment.findings.push(Finding::JournalNotWritten(Obstacle::NotYet));
@@ -120,7 +120,7 @@ pub fn preview(run: &Run, ledger: &Ledger, options: &SettleOptions, pending: Pen
     };
     known.assess_losses(view, &mut assessment);
     assessment.losses_known = false;
-    assessment.findings.push(Finding::Unsettled(pending));
+    assessment.findings.push(Finding::Unrepaired(pending));
 
     history.assessment = Some(Arc::new(assessment));
     history.report_of_version_1 = None;

@@ -1,14 +1,14 @@
-//! One round of settling. It may be repeated, and killed at any point.
+//! One round of repair. It may be repeated, and killed at any point.
 
 use super::{
     journal::{self, Journal},
     local::{self, FromJournal},
-    options::SettleOptions,
+    options::RepairOptions,
     remote, reporting,
 };
 use crate::{
     engine::ledger::Ledger,
-    report::assess::Known,
+    report::assess::RunEvidence,
     rundir::{
         Run,
         format::{
@@ -19,14 +19,14 @@ use crate::{
     sys::say::say,
 };
 
-/// Settles state and lock, logs what was lost, and closes a run that needs nothing more.
+/// Repairs state and lock, logs what was lost, and closes a run that needs nothing more.
 /// Until the run's history has the engine's death, it neither pushes nor unlocks.
-pub fn settle(run: &Run, ledger: &Ledger, options: &SettleOptions) -> Report {
+pub fn repair_run(run: &Run, ledger: &Ledger, options: &RepairOptions) -> Report {
     assess(run, ledger, options);
     conclude(run, options)
 }
 
-pub(super) fn assess(run: &Run, ledger: &Ledger, options: &SettleOptions) {
+pub(super) fn assess(run: &Run, ledger: &Ledger, options: &RepairOptions) {
     let earlier = run.history();
     let known = reporting::known(run, &earlier, ledger, options);
 
@@ -41,7 +41,7 @@ pub(super) fn assess(run: &Run, ledger: &Ledger, options: &SettleOptions) {
         contents.as_ref().and_then(|contents| Journal::replay(run, contents, &known, &mut assessment));
     let corrected = journal.as_ref().and_then(|journal| journal.ledger(ledger));
     // How the engine ended still follows from what it printed itself.
-    let known = Known { ledger: corrected.as_ref().unwrap_or(ledger), ..known };
+    let known = RunEvidence { ledger: corrected.as_ref().unwrap_or(ledger), ..known };
     if known.has_spent_its_plan() && !earlier.plan_spent {
         run.log(RunEvent::PlanSpent);
     }
@@ -57,7 +57,7 @@ pub(super) fn assess(run: &Run, ledger: &Ledger, options: &SettleOptions) {
         local::view(run, &known, options, &assessment)
     };
     let history = run.history();
-    Known { history: &history, ..known }.assess_losses(view, &mut assessment);
+    RunEvidence { history: &history, ..known }.assess_losses(view, &mut assessment);
     if let Some(journal) = &journal {
         journal.explain_losses(&mut assessment);
     }
@@ -67,7 +67,7 @@ pub(super) fn assess(run: &Run, ledger: &Ledger, options: &SettleOptions) {
 }
 
 /// Returns the run's report, and closes the run if it needs nobody.
-pub(super) fn conclude(run: &Run, options: &SettleOptions) -> Report {
+pub(super) fn conclude(run: &Run, options: &RepairOptions) -> Report {
     let report = reporting::report_of(run, options);
     if !report.needs_person
         && let Err(error) = run.close()

@@ -10,7 +10,7 @@ use std::env;
 /// The runs that were started here or below, and those from other checkouts that have ended and still stand
 /// in the way on this directory's remote state. A live run in another checkout is never included, since
 /// `recover` would stop it.
-pub fn is_business_of_this_directory(root: &Root, run: &Run) -> bool {
+pub fn belongs_to_current_directory(root: &Root, run: &Run) -> bool {
     if root.covers(&[&run.record.cwd, &run.record.work_dir]) {
         return true;
     }

@@ -24,7 +24,7 @@ pub enum StateView {
 }
 
 /// What is known of a run, beside its state.
-pub struct Known<'a> {
+pub struct RunEvidence<'a> {
     pub record: &'a Record,
     pub history: &'a History,
     pub ledger: &'a Ledger,
@@ -34,13 +34,13 @@ pub struct Known<'a> {
     pub right_after_exit: bool,
 }
 
-impl Known<'_> {
+impl RunEvidence<'_> {
     /// Fills in the assessment's losses, and the reasons why they may not be all.
     pub fn assess_losses(&self, view: StateView, assessment: &mut Assessment) {
         let earlier = self.history.known_losses();
         let journal = &self.history.journal;
         let saved =
-            self.end.saved() || self.history.rescue_settled || (journal.is_written && !journal.is_refused);
+            self.end.saved() || self.history.rescue_saved || (journal.is_written && !journal.is_refused);
         let evidence = Evidence {
             ended_by_itself: self.end.exited_normally(),
             fresh: self.right_after_exit,

@@ -1,4 +1,4 @@
-//! The words and commands for damage that the engine cannot mend. docs/backends.md explains each kind.
+//! The words and commands for damage that the engine cannot repair. docs/backends.md explains each kind.
 
 use crate::{
     engine::backend::{Blob, DigestItem, Secrets},

@@ -1,10 +1,10 @@
-//! The words for what settling did and found. Each names its subject, says what happened, and then the way on.
+//! The words for what repair did and found. Each names its subject, says what happened, and then the way on.
 
 use super::commands::RunPlace;
 use crate::{
     engine::{client::EngineClient, failure::FailureKind},
     rundir::format::{
-        finding::{BlindSpot, Conflict, Damage, Deed, Finding, Obstacle, Pending},
+        finding::{BlindSpot, Conflict, Damage, Finding, Obstacle, Pending, RepairAction},
         report::{Report, Todo, some_of},
     },
     sys::say::command_line,
@@ -52,9 +52,9 @@ impl Wording {
     }
 }
 
-pub fn deed(deed: &Deed) -> String {
-    match deed {
-        Deed::Restored { file, was, from_input, serial } => {
+pub fn action(action: &RepairAction) -> String {
+    match action {
+        RepairAction::Restored { file, was, from_input, serial } => {
             let was = match was {
                 Damage::Missing => "missing",
                 Damage::Empty => "empty",
@@ -64,19 +64,19 @@ pub fn deed(deed: &Deed) -> String {
             let source = if *from_input { "the state from before the run" } else { "the newest checkpoint" };
             format!("{} was {was}. Restored {source} (serial {serial}).", file.display())
         }
-        Deed::KeptReplaced { file, copy } => {
+        RepairAction::KeptReplaced { file, copy } => {
             format!("What {} held is kept as {}.", file.display(), copy.display())
         }
-        Deed::KeptCopy { copy } => format!("A copy of the state stays as {}.", copy.display()),
-        Deed::Pushed => {
+        RepairAction::KeptCopy { copy } => format!("A copy of the state stays as {}.", copy.display()),
+        RepairAction::Pushed => {
             "Pushed the state that the engine could not save. Do not push errored.tfstate again.".to_owned()
         }
-        Deed::RescueOvertaken { copy } => format!(
+        RepairAction::RescueOvertaken { copy } => format!(
             "The state has moved on, with all that the run created. Its rescued copy is kept as {}.",
             copy.display()
         ),
-        Deed::Released { id } => format!("Released the run's lock {id}."),
-        Deed::Imported { addresses } => format!("Imported {}.", some_of(addresses, 20)),
+        RepairAction::Released { id } => format!("Released the run's lock {id}."),
+        RepairAction::Imported { addresses } => format!("Imported {}.", some_of(addresses, 20)),
     }
 }
 
@@ -93,6 +93,11 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
         Obstacle::NotShown => "the backend took the write, and does not show it".into(),
         Obstacle::LogNotSaved => "tfbelay logs each write before it makes it, and the run directory cannot be written to".into(),
         Obstacle::JournalUnreadable { why } => format!("the journal {why}"),
+        Obstacle::File { path, why } => format!("tfbelay cannot use {} ({why})", path.display()),
+        Obstacle::BadState { why } => format!("the state {why}"),
+        Obstacle::EncryptionMissing => {
+            "the run had OpenTofu's state encryption, which needs OpenTofu and the same TF_ENCRYPTION here".into()
+        }
         Obstacle::NotYet => "tfbelay has not got that far".into(),
         Obstacle::StateNotInPlace => "the run's state is not where the directory now keeps its state".into(),
         Obstacle::PlanForAnotherBackend { directory } => {
@@ -112,9 +117,9 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
 pub fn add(finding: &Finding, wording: &Wording, report: &mut Report) {
     report.add_code(finding.code());
     match finding {
-        Finding::FileNotMended { file, why, copy } => {
+        Finding::FileNotRepaired { file, why, copy } => {
             let copy = copy.as_ref().map(|copy| format!(" Its newest good copy is {}.", copy.display()));
-            let text = format!("{} is not mended: {why}.{}", file.display(), copy.unwrap_or_default());
+            let text = format!("{} is not repaired: {why}.{}", file.display(), copy.unwrap_or_default());
             report.add(wording.by_recover(text.clone(), &Obstacle::NotYet).or_elsewhere(text, None));
         }
         Finding::FileIsAnother { file, copy, serial } => {
@@ -228,7 +233,7 @@ pub fn add(finding: &Finding, wording: &Wording, report: &mut Report) {
         Finding::LogNotSaved { why } => report.note(format!(
             "The run's log could not be written ({why}), so a later `recover` or `report` may know less than this."
         )),
-        Finding::Unsettled(pending) => report.add(unsettled(pending, wording)),
+        Finding::Unrepaired(pending) => report.add(unsettled(pending, wording)),
     }
 }
 
@@ -313,12 +318,12 @@ fn blind_spot(spot: &BlindSpot) -> String {
 
 fn unsettled(pending: &Pending, wording: &Wording) -> Todo {
     let (text, next) = match pending {
-        Pending::NotRecovered => ("Nothing has been mended or unlocked yet.".to_owned(), "First:"),
+        Pending::NotRecovered => ("Nothing has been repaired or unlocked yet.".to_owned(), "First:"),
         Pending::EngineStillSaving => (
             "The engine was still saving when the grace period ended. That goes on in the background.".to_owned(),
             "To wait for it:",
         ),
-        Pending::StillSettling => (
+        Pending::StillRepairing => (
             "tfbelay was still waiting for the backend when the grace period ended. That goes on in the background.".to_owned(),
             "To wait for it:",
         ),

@@ -17,6 +17,19 @@ pub fn add(finding: &JournalFinding, recover: &dyn Fn(&[&str]) -> String, report
                 recover(&["--import"])
             ));
         }
+        JournalFinding::Withheld { addresses } => {
+            let text = format!(
+                "The journal was not written, because someone may have changed the state on purpose since the run, as \
+                 with `state rm`. It has changes that the state lacks at {}. To leave them out, run `{}`. To put them back:",
+                some_of(addresses, 20),
+                recover(&["--dismiss"])
+            );
+            report.add_todo(text, Some(recover(&[])));
+        }
+        JournalFinding::Unloadable { why } => report.note(format!(
+            "The journal was not written, because the engine does not accept the state that it gives: {why}. The run's \
+             changes are only named. This is a fault in tfbelay."
+        )),
         JournalFinding::Damaged { offset } => report.note(format!(
             "The journal is damaged at byte {offset}. It is used up to there, and later changes are only named."
         )),

@@ -4,7 +4,7 @@ use super::findings::{self, Wording};
 use crate::{
     exit,
     rundir::format::{
-        finding::{Deed, Finding},
+        finding::{Finding, RepairAction},
         history::History,
         record::Record,
         report::{Lock, LockStatus, Outcome, Report, StateAction, some_of},
@@ -24,10 +24,10 @@ pub fn run_report(
         Some(stored) => Report::clone(stored),
         None => of_assessment(record, history, wording),
     };
-    for done in &history.deeds {
-        add_deed(&mut report, &done.deed);
-        report.add_code(done.deed.code());
-        let text = findings::deed(&done.deed);
+    for done in &history.actions {
+        add_action(&mut report, &done.action);
+        report.add_code(done.action.code());
+        let text = findings::action(&done.action);
         match done.earlier {
             Some(at) => {
                 report.add_code("done-earlier");
@@ -100,16 +100,16 @@ fn add_recovered(report: &mut Report, record: &Record, history: &History) {
     ));
 }
 
-/// A kill can come between a deed and the assessment that follows it, so deeds speak for themselves.
-fn add_deed(report: &mut Report, deed: &Deed) {
-    let action = match deed {
-        Deed::Pushed => StateAction::Pushed,
-        Deed::Restored { from_input: true, .. } => StateAction::RestoredInput,
-        Deed::Restored { from_input: false, .. } => StateAction::RestoredCheckpoint,
+/// A kill can come between an action and the assessment that follows it, so actions speak for themselves.
+fn add_action(report: &mut Report, done: &RepairAction) {
+    let action = match done {
+        RepairAction::Pushed => StateAction::Pushed,
+        RepairAction::Restored { from_input: true, .. } => StateAction::RestoredInput,
+        RepairAction::Restored { from_input: false, .. } => StateAction::RestoredCheckpoint,
         _ => StateAction::None,
     };
     report.state.action = report.state.action.max(action);
-    if let (Deed::Released { id }, LockStatus::None) = (deed, report.lock.status) {
+    if let (RepairAction::Released { id }, LockStatus::None) = (done, report.lock.status) {
         report.lock = Lock { status: LockStatus::Released, id: Some(id.clone()) };
     }
 }

@@ -5,7 +5,7 @@ use crate::{
     engine::plan::Plan,
     exit,
     process::session::Session,
-    run::Call,
+    run::EngineCall,
     rundir::format::report::{Report, Unsettled},
 };
 use std::collections::BTreeSet;
@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 const NOT_CONVERGED: &str =
     "The apply succeeded but has not converged. Mend the configuration, or use ignore_changes.";
 
-pub fn check(session: &mut Session, planner: &Planner, apply: &Call, report: Report) -> Report {
+pub fn check(session: &mut Session, planner: &Planner, apply: &EngineCall, report: Report) -> Report {
     let approved = planner.saved_plan();
     // Such an apply changes no resource, so it has nothing to converge on.
     if apply.invocation.value("invoke").is_some() || approved.is_some_and(Plan::only_invokes) {

@@ -10,7 +10,7 @@ use crate::{
     engine::args::Invocation,
     exit::Refusal,
     process::session::{Session, spoken},
-    run::{Call, Finished},
+    run::{EngineCall, Finished},
     rundir::format::report::{Attempt, Report},
     sys::say::say,
 };
@@ -22,7 +22,7 @@ use replan::Planner;
 const RETRIED: [&str; 5] = ["init", "plan", "apply", "destroy", "refresh"];
 const DEFAULT_PARALLELISM: u32 = 10;
 
-pub fn run(session: &mut Session, call: Call) -> Result<Report, Refusal> {
+pub fn run(session: &mut Session, call: EngineCall) -> Result<Report, Refusal> {
     let root = session.announce(&[call.cwd.clone(), call.locate().work_dir])?;
     let retries = session.options.retries > 0 && RETRIED.contains(&&*call.invocation.command);
     let converges = session.options.converge && call.invocation.applies();
@@ -48,7 +48,7 @@ pub fn run(session: &mut Session, call: Call) -> Result<Report, Refusal> {
 struct Series<'a> {
     planner: &'a Planner,
     /// The command as the next attempt would run it.
-    call: Call,
+    call: EngineCall,
     done: Done,
     attempts: Vec<Attempt>,
 }

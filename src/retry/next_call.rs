@@ -7,7 +7,7 @@ use super::{
 use crate::{
     engine::{address, args::Invocation, plan::Plan},
     process::session::Session,
-    run::{Call, Finished},
+    run::{EngineCall, Finished},
 };
 use std::path::PathBuf;
 
@@ -24,7 +24,12 @@ impl From<String> for Blocked {
     }
 }
 
-pub fn prepare(session: &mut Session, planner: &Planner, call: &Call, done: &Done) -> Result<Call, Blocked> {
+pub fn prepare(
+    session: &mut Session,
+    planner: &Planner,
+    call: &EngineCall,
+    done: &Done,
+) -> Result<EngineCall, Blocked> {
     let approved = planner.approved()?;
     if call.invocation.applies() && call.invocation.is_on("concise") && !call.invocation.is_on("json") {
         return Err(Blocked::Unsafe(
@@ -67,7 +72,7 @@ pub fn prepare(session: &mut Session, planner: &Planner, call: &Call, done: &Don
 fn plan(
     session: &mut Session,
     planner: &Planner,
-    call: &Call,
+    call: &EngineCall,
     invocation: Invocation,
 ) -> Result<(PathBuf, Plan), Blocked> {
     match planner.plan(session, call, invocation)? {

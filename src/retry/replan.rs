@@ -9,7 +9,7 @@ use crate::{
         plan_file,
     },
     process::session::Session,
-    run::{Call, Finished},
+    run::{EngineCall, Finished},
     rundir::root::Root,
     sys::files::{self, Durability},
 };
@@ -57,7 +57,7 @@ pub enum Replanned {
 }
 
 impl Planner {
-    pub fn read_saved_plan(&mut self, session: &mut Session, call: &Call) {
+    pub fn read_saved_plan(&mut self, session: &mut Session, call: &EngineCall) {
         let Some(path) = call.locate().saved_plan else { return };
         let plan = show(session, call, &path);
         let mode_flag = plan_file::read(&path).and_then(|file| file.mode_flag);
@@ -110,7 +110,7 @@ impl Planner {
     pub fn plan(
         &self,
         session: &mut Session,
-        like: &Call,
+        like: &EngineCall,
         mut invocation: Invocation,
     ) -> Result<Replanned, String> {
         let file = session.scratch()?.join("next.tfplan");
@@ -125,7 +125,7 @@ impl Planner {
     }
 }
 
-pub fn show(session: &mut Session, call: &Call, plan: &Path) -> Result<Plan, String> {
+pub fn show(session: &mut Session, call: &EngineCall, plan: &Path) -> Result<Plan, String> {
     let location = call.locate();
     let client = EngineClient {
         program: call.program.clone(),
@@ -140,7 +140,7 @@ pub fn show(session: &mut Session, call: &Call, plan: &Path) -> Result<Plan, Str
 }
 
 /// The same command, starting from the state that it has written.
-pub fn continued(call: &Call) -> Result<Invocation, String> {
+pub fn continued(call: &EngineCall) -> Result<Invocation, String> {
     let (mut next, location) = (call.invocation.clone(), call.locate());
     if let Some(pipe) =
         next.values("var-file").find(|file| !files::is_rereadable(&location.work_dir.join(file)))

@@ -2,7 +2,7 @@
 //! are recovered, and nothing that they left would make the new run create objects twice.
 
 use super::{
-    earlier_runs::{self, Bar},
+    earlier_runs::{self, Blocker},
     prepare, refusals,
 };
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     engine::{address, args::Role, binary, config::Config, location::Location},
     exit::{OrRefuse, Refusal},
     process::session::Session,
-    repair::{self, SettleOptions, death, local_decision::When, remote::rescue},
+    repair::{self, RepairOptions, death, local_decision::When, remote::rescue},
     report,
     rundir::{Run, format::record::Record, root::Root},
     sys::{debug::debug, files::follow_links, say::say},
@@ -23,13 +23,13 @@ use std::{
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// A run that has not started yet.
-pub struct Newcomer<'a> {
+pub struct NewRun<'a> {
     pub root: &'a Root,
     pub location: &'a Location,
     pub record: &'a Record,
 }
 
-impl Newcomer<'_> {
+impl NewRun<'_> {
     pub fn check_paths(&self) -> Result<(), Refusal> {
         match self.location.unspellable() {
             Some(path) => Err(Refusal::new(format!(
@@ -68,11 +68,11 @@ impl Newcomer<'_> {
     fn user_of_the_files(&self) -> Option<String> {
         // The file is free for a moment between an engine's end and its supervisor's repair.
         prepare::holder(&self.location.files).or_else(|| {
-            let settling = self
+            let repair = self
                 .earlier_runs()
                 .into_iter()
                 .find(|run| !run.record.files.is_empty() && run.is_claimed())?;
-            Some(format!("the state is in use by run {}", settling.record.id))
+            Some(format!("the state is in use by run {}", repair.record.id))
         })
     }
 
@@ -104,26 +104,26 @@ impl Newcomer<'_> {
     pub fn recover_earlier_runs(
         &self,
         session: &mut Session,
-        options: &SettleOptions,
+        options: &RepairOptions,
     ) -> Result<(), Refusal> {
-        let options = SettleOptions { when: When::BeforeNewRun, ..options.clone() };
+        let options = RepairOptions { when: When::BeforeNewRun, ..options.clone() };
         let block_on_loss = session.options.block_on_loss;
-        self.heed_unreadable_runs()?;
+        self.refuse_if_unreadable()?;
         let mut already_told = 0;
         for run in self.earlier_runs() {
             if !session.pause(Duration::ZERO) {
                 return Ok(());
             }
             let before = run.history();
-            if earlier_runs::is_worth_settling(&before, self.record, block_on_loss) {
-                let Some(report) = session.run_in_thread(|| death::settle_if_dead(&run, &options)) else {
+            if earlier_runs::is_worth_repairing(&before, self.record, block_on_loss) {
+                let Some(report) = session.run_in_thread(|| death::repair_if_dead(&run, &options)) else {
                     // Someone else is seeing to it, and what it has left bars the way all the same.
-                    self.heed(session, &run, &options)?;
+                    self.refuse_if_blocked(session, &run, &options)?;
                     continue;
                 };
                 let after = run.history();
-                let has_deeds = after.deeds.iter().any(|done| done.earlier.is_none());
-                if has_deeds || (report.needs_person && after.assessment != before.assessment) {
+                let has_acted = after.actions.iter().any(|done| done.earlier.is_none());
+                if has_acted || (report.needs_person && after.assessment != before.assessment) {
                     say("earlier-run-unfinished", "an earlier run on this state was left unfinished:");
                     report::tell_of_other_run(&report);
                 } else if report.needs_person {
@@ -132,7 +132,7 @@ impl Newcomer<'_> {
             } else {
                 already_told += 1;
             }
-            self.heed(session, &run, &options)?;
+            self.refuse_if_blocked(session, &run, &options)?;
         }
         match already_told {
             0 => {}
@@ -149,7 +149,7 @@ impl Newcomer<'_> {
     }
 
     /// Nothing can be said of what such a run has left, so an apply does not start over it.
-    fn heed_unreadable_runs(&self) -> Result<(), Refusal> {
+    fn refuse_if_unreadable(&self) -> Result<(), Refusal> {
         for (record, unreadable) in self.root.unreadable_open_runs() {
             let same_backend = matches!((&record.remote, &self.record.remote), (Some(a), Some(b)) if a.fingerprint == b.fingerprint);
             let same_file = record
@@ -168,26 +168,31 @@ impl Newcomer<'_> {
         Ok(())
     }
 
-    fn heed(&self, session: &mut Session, run: &Run, options: &SettleOptions) -> Result<(), Refusal> {
+    fn refuse_if_blocked(
+        &self,
+        session: &mut Session,
+        run: &Run,
+        options: &RepairOptions,
+    ) -> Result<(), Refusal> {
         let block_on_loss = session.options.block_on_loss;
         let has_state_file = self.location.files.iter().any(|files| files.input.exists());
         let left =
             earlier_runs::Left { rescue_pending: rescue::is_pending(run), has_state_file, block_on_loss };
-        let Some(bar) = earlier_runs::bar(&run.history(), self.record, left) else { return Ok(()) };
-        debug(format_args!("run {} stands in the way: {bar:?}", run.record.id));
-        if matches!(&bar, Bar::ObjectsLost(lost) if self.imports_all(lost)) {
+        let Some(blocker) = earlier_runs::blocker(&run.history(), self.record, left) else { return Ok(()) };
+        debug(format_args!("run {} stands in the way: {blocker:?}", run.record.id));
+        if matches!(&blocker, Blocker::ObjectsLost(lost) if self.imports_all(lost)) {
             // The engine needs the lock that was kept for those objects.
-            let options = SettleOptions { releases_kept_lock: true, ..options.clone() };
-            session.run_in_thread(|| death::settle_if_dead(run, &options));
+            let options = RepairOptions { releases_kept_lock: true, ..options.clone() };
+            session.run_in_thread(|| death::repair_if_dead(run, &options));
             return Ok(());
         }
-        if bar == Bar::TakesOverPath {
+        if blocker == Blocker::TakesOverPath {
             return repair::local::give_up_path(run)
                 .or_refuse(format_args!("write to {}", run.dir.display()));
         }
         Err(Refusal::because(
-            bar.code(),
-            refusals::of_bar(&bar, &run.record.id, &repair::wording(run, options)),
+            blocker.code(),
+            refusals::of_blocker(&blocker, &run.record.id, &repair::wording(run, options)),
         ))
     }
 

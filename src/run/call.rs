@@ -22,7 +22,7 @@ use crate::{
 use std::{ffi::OsString, fs, path::PathBuf, process::Command};
 
 #[derive(Clone)]
-pub struct Call {
+pub struct EngineCall {
     pub program: PathBuf,
     pub invocation: Invocation,
     pub cwd: PathBuf,
@@ -33,7 +33,7 @@ pub struct Call {
     pub quiet: bool,
 }
 
-impl Call {
+impl EngineCall {
     pub fn as_typed(program: PathBuf, args: &[OsString], invocation: Invocation, cwd: PathBuf) -> Self {
         Self { typed: Some(args.to_vec()), ..Self::new(program, invocation, cwd) }
     }

@@ -176,7 +176,7 @@ impl Copier {
 
         let started = Instant::now();
         let mut obsolete = Vec::new();
-        // Once the engine has ended, settling is waiting for this thread, so nothing more is validated.
+        // Once the engine has ended, repair is waiting for this thread, so nothing more is validated.
         if started < self.validate_at || watch.has_ended() {
             self.recent.push_back(path);
             obsolete.extend(self.recent.drain(..self.recent.len().saturating_sub(UNVALIDATED)));

@@ -15,37 +15,37 @@ pub struct Left {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Bar {
+pub enum Blocker {
     /// The backend lacks objects that only the rescued state holds.
     RescueUnpushed,
     /// The state lacks objects that only the run's journal holds.
     JournalUnwritten,
-    /// The local state is broken, and a copy that could mend it exists.
-    FileUnmended,
+    /// The local state is broken, and a copy that could repair it exists.
+    FileUnrepaired,
     /// `--block-on-loss`: these exist and are not in the state.
     ObjectsLost(Vec<String>),
     /// No bar to the new run, which may be another project's. But the earlier one must let go of the path.
     TakesOverPath,
 }
 
-impl Bar {
+impl Blocker {
     pub fn code(&self) -> &'static str {
         match self {
             Self::RescueUnpushed => "blocked-by-rescued-state",
             Self::JournalUnwritten => "blocked-by-journal",
-            Self::FileUnmended | Self::TakesOverPath => "blocked-by-broken-state",
+            Self::FileUnrepaired | Self::TakesOverPath => "blocked-by-broken-state",
             Self::ObjectsLost(_) => "blocked-by-loss",
         }
     }
 }
 
-/// Whether a round of settling could change anything that matters to the new run. A run that has only
+/// Whether a round of repair could change anything that matters to the new run. A run that has only
 /// named its losses is left alone, or each would cost every later run a pull.
-pub fn is_worth_settling(earlier: &History, new: &Record, block_on_loss: bool) -> bool {
+pub fn is_worth_repairing(earlier: &History, new: &Record, block_on_loss: bool) -> bool {
     let Some(assessment) = &earlier.assessment else { return true };
     let is_work_left = |finding: &Finding| match finding {
         Finding::RescueConflicts { .. } => new.applies(),
-        Finding::FileNotMended { .. }
+        Finding::FileNotRepaired { .. }
         | Finding::NotRestored { .. }
         | Finding::RescueNotCopied { .. }
         | Finding::NotPushed { .. }
@@ -62,33 +62,33 @@ pub fn is_worth_settling(earlier: &History, new: &Record, block_on_loss: bool) -
         || assessment.findings.iter().any(is_work_left)
 }
 
-pub fn bar(earlier: &History, new: &Record, left: Left) -> Option<Bar> {
+pub fn blocker(earlier: &History, new: &Record, left: Left) -> Option<Blocker> {
     // Its supervisor may be trying to push at this very moment, and have no assessment yet.
     if left.rescue_pending && new.applies() {
-        return Some(Bar::RescueUnpushed);
+        return Some(Blocker::RescueUnpushed);
     }
     let assessment = earlier.assessment.as_ref()?;
-    let is_unmended = assessment.findings.iter().any(|finding| match finding {
-        Finding::FileNotMended { .. } | Finding::NotRestored { .. } => true,
+    let is_unrepaired = assessment.findings.iter().any(|finding| match finding {
+        Finding::FileNotRepaired { .. } | Finding::NotRestored { .. } => true,
         Finding::RescueNotCopied { .. } => new.remote.is_none(),
         _ => false,
     });
     let has_kept_its_state = assessment.findings.iter().any(|it| matches!(it, Finding::NotRestored { .. }));
     if has_kept_its_state && !left.has_state_file {
-        return matches!(new.role, Role::Writes | Role::Replaces).then_some(Bar::TakesOverPath);
+        return matches!(new.role, Role::Writes | Role::Replaces).then_some(Blocker::TakesOverPath);
     }
-    if is_unmended && new.role != Role::Replaces {
-        return Some(Bar::FileUnmended);
+    if is_unrepaired && new.role != Role::Replaces {
+        return Some(Blocker::FileUnrepaired);
     }
     // A plan, an import or a push creates nothing, and a repair by hand needs them.
     if !new.applies() {
         return None;
     }
     if assessment.findings.iter().any(|finding| matches!(finding, Finding::JournalNotWritten(_))) {
-        return Some(Bar::JournalUnwritten);
+        return Some(Blocker::JournalUnwritten);
     }
     let lost: Vec<_> = assessment.losses.blocking().map(str::to_owned).collect();
-    (left.block_on_loss && !lost.is_empty()).then_some(Bar::ObjectsLost(lost))
+    (left.block_on_loss && !lost.is_empty()).then_some(Blocker::ObjectsLost(lost))
 }
 
 #[cfg(test)]
@@ -113,26 +113,26 @@ mod tests {
         let plan = Record { command: "plan".into(), role: Role::Reads, ..apply.clone() };
         let (lost, blocking) =
             (assessed(&["x.a", "terraform_data.b"], vec![]), Left { block_on_loss: true, ..Left::default() });
-        assert_eq!(bar(&lost, &apply, Left::default()), None);
-        assert_eq!(bar(&lost, &apply, blocking), Some(Bar::ObjectsLost(vec!["x.a".into()])));
-        assert_eq!(bar(&lost, &plan, blocking), None);
-        assert_eq!(bar(&assessed(&["terraform_data.b"], vec![]), &apply, blocking), None);
+        assert_eq!(blocker(&lost, &apply, Left::default()), None);
+        assert_eq!(blocker(&lost, &apply, blocking), Some(Blocker::ObjectsLost(vec!["x.a".into()])));
+        assert_eq!(blocker(&lost, &plan, blocking), None);
+        assert_eq!(blocker(&assessed(&["terraform_data.b"], vec![]), &apply, blocking), None);
         let rescued = Left { rescue_pending: true, ..Left::default() };
-        assert_eq!(bar(&lost, &apply, rescued), Some(Bar::RescueUnpushed));
-        assert_eq!(bar(&lost, &plan, rescued), None);
+        assert_eq!(blocker(&lost, &apply, rescued), Some(Blocker::RescueUnpushed));
+        assert_eq!(blocker(&lost, &plan, rescued), None);
 
         let withheld =
             assessed(&[], vec![Finding::NotRestored { file: "f".into(), copy: "c".into(), serial: 1 }]);
-        assert_eq!(bar(&withheld, &apply, Left::default()), Some(Bar::TakesOverPath));
-        assert_eq!(bar(&withheld, &plan, Left::default()), None);
+        assert_eq!(blocker(&withheld, &apply, Left::default()), Some(Blocker::TakesOverPath));
+        assert_eq!(blocker(&withheld, &plan, Left::default()), None);
         assert_eq!(
-            bar(&withheld, &apply, Left { has_state_file: true, ..Left::default() }),
-            Some(Bar::FileUnmended)
+            blocker(&withheld, &apply, Left { has_state_file: true, ..Left::default() }),
+            Some(Blocker::FileUnrepaired)
         );
 
-        assert!(!is_worth_settling(&lost, &apply, false) && !is_worth_settling(&lost, &plan, true));
+        assert!(!is_worth_repairing(&lost, &apply, false) && !is_worth_repairing(&lost, &plan, true));
         assert!(
-            is_worth_settling(&lost, &apply, true) && is_worth_settling(&History::default(), &plan, false)
+            is_worth_repairing(&lost, &apply, true) && is_worth_repairing(&History::default(), &plan, false)
         );
     }
 }

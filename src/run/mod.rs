@@ -1,4 +1,4 @@
-//! One call of the engine, under guard from before it starts until its state is settled.
+//! One call of the engine, under guard from before it starts until its state is repaired.
 
 mod admission;
 mod call;
@@ -13,5 +13,5 @@ mod stages;
 mod start;
 mod storing;
 
-pub use call::Call;
+pub use call::EngineCall;
 pub use stages::Finished;

@@ -1,24 +1,24 @@
 //! Why a new run may not start on what an earlier one has left, and the way on.
 
-use super::earlier_runs::Bar;
+use super::earlier_runs::Blocker;
 use crate::{report::findings::Wording, rundir::format::report::some_of};
 
-pub fn of_bar(bar: &Bar, run: &str, wording: &Wording) -> String {
+pub fn of_blocker(blocker: &Blocker, run: &str, wording: &Wording) -> String {
     let (recover, dismiss) = (wording.recover(&[]), wording.recover(&["--dismiss"]));
-    match bar {
-        Bar::RescueUnpushed => format!(
+    match blocker {
+        Blocker::RescueUnpushed => format!(
             "run {run} has left a newer state that is not in the backend yet, so an apply could create its objects twice.\n\
              `{recover}` pushes it, or says why it cannot. To go on without it, run `{dismiss}`."
         ),
-        Bar::JournalUnwritten => format!(
+        Blocker::JournalUnwritten => format!(
             "the state lacks what run {run} has in its journal, so an apply could create its objects twice.\n\
              `{recover}` writes it, or says why it cannot. To go on without it, run `{dismiss}`."
         ),
-        Bar::FileUnmended | Bar::TakesOverPath => format!(
-            "the state that run {run} left is not mended.\n\
-             `{recover}` mends it, or says why it cannot. To go on without it, run `{dismiss}`."
+        Blocker::FileUnrepaired | Blocker::TakesOverPath => format!(
+            "the state that run {run} left is not repaired.\n\
+             `{recover}` repairs it, or says why it cannot. To go on without it, run `{dismiss}`."
         ),
-        Bar::ObjectsLost(addresses) => format!(
+        Blocker::ObjectsLost(addresses) => format!(
             "run {run} created objects that are not in the state, and --block-on-loss refuses to create them again: {}.\n\
              Adopt them with `{}`, or with an `import` block for each. If you have deleted them, or want them twice, run `{dismiss}`.",
             some_of(addresses, 20),

@@ -1,18 +1,18 @@
 //! The stages of a guarded call: admit it, start the engine, drive it, and settle what it leaves.
 
 use super::{
-    admission::Newcomer,
-    call::Call,
+    admission::NewRun,
+    call::EngineCall,
     driver, last_resort,
     start::{Start, Started},
-    storing::{Revisit, Storing},
+    storing::{Revisit, RunStore},
 };
 use crate::{
     engine::{args::VARIABLES, ledger::Ledger},
     exit::Refusal,
     lock::learner::LockLearner,
     process::{session::Session, signaller::DYING_TIME},
-    repair::{self, SettleOptions, death, local_decision::When},
+    repair::{self, RepairOptions, death, local_decision::When},
     report::findings,
     rundir::{
         Run,
@@ -37,7 +37,7 @@ pub struct Finished {
     pub end: Option<EngineEnd>,
 }
 
-impl Call {
+impl EngineCall {
     pub fn run(
         &self,
         session: &mut Session,
@@ -45,9 +45,9 @@ impl Call {
         patterns: &Arc<[Regex]>,
     ) -> Result<Finished, Refusal> {
         let location = self.locate();
-        let options = SettleOptions {
+        let options = RepairOptions {
             when: When::RightAfterExit,
-            ..SettleOptions::of(session, self.invocation.words_of(VARIABLES))
+            ..RepairOptions::of(session, self.invocation.words_of(VARIABLES))
         };
         let mut record = self.record(session, root, &location);
         if location.uses_remote_state {
@@ -55,7 +55,7 @@ impl Call {
             session.report_at_deadline = Some(Box::new(move || never_started(&command)));
         }
         let mut storing =
-            self.admit(session, &Newcomer { root, location: &location, record: &record }, &options)?;
+            self.admit(session, &NewRun { root, location: &location, record: &record }, &options)?;
 
         record.started = jiff::Timestamp::now();
         let (mut run, _claim, engine_lock) = root.new_run(record)?;
@@ -71,7 +71,7 @@ impl Call {
         let started = start.engine(session, &mut run, &mut leases);
         if !matches!(started, Ok(Some(_))) {
             run.discard();
-            let_go(session, root, &leases);
+            release_leases(session, root, &leases);
         }
         let Some(started) = started? else {
             let mut report = never_started(&run.record.command);
@@ -80,37 +80,37 @@ impl Call {
             }
             return Ok(Finished { report, ledger: Ledger::default(), end: None });
         };
-        let options = SettleOptions { leases, ..options };
-        let mut finished = see_through(session, &run, started, engine_lock, &options);
+        let options = RepairOptions { leases, ..options };
+        let mut finished = drive_and_repair(session, &run, started, engine_lock, &options);
         let (report, late_run, leases) = (finished.report.clone(), run.clone(), options.leases.clone());
         session.report_at_deadline = Some(Box::new(move || {
             last_resort::print_state_if_it_would_be_lost(&late_run, &leases);
             report.clone()
         }));
-        let_go(session, root, &options.leases);
+        release_leases(session, root, &options.leases);
         session.report_at_deadline = None;
         last_resort::print_state_if_it_would_be_lost(&run, &options.leases);
 
-        let newcomer = Newcomer { root, location: &location, record: &run.record };
-        note_an_unknown_lock(&newcomer, &run, &options, &mut finished);
+        let new_run = NewRun { root, location: &location, record: &run.record };
+        note_an_unknown_lock(&new_run, &run, &options, &mut finished);
         if self.is_typed() && may_have_adopted_objects(&run, &finished) {
-            let options = SettleOptions { when: When::InRecover, ..options };
-            let settle_again = |session: &mut Session, options: &SettleOptions| {
-                for earlier in newcomer.earlier_runs() {
-                    session.run_in_thread(|| death::settle_if_dead(&earlier, options));
+            let options = RepairOptions { when: When::InRecover, ..options };
+            let settle_again = |session: &mut Session, options: &RepairOptions| {
+                for earlier in new_run.earlier_runs() {
+                    session.run_in_thread(|| death::repair_if_dead(&earlier, options));
                 }
                 Ok(())
             };
-            let settled = Storing::with_earlier_runs(
+            let repaired = RunStore::with_earlier_runs(
                 &mut storing,
                 session,
-                &newcomer,
+                &new_run,
                 &options,
                 Revisit::All,
                 settle_again,
             );
             // The call itself is over, so this must not change its result.
-            if let Err(refusal) = settled {
+            if let Err(refusal) = repaired {
                 say(refusal.reason, refusal.message);
             }
         }
@@ -120,46 +120,46 @@ impl Call {
     fn admit(
         &self,
         session: &mut Session,
-        newcomer: &Newcomer,
-        options: &SettleOptions,
-    ) -> Result<Option<Storing>, Refusal> {
-        newcomer.check_paths()?;
-        let mut storing = Storing::open(session, newcomer)?;
+        new_run: &NewRun,
+        options: &RepairOptions,
+    ) -> Result<Option<RunStore>, Refusal> {
+        new_run.check_paths()?;
+        let mut storing = RunStore::open(session, new_run)?;
         // Later calls of the same command follow its own runs, which it has dealt with.
         if self.is_typed() {
             let patience =
                 self.invocation.value("lock-timeout").and_then(|text| humantime::parse_duration(text).ok());
-            newcomer.wait_for_turn(session, patience.unwrap_or_default())?;
-            let recover = |session: &mut Session, options: &SettleOptions| {
-                newcomer.recover_earlier_runs(session, options)
+            new_run.wait_for_turn(session, patience.unwrap_or_default())?;
+            let recover = |session: &mut Session, options: &RepairOptions| {
+                new_run.recover_earlier_runs(session, options)
             };
-            Storing::with_earlier_runs(
+            RunStore::with_earlier_runs(
                 &mut storing,
                 session,
-                newcomer,
+                new_run,
                 options,
                 Revisit::ThoseWithWorkLeft,
                 recover,
             )?;
         }
-        newcomer.check_plan()?;
+        new_run.check_plan()?;
         Ok(storing)
     }
 }
 
-fn let_go(session: &mut Session, root: &Root, leases: &Leases) {
+fn release_leases(session: &mut Session, root: &Root, leases: &Leases) {
     if !leases.is_empty() {
-        session.run_in_thread(|| leases.let_go(root));
+        session.run_in_thread(|| leases.release_all(root));
     }
 }
 
-/// Drives the engine to its end, and settles the run.
-fn see_through(
+/// Drives the engine to its end, and repairs the run.
+fn drive_and_repair(
     session: &mut Session,
     run: &Run,
     started: Started,
     engine_lock: File,
-    options: &SettleOptions,
+    options: &RepairOptions,
 ) -> Finished {
     let Started { first, follower, checkpoints, journalling, pull, guard: _guard } = started;
     let ledger = follower.ledger.clone();
@@ -167,7 +167,7 @@ fn see_through(
         let (run, ledger, options) = (run.clone(), ledger.clone(), options.clone());
         session.report_at_deadline = Some(Box::new(move || {
             let pending = if run.history().death.is_some() {
-                Pending::StillSettling
+                Pending::StillRepairing
             } else {
                 Pending::EngineStillSaving
             };
@@ -196,7 +196,7 @@ fn see_through(
         // A provisioner's daemon has inherited the lock and may live on. With the death logged, nobody asks for it.
         let _ = engine_lock.unlock();
         learner.finish(&ledger, end);
-        (repair::settle(run, &ledger, options), ledger, end)
+        (repair::repair_run(run, &ledger, options), ledger, end)
     });
     session.report_at_deadline = None;
     if let (None, Some(cause)) = (stop_before_settling, session.stop) {
@@ -213,10 +213,10 @@ fn never_started(command: &str) -> Report {
 }
 
 /// The engine's own error gives no hint that the lock's job may have left objects behind.
-fn note_an_unknown_lock(newcomer: &Newcomer, run: &Run, options: &SettleOptions, finished: &mut Finished) {
+fn note_an_unknown_lock(new_run: &NewRun, run: &Run, options: &RepairOptions, finished: &mut Finished) {
     let (Some(holder), Some(_)) = (&finished.ledger.lock_refused_by, &run.record.remote) else { return };
     let is_known = |earlier: &Run| earlier.history().lock_id.as_ref() == Some(&holder.id);
-    if finished.report.lock.status != LockStatus::Held && !newcomer.earlier_runs().iter().any(is_known) {
+    if finished.report.lock.status != LockStatus::Held && !new_run.earlier_runs().iter().any(is_known) {
         findings::add(
             &Finding::UnknownLock(holder.clone()),
             &repair::wording(run, options),

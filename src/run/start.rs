@@ -1,11 +1,11 @@
 //! Starts the engine, once everything that guards it is in place.
 
 use super::{
-    call::Call,
+    call::EngineCall,
     checkpoint::Checkpoints,
     journalling::{self, Journalling},
     prepare,
-    storing::{Guard, Storing, has_unrelayed_resources},
+    storing::{LeaseWatchdog, RunStore, has_unrelayed_resources},
 };
 use crate::{
     ci::process_env,
@@ -17,7 +17,7 @@ use crate::{
         streams::{Follower, OutputOptions},
     },
     repair::{
-        SettleOptions,
+        RepairOptions,
         baseline::{Setting, Timing, timing},
         remote::baseline::{self, PullBesideEngine},
     },
@@ -33,13 +33,13 @@ use regex_lite::Regex;
 use std::{fs::File, os::fd::AsRawFd, sync::Arc, time::Duration};
 
 pub struct Start<'a> {
-    pub call: &'a Call,
+    pub call: &'a EngineCall,
     pub location: &'a Location,
     /// The engine inherits this lock.
     pub engine_lock: &'a File,
     pub patterns: &'a Arc<[Regex]>,
-    pub options: &'a SettleOptions,
-    pub storing: Option<&'a Storing>,
+    pub options: &'a RepairOptions,
+    pub storing: Option<&'a RunStore>,
 }
 
 pub struct Started {
@@ -50,7 +50,7 @@ pub struct Started {
     pub journalling: Option<Journalling>,
     pub pull: Option<PullBesideEngine>,
     /// It watches the lease for as long as it lives.
-    pub guard: Option<Arc<Guard>>,
+    pub guard: Option<Arc<LeaseWatchdog>>,
 }
 
 impl Start<'_> {
@@ -74,7 +74,7 @@ impl Start<'_> {
         let when_to_pull = self.when_to_pull(run, relay_will_see_every_change);
         let mut pull = self.pull_baseline(session, run, when_to_pull);
         let guard = match holding {
-            Some(holding) => Guard::start(session, run, holding, leases)?,
+            Some(holding) => LeaseWatchdog::start(session, run, holding, leases)?,
             None => None,
         };
         if !session.pause(Duration::ZERO) {

@@ -1,16 +1,16 @@
 //! Gives a call its store: takes over the dead runs that are there, stores the new run, and stops the
 //! engine if the run's lease cannot be renewed.
 
-use super::{admission::Newcomer, earlier_runs, journalling::WriteAhead};
+use super::{admission::NewRun, earlier_runs, journalling::WriteAhead};
 use crate::{
     engine::{args::Role, binary, config::Config, family::ProcessQuery, location::Location},
     exit::Refusal,
     process::{
         session::{Sender, Session},
         signaller::DYING_TIME,
-        wire::Request,
+        wire::StopRequest,
     },
-    repair::SettleOptions,
+    repair::RepairOptions,
     report::stored as words,
     rundir::{
         Run,
@@ -25,7 +25,7 @@ use crate::{
 };
 use std::sync::Arc;
 
-pub struct Storing {
+pub struct RunStore {
     store: Store,
     place: Place,
     url: String,
@@ -48,10 +48,10 @@ fn refuse_or_warn(record: &Record, error: &Error) -> Result<(), Refusal> {
     Ok(())
 }
 
-impl Storing {
+impl RunStore {
     /// `None` without `--store`, and for a command that leaves nothing for another machine to repair.
-    pub fn open(session: &mut Session, newcomer: &Newcomer) -> Result<Option<Self>, Refusal> {
-        let Newcomer { record, location, .. } = newcomer;
+    pub fn open(session: &mut Session, new_run: &NewRun) -> Result<Option<Self>, Refusal> {
+        let NewRun { record, location, .. } = new_run;
         let (Some(url), lease) = (session.options.store.clone(), session.options.lease) else {
             return Ok(None);
         };
@@ -70,33 +70,33 @@ impl Storing {
     pub fn with_earlier_runs(
         storing: &mut Option<Self>,
         session: &mut Session,
-        newcomer: &Newcomer,
-        options: &SettleOptions,
+        new_run: &NewRun,
+        options: &RepairOptions,
         revisit: Revisit,
-        settle: impl FnOnce(&mut Session, &SettleOptions) -> Result<(), Refusal>,
+        settle: impl FnOnce(&mut Session, &RepairOptions) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         let Some(this) = storing else { return settle(session, options) };
         let mut leases = Leases::default();
         let is_usable =
-            session.run_in_thread(|| this.take_over_earlier_runs(newcomer, options, revisit, &mut leases));
+            session.run_in_thread(|| this.take_over_earlier_runs(new_run, options, revisit, &mut leases));
         if !matches!(is_usable, Ok(true)) {
             *storing = None;
         }
-        let options = SettleOptions { leases, ..options.clone() };
-        let settled = is_usable.and_then(|_| settle(session, &options));
-        session.run_in_thread(|| options.leases.let_go(newcomer.root));
-        settled
+        let options = RepairOptions { leases, ..options.clone() };
+        let repaired = is_usable.and_then(|_| settle(session, &options));
+        session.run_in_thread(|| options.leases.release_all(new_run.root));
+        repaired
     }
 
     /// Adds to `leases`, and returns false if the store is of no use to this call.
     fn take_over_earlier_runs(
         &self,
-        newcomer: &Newcomer,
-        options: &SettleOptions,
+        new_run: &NewRun,
+        options: &RepairOptions,
         revisit: Revisit,
         leases: &mut Leases,
     ) -> Result<bool, Refusal> {
-        let Newcomer { root, record, .. } = newcomer;
+        let NewRun { root, record, .. } = new_run;
         let stored = match asking_the_store(|| self.store.contents()) {
             Ok(stored) => stored,
             Err(error) => return refuse_or_warn(record, &error).map(|()| false),
@@ -112,7 +112,7 @@ impl Storing {
             assume_dead: false,
             is_vouched_for: false,
         };
-        for run in newcomer.earlier_runs() {
+        for run in new_run.earlier_runs() {
             rescuer.waive_lease_if_absent(&run, &stored, leases);
         }
 
@@ -163,8 +163,8 @@ impl Storing {
     }
 }
 
-fn has_no_work_left(run: &Run, new: &Record, options: &SettleOptions) -> bool {
-    run.is_open() && !earlier_runs::is_worth_settling(&run.history(), new, options.block_on_loss)
+fn has_no_work_left(run: &Run, new: &Record, options: &RepairOptions) -> bool {
+    run.is_open() && !earlier_runs::is_worth_repairing(&run.history(), new, options.block_on_loss)
 }
 
 /// `terraform_data` is built into the engine, so its changes and its provisioners pass no relay.
@@ -180,14 +180,14 @@ pub fn has_unrelayed_resources(run: &Run, location: &Location) -> bool {
 }
 
 /// Keeps an engine from working without its run's lease.
-pub struct Guard {
+pub struct LeaseWatchdog {
     holding: Arc<Holding>,
     run: Run,
     family: ProcessQuery,
     sender: Sender,
 }
 
-impl Guard {
+impl LeaseWatchdog {
     /// Waits until the run is stored, and adds its lease to `leases`. `None` if it goes on without a store.
     pub fn start(
         session: &mut Session,
@@ -224,7 +224,7 @@ impl Guard {
     }
 
     fn stop_engine(&self, standing: Standing) {
-        self.sender.request_stop(Request::new(Cause::LeaseLapsed, self.holding.time_to_stop()));
+        self.sender.request_stop(StopRequest::new(Cause::LeaseLapsed, self.holding.time_to_stop()));
         // The ladder would spare an engine that is saving, but another job is about to own the state.
         if standing >= Standing::Expired {
             self.family.kill_all(DYING_TIME);
@@ -232,7 +232,7 @@ impl Guard {
     }
 }
 
-impl WriteAhead for Guard {
+impl WriteAhead for LeaseWatchdog {
     /// This stores all of the run's files as they are now, and so the lock's ID too.
     fn store_up_to(&self, _journal_length: u64) -> Result<(), String> {
         self.holding.wait_until_stored().map_err(|error| {

@@ -8,7 +8,7 @@ use crate::{
     ci::process_env,
     engine::{
         backend::{Backend, Look},
-        client::{EngineClient, Patience},
+        client::{CallLimits, EngineClient},
         failure::FailureKind,
         look::Sighting,
         snapshot::Snapshot,
@@ -36,34 +36,34 @@ pub fn client_for_run(run: &Run, variables: &[String]) -> Result<EngineClient, O
     }
 }
 
-pub fn pull(client: &EngineClient, patience: &Patience) -> Result<Snapshot, Obstacle> {
-    Snapshot::of(&client.pull_with(patience)?).map_err(Obstacle::other)
+pub fn pull(client: &EngineClient, limits: &CallLimits) -> Result<Snapshot, Obstacle> {
+    Snapshot::of(&client.pull_with(limits)?).map_err(Obstacle::other)
 }
 
 /// Asks who holds the lock, in the backend's own way.
-pub fn look(run: &Run, client: &EngineClient, patience: &Patience) -> Sighting {
+pub fn look(run: &Run, client: &EngineClient, limits: &CallLimits) -> Sighting {
     let way = run.record.backend().map_or(Look::Impossible, |backend| backend.look);
-    look_by(way, run, client, patience)
+    look_by(way, run, client, limits)
 }
 
 /// The same once the engine has gone, which may have left a lock that only asking for it can show.
-pub fn look_afterwards(run: &Run, client: &EngineClient, patience: &Patience) -> Sighting {
-    let sighting = look(run, client, patience);
+pub fn look_afterwards(run: &Run, client: &EngineClient, limits: &CallLimits) -> Sighting {
+    let sighting = look(run, client, limits);
     if sighting == Sighting::Free && run.record.backend().is_some_and(|backend| backend.lock_may_lack_holder)
     {
-        return look_by(Look::Probe, run, client, patience);
+        return look_by(Look::Probe, run, client, limits);
     }
     sighting
 }
 
 /// A probe takes a lock that is free, so the run's log says when one began, until it is known to have left none.
-fn look_by(way: Look, run: &Run, client: &EngineClient, patience: &Patience) -> Sighting {
+fn look_by(way: Look, run: &Run, client: &EngineClient, limits: &CallLimits) -> Sighting {
     if !way.may_take_the_lock() {
-        return client.look(way, patience);
+        return client.look(way, limits);
     }
     let earlier_call_is_open = run.history().locking_call_since.is_some();
     run.log(RunEvent::LockingCallBegan);
-    let sighting = client.look(way, patience);
+    let sighting = client.look(way, limits);
     let left_no_lock = match &sighting {
         Sighting::Free | Sighting::Held(_) => true,
         Sighting::Failed(failure) => matches!(

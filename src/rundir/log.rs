@@ -9,7 +9,7 @@ use std::{
     path::Path,
 };
 
-/// Disk space that is set aside when a run starts, so that a full disk cannot stop its settling.
+/// Disk space that is set aside when a run starts, so that a full disk cannot stop its repair.
 const RESERVED: u64 = 128 << 10;
 
 pub fn create(path: &Path) -> io::Result<()> {

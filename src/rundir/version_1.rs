@@ -44,9 +44,9 @@ pub fn events(record: Changing, report: Option<Report>, summary: Option<Report>)
         events.extend(stop.map(RunEvent::StopRequested));
     }
     let steps = [
-        (record.progress.files_settled, RunEvent::FilesSettled),
-        (record.progress.rescue_settled, RunEvent::RescueSettled),
-        (record.progress.lock_settled, RunEvent::LockSettled),
+        (record.progress.files_settled, RunEvent::FilesRepaired),
+        (record.progress.rescue_settled, RunEvent::RescueSaved),
+        (record.progress.lock_settled, RunEvent::LockGone),
         (record.progress.plan_spent, RunEvent::PlanSpent),
     ];
     for (done, event) in steps {

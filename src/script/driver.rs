@@ -14,7 +14,7 @@ use crate::{
         ladder::Input,
         session::{Event, Session, spoken},
         signaller::DYING_TIME,
-        wire::{self, Hello, Purpose, Request, ToInner, Welcome},
+        wire::{self, Hello, Purpose, StopRequest, ToInner, Welcome},
     },
     rundir::format::record::Cause,
     sys::{
@@ -73,7 +73,7 @@ struct Script<'a> {
     inners: Inners,
     unguarded: UnguardedEngines,
     /// The latest stop request.
-    request: Option<Request>,
+    request: Option<StopRequest>,
     clean_up: CleanUp,
     /// A person has pressed Ctrl-C again while only the script itself was left.
     out_of_patience: bool,
@@ -140,7 +140,7 @@ impl Script<'_> {
                     && self.request.is_none()
                     && !self.inners.all_reported()
                 {
-                    let request = Request::new(Cause::Signal(signal), self.session.grace());
+                    let request = StopRequest::new(Cause::Signal(signal), self.session.grace());
                     self.session.request_stop(request);
                     return self.take_stop(request);
                 }
@@ -150,7 +150,7 @@ impl Script<'_> {
         Input::Tick
     }
 
-    fn take_stop(&mut self, request: Request) -> Input {
+    fn take_stop(&mut self, request: StopRequest) -> Input {
         self.request = Some(request);
         if self.clean_up.is_under_way() {
             self.clean_up.fit_before(self.session.leave_at(), Instant::now());
@@ -218,9 +218,9 @@ impl Script<'_> {
     }
 
     /// An inner call must be done a little sooner, which leaves the script a moment to end.
-    fn for_inner(&self, request: Request) -> Request {
+    fn for_inner(&self, request: StopRequest) -> StopRequest {
         let left = self.session.leave_at().map(|at| at.saturating_duration_since(Instant::now()));
-        Request { grace: left.map(|left| left - (left / 10).min(Duration::from_secs(5))), ..request }
+        StopRequest { grace: left.map(|left| left - (left / 10).min(Duration::from_secs(5))), ..request }
     }
 
     /// Tells the script to end, and lets its engine calls return to it.

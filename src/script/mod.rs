@@ -13,7 +13,7 @@ use crate::{
         environment,
         session::{Event, Session},
     },
-    repair::{SettleOptions, death},
+    repair::{RepairOptions, death},
     report,
     rundir::{
         format::report::{Outcome, Report},
@@ -56,7 +56,7 @@ pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]
     let lost_one = inners.lost_one;
     let mut reports = inners.into_reports();
     if lost_one {
-        reports.extend(settle_lost_runs(session, &root));
+        reports.extend(repair_lost_runs(session, &root));
     }
     let outcome = match ended {
         Some(Ended::Code(0)) => Outcome::Completed,
@@ -78,14 +78,14 @@ pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]
     Ok(report.with_needs_person())
 }
 
-/// Settles the runs of this job whose own tfbelay was killed.
-fn settle_lost_runs(session: &mut Session, root: &Root) -> Vec<Report> {
-    let options = SettleOptions::of(session, Vec::new());
+/// Repairs the runs of this job whose own tfbelay was killed.
+fn repair_lost_runs(session: &mut Session, root: &Root) -> Vec<Report> {
+    let options = RepairOptions::of(session, Vec::new());
     let mut reports = Vec::new();
     for run in root.open_runs() {
         if run.record.job == session.job
             && run.history().assessment.is_none()
-            && let Some(report) = session.run_in_thread(|| death::settle_if_dead(&run, &options))
+            && let Some(report) = session.run_in_thread(|| death::repair_if_dead(&run, &options))
         {
             report::tell(&report);
             reports.push(report);

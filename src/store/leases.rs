@@ -66,9 +66,9 @@ impl Leases {
     }
 
     /// Deletes each run that needs nothing more from the store, and leaves the others to the next job.
-    pub fn let_go(&self, root: &Root) {
+    pub fn release_all(&self, root: &Root) {
         for (id, holding) in &self.held {
-            match asking_the_store(|| let_go(root.run(id).as_ref(), holding)) {
+            match asking_the_store(|| release(root.run(id).as_ref(), holding)) {
                 Ok(()) | Err(Error::TakenOver) => {}
                 Err(error) => say("end-not-stored", words::not_updated(id, &error.to_string())),
             }
@@ -77,7 +77,7 @@ impl Leases {
 }
 
 /// A run with no directory was discarded before its engine started.
-fn let_go(run: Option<&Run>, holding: &Holding) -> Result<(), Error> {
+fn release(run: Option<&Run>, holding: &Holding) -> Result<(), Error> {
     let Some(run) = run else { return holding.close() };
     let history = run.history();
     if let (true, Some(plan)) = (history.plan_spent, &run.record.plan) {

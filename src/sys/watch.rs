@@ -78,7 +78,7 @@ impl Watch {
 }
 
 impl Drop for Watch {
-    /// Settling waits for the threads that own watches, so the slow close happens in another one.
+    /// Repair waits for the threads that own watches, so the slow close happens in another one.
     fn drop(&mut self) {
         if let Some(notifier) = self.notifier.take() {
             let _ = thread::Builder::new().spawn(move || drop(notifier));

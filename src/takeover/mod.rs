@@ -1,4 +1,4 @@
-//! Brings runs from the store into this machine's run directory, where they are settled like any other.
+//! Brings runs from the store into this machine's run directory, where they are repaired like any other.
 
 mod adopt;
 mod place;

@@ -4,7 +4,7 @@
 //! server on each machine, so two projects can have the same one.
 
 use crate::{
-    engine::{client::Patience, look::Sighting, snapshot::Snapshot},
+    engine::{client::CallLimits, look::Sighting, snapshot::Snapshot},
     repair::remote::{baseline, rescue},
     rundir::{
         Run,
@@ -15,33 +15,33 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Doubt {
-    /// Settling might put the run's objects into another project's state.
+    /// Repair might put the run's objects into another project's state.
     AboutItsObjects,
-    /// Settling might record that the run's lock is gone, while it is still held elsewhere.
+    /// Repair might record that the run's lock is gone, while it is still held elsewhere.
     AboutItsLock,
 }
 
-/// `None` if the run may be settled here without a person's word.
+/// `None` if the run may be repaired here without a person's word.
 pub fn doubt(run: &Run, variables: &[String]) -> Option<Doubt> {
     let history = run.history();
     let has_changes = rescue::is_pending(run) || transcript::replay(run).started_a_change();
-    let at_stake = if has_changes && !history.rescue_settled {
+    let at_stake = if has_changes && !history.rescue_saved {
         Doubt::AboutItsObjects
-    } else if history.lock_id.is_some() && !history.lock_settled {
+    } else if history.lock_id.is_some() && !history.lock_gone {
         Doubt::AboutItsLock
     } else {
         return None;
     };
-    // Without a client, settling can neither write nor look.
+    // Without a client, repair can neither write nor look.
     let client = client_for_run(run, variables).ok()?;
-    let patience = Patience::default();
+    let limits = CallLimits::default();
     if history.lock_id.is_some()
-        && let Sighting::Held(holder) = client::look(run, &client, &patience)
+        && let Sighting::Held(holder) = client::look(run, &client, &limits)
         && Some(&holder.id) == history.lock_id.as_ref()
     {
         return None;
     }
-    let Ok(now) = client::pull(&client, &patience) else { return Some(at_stake) };
+    let Ok(now) = client::pull(&client, &limits) else { return Some(at_stake) };
     let baseline = baseline::read(run);
     let is_recognised = match baseline.as_ref().and_then(saved_lineage) {
         Some(lineage) => saved_lineage(&now) == Some(lineage),

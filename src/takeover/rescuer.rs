@@ -6,7 +6,7 @@ use super::{
     recognition::{self, Doubt},
 };
 use crate::{
-    repair::SettleOptions,
+    repair::RepairOptions,
     report::stored as words,
     rundir::{
         Run,
@@ -27,7 +27,7 @@ pub struct Rescuer<'a> {
     pub store: &'a Store,
     pub root: &'a Root,
     pub place: &'a Place,
-    pub options: &'a SettleOptions,
+    pub options: &'a RepairOptions,
     /// Whether to wait until a silent run's lease is renewed or runs out.
     pub may_wait: bool,
     /// A person has said that the runs in this machine's run directory are dead.
@@ -97,7 +97,7 @@ impl Rescuer<'_> {
             }
         };
         holding.follow(&run.dir, &fetched.path())?;
-        // On the run's own machine, settling looks for its processes and proves its death from those.
+        // On the run's own machine, repair looks for its processes and proves its death from those.
         if run.history().death.is_none() && !run.lock_is_original() && !run.has_processes() {
             run.log(RunEvent::EngineDied(Death::LeaseRanOut));
         }
@@ -105,7 +105,7 @@ impl Rescuer<'_> {
     }
 
     /// No other job can take over a run that is gone from its store, so this machine's copy needs no
-    /// lease. It is settled as usual: its absence does not show that anyone has repaired it.
+    /// lease. It is repaired as usual: its absence does not show that anyone has repaired it.
     pub fn waive_lease_if_absent(&self, run: &Run, stored: &Contents, leases: &mut Leases) {
         if run.history().stored_in == Some(self.store.url()) && !stored.runs.contains_key(&run.record.id) {
             leases.waive(&run.record.id);

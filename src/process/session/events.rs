@@ -1,7 +1,7 @@
 //! What can happen to a session, and the one queue through which it all arrives.
 
 use crate::{
-    process::wire::{FromEntry, Hello, InnerReport, Request, ToInner},
+    process::wire::{FromEntry, Hello, InnerReport, StopRequest, ToInner},
     sys::{child::Ended, signals::Signal},
 };
 use std::{
@@ -11,7 +11,7 @@ use std::{
 };
 
 pub enum Event {
-    Stop(Request),
+    Stop(StopRequest),
     /// A person wants the next rung of the ladder.
     Escalate,
     Ended(Ended),
@@ -44,7 +44,7 @@ pub(super) enum Input {
     /// A `recover` asks for a stop, perhaps with a grace period of its own.
     Recover(Option<Duration>),
     /// Another thread asks for a stop.
-    Stop(Request),
+    Stop(StopRequest),
 }
 
 /// Lets any thread add to the queue.
@@ -56,7 +56,7 @@ impl Sender {
         self.send_input(Input::Event(event));
     }
 
-    pub fn request_stop(&self, request: Request) {
+    pub fn request_stop(&self, request: StopRequest) {
         self.send_input(Input::Stop(request));
     }
 

@@ -20,7 +20,7 @@ use super::{
     caller::Caller,
     options::Options,
     streams::Streams,
-    wire::{Hello, Purpose, Request, ToInner},
+    wire::{Hello, Purpose, StopRequest, ToInner},
 };
 use crate::{
     ci,
@@ -183,7 +183,7 @@ impl Session {
         loop {
             let now = Instant::now();
             if let Some(grace) = self.deadlines.take_reached_limit(now) {
-                return Some(self.request_stop(Request::new(Cause::Timeout, grace)));
+                return Some(self.request_stop(StopRequest::new(Cause::Timeout, grace)));
             }
             if self.leave_early_at().is_some_and(|at| at <= now) {
                 self.leave_early();

@@ -6,7 +6,7 @@ use super::{
     limits::spoken,
 };
 use crate::{
-    process::wire::{FromEntry, Request, ToInner},
+    process::wire::{FromEntry, StopRequest, ToInner},
     rundir::format::record::Cause,
     sys::say::say,
 };
@@ -14,7 +14,7 @@ use std::time::Instant;
 
 impl Session {
     /// Takes a stop request in, and returns it as an event.
-    pub fn request_stop(&mut self, request: Request) -> Event {
+    pub fn request_stop(&mut self, request: StopRequest) -> Event {
         if self.stop.is_none() && !self.outer.is_stopping() {
             let within = request.grace.map(|grace| format!(" within {}", spoken(grace))).unwrap_or_default();
             say("stopping", format!("{}. Stopping{within}.", request.cause));
@@ -35,12 +35,12 @@ impl Session {
             Input::Entry(message) => self.hear_entry(message),
             Input::Outer(message) => self.hear_outer(message),
             Input::Signalled(signal) => {
-                let request = Request::new(Cause::Signal(signal as i32), self.grace());
-                Some(self.request_stop(Request { broadcast: true, ..request }))
+                let request = StopRequest::new(Cause::Signal(signal as i32), self.grace());
+                Some(self.request_stop(StopRequest { broadcast: true, ..request }))
             }
             Input::Stop(request) => Some(self.request_stop(request)),
             Input::Recover(grace) => {
-                Some(self.request_stop(Request::new(Cause::Recover, grace.unwrap_or(self.grace()))))
+                Some(self.request_stop(StopRequest::new(Cause::Recover, grace.unwrap_or(self.grace()))))
             }
         }
     }
@@ -64,7 +64,7 @@ impl Session {
     }
 
     fn hear_signal(&mut self, signal: i32) -> Event {
-        let request = Request::new(Cause::Signal(signal), self.grace());
+        let request = StopRequest::new(Cause::Signal(signal), self.grace());
         if !self.terminal.is_key(signal) {
             return self.request_stop(request);
         }
@@ -72,7 +72,7 @@ impl Session {
             return Event::Escalate;
         }
         // A person can press the key again, so there is a time limit only if they have set one.
-        self.request_stop(Request { grace: self.options.grace, ..request })
+        self.request_stop(StopRequest { grace: self.options.grace, ..request })
     }
 
     pub(super) fn hear_outer(&mut self, message: Option<ToInner>) -> Option<Event> {
@@ -97,6 +97,6 @@ impl Session {
     }
 
     fn lose_caller(&mut self) -> Event {
-        self.request_stop(Request::new(Cause::CallerGone, self.grace()))
+        self.request_stop(StopRequest::new(Cause::CallerGone, self.grace()))
     }
 }

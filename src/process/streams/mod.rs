@@ -28,7 +28,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// How long the streams stay open after a late engine's end. Settling is usually over by then, and the log
+/// How long the streams stay open after a late engine's end. Repair is usually over by then, and the log
 /// gets its report.
 const TIME_TO_REPORT: Duration = Duration::from_secs(1);
 

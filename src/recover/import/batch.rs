@@ -85,8 +85,8 @@ fn plan(
     flags.extend(importer.state_flag());
     flags.push(format!("-out={}", file.display()));
     flags.extend(objects.iter().map(|object| format!("-target={}", object.address)));
-    let reply = importer.ask(|client, patience| {
-        EngineClient { work_dir: mirror.directory.clone(), ..client.clone() }.plan(&flags, &log, patience)
+    let reply = importer.ask(|client, limits| {
+        EngineClient { work_dir: mirror.directory.clone(), ..client.clone() }.plan(&flags, &log, limits)
     })?;
     if reply.ok {
         return Ok(None);

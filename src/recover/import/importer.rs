@@ -3,17 +3,17 @@
 use crate::{
     engine::{
         args::Invocation,
-        client::{EngineClient, Patience},
+        client::{CallLimits, EngineClient},
         failure::{Failure, FailureKind},
     },
     process::session::Session,
     repair::WriteAccess,
     report::imports,
-    run::{Call, Finished},
+    run::{EngineCall, Finished},
     rundir::{
         Run,
         format::{
-            finding::Deed,
+            finding::RepairAction,
             history::RunEvent,
             import::{Hindrance, NotImported},
             losses::Object,
@@ -72,14 +72,14 @@ impl<'a> Importer<'a> {
     }
 
     /// Makes a call that takes no lock and writes no state. A stop request kills it.
-    pub fn ask<T: Send>(&mut self, call: impl FnOnce(&EngineClient, &Patience) -> T + Send) -> T {
-        let patience =
-            Patience { limit: TIME_LIMIT, kill_on: Some(self.session.halt()), ..Patience::default() };
-        self.session.run_in_thread(|| call(&self.client, &patience))
+    pub fn ask<T: Send>(&mut self, call: impl FnOnce(&EngineClient, &CallLimits) -> T + Send) -> T {
+        let limits =
+            CallLimits { limit: TIME_LIMIT, kill_on: Some(self.session.halt()), ..CallLimits::default() };
+        self.session.run_in_thread(|| call(&self.client, &limits))
     }
 
     pub fn ask_for_json(&mut self, args: &[&str]) -> Result<Vec<u8>, Failure> {
-        self.ask(|client, patience| client.call(args, &[], patience))?.into_json()
+        self.ask(|client, limits| client.call(args, &[], limits))?.into_json()
     }
 
     /// Runs a command that writes the state, as a guarded run of its own.
@@ -100,7 +100,7 @@ impl<'a> Importer<'a> {
         }
         invocation.operands = operands;
 
-        let mut call = Call::new(client.program.clone(), invocation, client.cwd.clone());
+        let mut call = EngineCall::new(client.program.clone(), invocation, client.cwd.clone());
         call.environment = vec![
             ("TF_DATA_DIR", client.data_dir.to_string_lossy().into_owned()),
             ("TF_WORKSPACE", client.workspace.clone()),
@@ -141,10 +141,10 @@ impl<'a> Importer<'a> {
         self.run.log(RunEvent::NotImported(NotImported { address, id, hindrance }));
     }
 
-    /// Settles the run again with `settle`, and returns its report with what only this import knows.
+    /// Repairs the run again with `settle`, and returns its report with what only this import knows.
     pub fn finish(self, settle: impl FnOnce() -> Report + Send) -> Report {
         if !self.imported.is_empty() {
-            self.run.log(RunEvent::Did(Deed::Imported { addresses: self.imported }));
+            self.run.log(RunEvent::Did(RepairAction::Imported { addresses: self.imported }));
         }
         let mut report = self.session.run_in_thread(settle);
         report.notes.extend(self.notes);

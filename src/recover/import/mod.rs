@@ -10,7 +10,7 @@ mod schema;
 use crate::{
     engine::{backend, failure::Failure, ledger::Ledger},
     process::session::Session,
-    repair::{self, SettleOptions},
+    repair::{self, RepairOptions},
     report::{findings, imports},
     rundir::{
         Run,
@@ -37,7 +37,7 @@ pub fn untracked(
     root: &Root,
     run: &Run,
     mut report: Report,
-    options: &SettleOptions,
+    options: &RepairOptions,
 ) -> Report {
     let candidates: Vec<Candidate> = report.untracked.iter().filter_map(candidate).collect();
     if candidates.is_empty() {
@@ -54,7 +54,7 @@ pub fn untracked(
     let mut importer = Importer::new(session, root, run, &options.variables, access);
     let plans_elsewhere = run.record.remote.as_ref().is_some_and(|it| backend::runs_at_a_server(&it.kind));
     let result = import(&mut importer, candidates, &transcript::replay(run), plans_elsewhere);
-    let mut report = importer.finish(|| repair::settle(run, &transcript::replay(run), options));
+    let mut report = importer.finish(|| repair::repair_run(run, &transcript::replay(run), options));
     if let Err(failure) = result {
         report.add(imports::stopped(&failure, &report));
     }
@@ -78,7 +78,7 @@ fn import(
     ledger: &Ledger,
     plans_elsewhere: bool,
 ) -> Result<(), Failure> {
-    let answer = importer.ask(|client, patience| client.call(&["version"], &[], patience))?.into_result()?;
+    let answer = importer.ask(|client, limits| client.call(&["version"], &[], limits))?.into_result()?;
     let version = version_in(&String::from_utf8_lossy(&answer))
         .ok_or_else(|| Failure::other("the engine did not say which version it is"))?;
 

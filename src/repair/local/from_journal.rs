@@ -1,4 +1,4 @@
-//! Brings a local state up to date from the run's journal, once the file itself has been mended.
+//! Brings a local state up to date from the run's journal, once the file itself has been repaired.
 
 use crate::{
     ci::process_env,
@@ -10,9 +10,9 @@ use crate::{
     repair::{
         journal::Journal,
         local_decision::{Decision, Facts, decide},
-        options::SettleOptions,
+        options::RepairOptions,
     },
-    report::assess::Known,
+    report::assess::RunEvidence,
     rundir::{
         Run, RunFile, copies,
         format::{
@@ -38,14 +38,14 @@ pub struct FromJournal<'a> {
     run: &'a Run,
     journal: &'a Journal<'a>,
     path: PathBuf,
-    /// Before the file was mended. The empty file of a first apply is removed by that.
+    /// Before the file was repaired. The empty file of a first apply is removed by that.
     was_missing: bool,
     /// The dead engine's note of its lock was still there. Any later engine would have replaced or removed it.
     had_own_lock_note: bool,
 }
 
 impl<'a> FromJournal<'a> {
-    /// Call it before the file is mended.
+    /// Call it before the file is repaired.
     pub fn prepare(run: &'a Run, journal: &'a Journal<'a>) -> Option<Self> {
         let file = run.record.files.first().filter(|_| run.record.remote.is_none())?;
         let path = run.find_file(&file.output);
@@ -55,9 +55,9 @@ impl<'a> FromJournal<'a> {
         Some(Self { run, journal, had_own_lock_note, was_missing: !path.exists(), path })
     }
 
-    pub fn write(&self, known: &Known, options: &SettleOptions, assessment: &mut Assessment) {
+    pub fn write(&self, known: &RunEvidence, options: &RepairOptions, assessment: &mut Assessment) {
         let history = self.run.history();
-        if !self.journal.is_pending(known, options) || !history.files_settled || history.path_given_up {
+        if !self.journal.is_pending(known, options) || !history.files_repaired || history.path_given_up {
             return;
         }
         // The file is older than the run's last checkpoint, which may be a person's repair.
@@ -71,8 +71,8 @@ impl<'a> FromJournal<'a> {
 
     fn try_to_write(
         &self,
-        known: &Known,
-        options: &SettleOptions,
+        known: &RunEvidence,
+        options: &RepairOptions,
         assessment: &mut Assessment,
     ) -> Result<(), Obstacle> {
         if has_left_local(self.run) {
@@ -136,7 +136,7 @@ impl<'a> FromJournal<'a> {
         Ok(())
     }
 
-    fn last_writer(&self, found: &[u8], known: &Known) -> Writer {
+    fn last_writer(&self, found: &[u8], known: &RunEvidence) -> Writer {
         let is_copy = |file| fs::read(self.run.path(file)).is_ok_and(|copy| copy == found);
         let is_ours = known.right_after_exit
             || self.had_own_lock_note
@@ -145,7 +145,12 @@ impl<'a> FromJournal<'a> {
     }
 
     /// The rule for restoring a checkpoint where there is no state holds for the journal too.
-    fn may_be_another_project(&self, rebuilt: &Summary, known: &Known, options: &SettleOptions) -> bool {
+    fn may_be_another_project(
+        &self,
+        rebuilt: &Summary,
+        known: &RunEvidence,
+        options: &RepairOptions,
+    ) -> bool {
         let found = Err(if self.was_missing { Unusable::Missing } else { Unusable::Empty });
         let file = StateFile { run: self.run, index: 0, path: self.path.clone() };
         let facts = file.facts(&found, None, known, options);

@@ -12,15 +12,15 @@ use crate::{
     },
     repair::{
         local_decision::{Decision, Facts, When, decide},
-        options::SettleOptions,
+        options::RepairOptions,
         remote::rescue,
     },
-    report::assess::Known,
+    report::assess::RunEvidence,
     rundir::{
         Run, RunFile,
         copies::{self, Copy},
         format::{
-            finding::{Damage, Deed, Finding},
+            finding::{Damage, Finding, RepairAction},
             history::{Assessment, RunEvent},
             report::{State, StateAction},
         },
@@ -51,19 +51,19 @@ enum Settled {
     No,
 }
 
-pub fn restore_files(run: &Run, known: &Known, options: &SettleOptions, assessment: &mut Assessment) {
+pub fn restore_files(run: &Run, known: &RunEvidence, options: &RepairOptions, assessment: &mut Assessment) {
     if known.history.path_given_up {
         let earlier = known.history.assessment.iter().flat_map(|it| &it.findings);
         let with_the_copy =
             earlier.filter(|it| matches!(it, Finding::NotRestored { .. } | Finding::PathTaken { .. }));
         return assessment.findings.extend(with_the_copy.cloned());
     }
-    if known.history.files_settled || run.record.files.is_empty() {
+    if known.history.files_repaired || run.record.files.is_empty() {
         return;
     }
     // An engine that did not get the lock has written nothing, and the file is someone else's.
     if known.ledger.saw(ProblemKind::LockRefused) {
-        return run.log(RunEvent::FilesSettled);
+        return run.log(RunEvent::FilesRepaired);
     }
     if run.record.remote.is_none()
         && !known.end.saved()
@@ -80,7 +80,7 @@ pub fn restore_files(run: &Run, known: &Known, options: &SettleOptions, assessme
             Ok(Settled::No) => all_settled = false,
             Err(error) => {
                 let copy = copies::newest(run, index, None).map(|copy| copy.path);
-                assessment.findings.push(Finding::FileNotMended {
+                assessment.findings.push(Finding::FileNotRepaired {
                     file: file.path,
                     why: error.to_string(),
                     copy,
@@ -90,7 +90,7 @@ pub fn restore_files(run: &Run, known: &Known, options: &SettleOptions, assessme
         }
     }
     if all_settled {
-        run.log(RunEvent::FilesSettled);
+        run.log(RunEvent::FilesRepaired);
     }
 }
 
@@ -130,8 +130,8 @@ pub fn has_left_local(run: &Run) -> bool {
 impl StateFile<'_> {
     fn settle(
         &self,
-        known: &Known,
-        options: &SettleOptions,
+        known: &RunEvidence,
+        options: &RepairOptions,
         assessment: &mut Assessment,
     ) -> io::Result<Settled> {
         let lock = match locks::lock_state(&self.path) {
@@ -192,8 +192,8 @@ impl StateFile<'_> {
         &'a self,
         found: &Result<Summary, Unusable>,
         copy: Option<&'a Copy>,
-        known: &Known,
-        options: &SettleOptions,
+        known: &RunEvidence,
+        options: &RepairOptions,
     ) -> Facts<'a> {
         let (record, role) = (&self.run.record.files[self.index], self.run.record.role);
         let migrated = role == Role::Migrates && known.end.succeeded();
@@ -222,7 +222,12 @@ impl StateFile<'_> {
         Ok(self.run.path(RunFile::KeptNewest(self.index)))
     }
 
-    fn restore(&self, copy: &Copy, found: &Result<Summary, Unusable>, known: &Known) -> io::Result<State> {
+    fn restore(
+        &self,
+        copy: &Copy,
+        found: &Result<Summary, Unusable>,
+        known: &RunEvidence,
+    ) -> io::Result<State> {
         let directory = files::directory_of(&self.path);
         if !known.right_after_exit && !directory.is_dir() {
             return Err(io::Error::other("its directory is gone"));
@@ -241,7 +246,12 @@ impl StateFile<'_> {
             Err(_) => Damage::Invalid,
         };
         let (from_input, serial) = (copy.is_input, copy.summary.serial);
-        self.run.log(RunEvent::Did(Deed::Restored { file: self.path.clone(), was, from_input, serial }));
+        self.run.log(RunEvent::Did(RepairAction::Restored {
+            file: self.path.clone(),
+            was,
+            from_input,
+            serial,
+        }));
         let action = if from_input { StateAction::RestoredInput } else { StateAction::RestoredCheckpoint };
         Ok(State { action, serial: Some(serial) })
     }
@@ -273,8 +283,10 @@ impl StateFile<'_> {
         }
         let kept = RunFile::KeptReplaced(self.index, engine::digest(&bytes)[..8].to_owned());
         self.run.write(kept.clone(), &bytes, Durability::PowerCut)?;
-        self.run
-            .log(RunEvent::Did(Deed::KeptReplaced { file: self.path.clone(), copy: self.run.path(kept) }));
+        self.run.log(RunEvent::Did(RepairAction::KeptReplaced {
+            file: self.path.clone(),
+            copy: self.run.path(kept),
+        }));
         Ok(())
     }
 }

@@ -7,8 +7,8 @@ use crate::{
         ledger::Ledger,
         state::{self, Unusable},
     },
-    repair::options::SettleOptions,
-    report::assess::{Known, StateView},
+    repair::options::RepairOptions,
+    report::assess::{RunEvidence, StateView},
     rundir::{
         Run, RunFile, copies,
         format::{finding::Obstacle, history::Assessment, report::StateAction},
@@ -18,7 +18,7 @@ use std::path::Path;
 
 type Decrypt<'a> = &'a dyn Fn(&[u8]) -> Result<Vec<u8>, Obstacle>;
 
-pub fn view(run: &Run, known: &Known, options: &SettleOptions, assessment: &Assessment) -> StateView {
+pub fn view(run: &Run, known: &RunEvidence, options: &RepairOptions, assessment: &Assessment) -> StateView {
     let Some(file) = run.record.files.first() else { return StateView::NothingToCompare };
     // An engine that cannot open its file reports success all the same.
     let was_written = assessment.state.action == StateAction::Kept
@@ -54,7 +54,7 @@ fn read_both(run: &Run, ledger: &Ledger, decrypt: Decrypt) -> Result<StateView, 
     let mut now = list(&run.find_file(&file.output))?;
     // What a restore would bring back is not lost.
     if now.is_none()
-        && !history.files_settled
+        && !history.files_repaired
         && let Some(copy) = copies::newest(run, 0, None)
     {
         now = list(&copy.path)?;

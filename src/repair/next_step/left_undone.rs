@@ -1,4 +1,4 @@
-//! What settling a remote state had to leave, once its last step is done.
+//! What the repair of a remote state had to leave, once its last step is done.
 
 use super::{Facts, KeepLock};
 use crate::{

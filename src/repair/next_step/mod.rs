@@ -1,4 +1,4 @@
-//! Settling a remote state, as a pure function from what is known to what to do next.
+//! The repair of a remote state, as a pure function from what is known to what to do next.
 //!
 //! `settle/remote` carries each [`Step`] out and gives its result back to [`Facts::learn`], until the
 //! step is [`Step::Done`]. A push or an unlock comes with a proof that only this file can make, and
@@ -51,7 +51,7 @@ pub struct Facts {
     /// Why the last step failed.
     pub obstacle: Option<Obstacle>,
     pub pauses: usize,
-    /// How long settling has waited for a dead holder's lock to lapse.
+    /// How long repair has waited for a dead holder's lock to lapse.
     pub waited_for_lapse: Duration,
 }
 
@@ -59,7 +59,7 @@ pub struct Facts {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rescue {
     /// There is none, or the backend has all of it.
-    Settled,
+    Saved,
     NotCompared,
     Compared(Pushable),
 }
@@ -145,12 +145,12 @@ pub fn next_step(facts: &Facts) -> Step {
     match facts.rescue {
         Rescue::NotCompared if facts.death.is_some() => Step::Compare,
         Rescue::Compared(_) => towards_a_push(facts),
-        Rescue::NotCompared | Rescue::Settled => towards_an_unlock(facts),
+        Rescue::NotCompared | Rescue::Saved => towards_an_unlock(facts),
     }
 }
 
 fn after_a_failure(facts: &Facts, obstacle: &Obstacle) -> Step {
-    if facts.stopping || !obstacle.may_pass() {
+    if facts.stopping || !obstacle.is_transient() {
         return Step::Done;
     }
     let met_a_lock = matches!(obstacle, Obstacle::Engine(failure) if failure.kind == FailureKind::Locked);
@@ -215,7 +215,7 @@ impl Facts {
                 self.may_hold_lock = owner != LockOwner::Nobody;
                 self.owner = Some(owner);
             }
-            StepResult::Pushed => self.rescue = Rescue::Settled,
+            StepResult::Pushed => self.rescue = Rescue::Saved,
             StepResult::LossesCounted { any } => {
                 self.keep_lock = if any { KeepLock::Yes } else { KeepLock::No }
             }
@@ -245,7 +245,7 @@ impl Facts {
     }
 
     pub fn has_state_to_push(&self) -> bool {
-        self.rescue != Rescue::Settled
+        self.rescue != Rescue::Saved
     }
 
     fn may_await_lapse(&self) -> bool {

@@ -16,7 +16,7 @@ fn killed(backend: &str) -> Facts {
         right_after_exit: false,
         write_may_land: false,
         may_hold_lock: true,
-        rescue: Rescue::Settled,
+        rescue: Rescue::Saved,
         keep_lock: KeepLock::No,
         owner: None,
         look_is_fresh: false,
@@ -180,7 +180,7 @@ impl World {
         StepResult::Compared(if self.rival_wrote {
             Rescue::Compared(Pushable::No(Conflict::WrittenSince))
         } else if self.has_rescued_state {
-            Rescue::Settled
+            Rescue::Saved
         } else {
             Rescue::Compared(self.pushable)
         })
@@ -244,7 +244,7 @@ proptest! {
     ) {
         let mut facts = Facts {
             death: dead.then_some(Death::Proved),
-            rescue: if rescued { Rescue::NotCompared } else { Rescue::Settled },
+            rescue: if rescued { Rescue::NotCompared } else { Rescue::Saved },
             right_after_exit,
             write_may_land,
             ..killed(backend)
@@ -265,7 +265,7 @@ proptest! {
         let untroubled = mishaps.iter().all(|mishap| matches!(mishap, Mishap::None));
         let mut mishaps = mishaps.into_iter();
         for steps in 0.. {
-            prop_assert!(steps < 40, "settling does not end");
+            prop_assert!(steps < 40, "repair does not end");
             let step = next_step(&facts);
             if step == Done {
                 break;

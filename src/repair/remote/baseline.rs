@@ -6,7 +6,7 @@ use super::rescue;
 use crate::{
     engine::{
         backend,
-        client::{EngineClient, Patience},
+        client::{CallLimits, EngineClient},
         failure::FailureKind,
         snapshot::Snapshot,
     },
@@ -14,7 +14,7 @@ use crate::{
     repair::{
         baseline::{Arrival, arrival},
         baseline_trust::Pulled,
-        options::SettleOptions,
+        options::RepairOptions,
     },
     report::findings,
     rundir::{
@@ -50,16 +50,16 @@ struct Stored<'a> {
 }
 
 /// Pulls before the engine starts. A backend that tfbelay has no way to reach gives no warning.
-pub fn take(run: &Run, options: &SettleOptions) {
+pub fn take(run: &Run, options: &RepairOptions) {
     let (Some(remote), Ok(client)) = (&run.record.remote, client_for_run(run, &options.variables)) else {
         return;
     };
     let may_lock = backend::pull_may_lock(&remote.kind, &run.record.workspace);
-    let patience = Patience { kill_on: (!may_lock).then(|| options.halt.clone()), ..Patience::default() };
+    let limits = CallLimits { kill_on: (!may_lock).then(|| options.halt.clone()), ..CallLimits::default() };
     if may_lock {
         run.log(RunEvent::LockingCallBegan);
     }
-    let pulled = pull_with_retries(&client, &patience, &options.halt);
+    let pulled = pull_with_retries(&client, &limits, &options.halt);
     let was_killed =
         matches!(&pulled, Err(Obstacle::Engine(failure)) if failure.kind == FailureKind::NoAnswer);
     if may_lock && !was_killed {
@@ -89,16 +89,16 @@ pub struct PullBesideEngine {
 }
 
 impl PullBesideEngine {
-    pub fn start(run: &Run, options: &SettleOptions) -> Option<Self> {
+    pub fn start(run: &Run, options: &RepairOptions) -> Option<Self> {
         let client = client_for_run(run, &options.variables).ok()?;
         let (give_up, first_change_or_end) = (Flag::default(), Flag::default());
         let (run, given_up, can_tell) = (run.clone(), give_up.clone(), first_change_or_end.clone());
         let is_over = Flag::default();
         let has_ended = is_over.clone();
         let thread = thread::spawn(move || {
-            let patience =
-                Patience { kill_on: Some(given_up.clone()), in_background: true, ..Patience::default() };
-            let pulled = pull_with_retries(&client, &patience, &given_up);
+            let limits =
+                CallLimits { kill_on: Some(given_up.clone()), in_background: true, ..CallLimits::default() };
+            let pulled = pull_with_retries(&client, &limits, &given_up);
             has_ended.raise();
             if given_up.is_raised() {
                 return;
@@ -156,15 +156,15 @@ fn keep(run: &Run, pulled: Result<Snapshot, Obstacle>, arrival: Arrival) {
 
 fn pull_with_retries(
     client: &EngineClient,
-    patience: &Patience,
+    limits: &CallLimits,
     give_up: &Flag,
 ) -> Result<Snapshot, Obstacle> {
-    let mut pulled = pull(client, patience);
+    let mut pulled = pull(client, limits);
     for pause in PAUSES {
-        if !pulled.as_ref().is_err_and(Obstacle::may_pass) || give_up.wait(pause) {
+        if !pulled.as_ref().is_err_and(Obstacle::is_transient) || give_up.wait(pause) {
             break;
         }
-        pulled = pull(client, patience);
+        pulled = pull(client, limits);
     }
     pulled
 }
@@ -183,7 +183,7 @@ fn warn(obstacle: &Obstacle) {
 fn store(run: &Run, snapshot: &Snapshot, origin: Origin) -> Result<(), Obstacle> {
     let json = serde_json::to_vec(&Stored { snapshot, origin }).map_err(std::io::Error::from);
     let written = json.and_then(|json| run.write(RunFile::Baseline, &json, Durability::Kill));
-    written.map_err(|error| Obstacle::other(format!("cannot write to {}: {error}", run.dir.display())))
+    written.map_err(|error| Obstacle::file(&run.dir, error))
 }
 
 pub fn read(run: &Run) -> Option<Snapshot> {

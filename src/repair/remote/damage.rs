@@ -1,10 +1,10 @@
-//! Looks for damage that is particular to one backend, and that the engine cannot mend.
+//! Looks for damage that is particular to one backend, and that the engine cannot repair.
 
 use crate::{
     ci::process_env,
     engine::{
         backend::Backend,
-        client::{EngineClient, Patience},
+        client::{CallLimits, EngineClient},
         failure::FailureKind,
     },
     rundir::format::finding::{Obstacle, Repair},
@@ -32,7 +32,7 @@ pub fn behind(obstacle: &Obstacle, client: &EngineClient) -> Option<Repair> {
 /// Call it when a write may have been cut short. Only a state that needs several Secrets can be torn by that.
 pub fn torn_secrets(client: &EngineClient) -> Option<Repair> {
     let secrets = Backend::of_data_dir(&client.data_dir).secrets(&client.workspace, &process_env)?;
-    let may_be_torn = match client.pull_with(&Patience::default()) {
+    let may_be_torn = match client.pull_with(&CallLimits::default()) {
         Ok(state) => gzipped_size(&state) > SURELY_ONE_SECRET,
         // After any other failure the run stays open, and the next round asks again.
         Err(failure) => failure.kind == FailureKind::StateUnreadable,

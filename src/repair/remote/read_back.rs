@@ -2,11 +2,11 @@
 
 use crate::{
     engine::{
-        client::{EngineClient, Patience},
+        client::{CallLimits, EngineClient},
         snapshot::Snapshot,
     },
-    repair::{options::SettleOptions, read_back},
-    report::assess::Known,
+    repair::{options::RepairOptions, read_back},
+    report::assess::RunEvidence,
     rundir::{
         client::pull,
         format::{
@@ -28,9 +28,9 @@ const TIME_FOR_ONE_PULL: Duration = Duration::from_secs(15);
 /// Returns the last pull, or `None` when there is nothing to compare with the run.
 pub fn verify(
     client: Result<&EngineClient, &Obstacle>,
-    known: &Known,
+    known: &RunEvidence,
     before: Option<&Snapshot>,
-    options: &SettleOptions,
+    options: &RepairOptions,
     assessment: &mut Assessment,
 ) -> Option<Result<Snapshot, Obstacle>> {
     if !read_back::is_due(known.ledger) || options.verify_timeout.is_zero() {
@@ -47,7 +47,7 @@ pub fn verify(
 
 /// A write that an earlier round found missing is still missing for as long as the state is unchanged.
 pub fn keep_open_doubts(
-    known: &Known,
+    known: &RunEvidence,
     before: Option<&Snapshot>,
     now: Option<&Result<Snapshot, Obstacle>>,
     assessment: &mut Assessment,
@@ -65,15 +65,15 @@ pub fn keep_open_doubts(
 
 fn pull_until_shown(
     client: &EngineClient,
-    known: &Known,
+    known: &RunEvidence,
     before: Option<&Snapshot>,
-    options: &SettleOptions,
+    options: &RepairOptions,
 ) -> (Result<Snapshot, Obstacle>, Option<Finding>) {
     let took = jiff::Timestamp::now().duration_since(known.record.started).unsigned_abs();
     let (started, mut pause, mut has_told) = (Instant::now(), FIRST_PAUSE, false);
     loop {
         let limit = options.verify_timeout.saturating_sub(started.elapsed()).max(TIME_FOR_ONE_PULL);
-        let pulled = pull(client, &Patience { limit, ..Patience::default() });
+        let pulled = pull(client, &CallLimits { limit, ..CallLimits::default() });
         let finding = match &pulled {
             Ok(now) => read_back::judge(known.ledger, before, now, took),
             Err(obstacle) => Some(Finding::NotReadBack(obstacle.clone())),

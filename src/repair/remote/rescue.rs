@@ -50,11 +50,11 @@ pub fn has_all_created(bytes: &[u8], ledger: &Ledger) -> bool {
 
 /// Whether the run's directory holds a state that the backend lacks.
 pub fn is_pending(run: &Run) -> bool {
-    !run.history().rescue_settled && run.path(RunFile::Rescued).exists()
+    !run.history().rescue_saved && run.path(RunFile::Rescued).exists()
 }
 
 pub(super) fn take_copy(run: &Run, ledger: &Ledger) -> io::Result<()> {
-    if run.history().rescue_settled || is_pending(run) {
+    if run.history().rescue_saved || is_pending(run) {
         return Ok(());
     }
     match left_by_engine(run, ledger) {

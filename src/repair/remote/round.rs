@@ -1,4 +1,4 @@
-//! A round of settling for a remote state: gathers the facts, has the steps taken, and reads the result.
+//! A round of repair for a remote state: gathers the facts, has the steps taken, and reads the result.
 
 use super::{baseline, damage, read_back, rescue, steps::Steps};
 use crate::{
@@ -6,7 +6,7 @@ use crate::{
     engine::{
         args::Role,
         backend::{Backend, Behaviour, LockEnds, behaviour},
-        client::{EngineClient, Patience},
+        client::{CallLimits, EngineClient},
         output::ProblemKind,
         snapshot::Snapshot,
     },
@@ -14,9 +14,9 @@ use crate::{
     repair::{
         journal::Journal,
         next_step::{Facts, KeepLock, Rescue, left_undone},
-        options::SettleOptions,
+        options::RepairOptions,
     },
-    report::assess::{Known, StateView},
+    report::assess::{RunEvidence, StateView},
     rundir::{
         Run, RunFile,
         client::{self, client_for_run},
@@ -32,9 +32,9 @@ use std::time::Duration;
 
 pub fn settle(
     run: &Run,
-    known: &Known,
+    known: &RunEvidence,
     journal: Option<&Journal>,
-    options: &SettleOptions,
+    options: &RepairOptions,
     assessment: &mut Assessment,
 ) -> StateView {
     let Some(backend) = run.record.backend() else { return StateView::NothingToCompare };
@@ -58,8 +58,8 @@ pub fn settle(
     if facts.write_may_land {
         assessment.findings.push(Finding::MayHaveDiedSaving);
     }
-    if !engine_may_hold_lock(known, backend) && known.history.death.is_some() && !known.history.lock_settled {
-        run.log(RunEvent::LockSettled);
+    if !engine_may_hold_lock(known, backend) && known.history.death.is_some() && !known.history.lock_gone {
+        run.log(RunEvent::LockGone);
     }
 
     let (client, baseline) = (client_for_run(run, &options.variables), baseline::read(run));
@@ -104,7 +104,7 @@ pub fn settle(
     }
 }
 
-fn first_facts(run: &Run, known: &Known, backend: &Behaviour, options: &SettleOptions) -> Facts {
+fn first_facts(run: &Run, known: &RunEvidence, backend: &Behaviour, options: &RepairOptions) -> Facts {
     let is_first_round = known.history.known_losses().is_none();
     // A lock that was kept once stays, even for a plan or a `recover` that lacks --block-on-loss.
     let was_kept = known.history.found(|finding| matches!(finding, Finding::LockKept { .. }));
@@ -121,7 +121,7 @@ fn first_facts(run: &Run, known: &Known, backend: &Behaviour, options: &SettleOp
         rescue: if rescue::is_pending(run) && !options.dismissing {
             Rescue::NotCompared
         } else {
-            Rescue::Settled
+            Rescue::Saved
         },
         keep_lock: if may_have_lost { KeepLock::IfObjectsAreLost } else { KeepLock::No },
         owner: None,
@@ -133,20 +133,20 @@ fn first_facts(run: &Run, known: &Known, backend: &Behaviour, options: &SettleOp
     }
 }
 
-fn engine_may_hold_lock(known: &Known, backend: &Behaviour) -> bool {
-    let Known { record, ledger, history, end, .. } = known;
+fn engine_may_hold_lock(known: &RunEvidence, backend: &Behaviour) -> bool {
+    let RunEvidence { record, ledger, history, end, .. } = known;
     let left_or_met_one = end.lock == LockAtEnd::MayBeHeld
         || owner::may_have_met_its_own_lock(record, ledger, jiff::Timestamp::now());
     let kept_one = backend.keeps_lock_if_unsaved && ledger.saw(ProblemKind::SaveFailed);
     let can_outlive_engine = backend.lock_ends != LockEnds::WithConnection;
-    record.locking && can_outlive_engine && !history.lock_settled && (left_or_met_one || kept_one)
+    record.locking && can_outlive_engine && !history.lock_gone && (left_or_met_one || kept_one)
 }
 
 /// Adds what a person must know or do because of this kind of backend. `obstacles` are what this round's
 /// calls have met. Returns whether a state that can be read is known to be whole.
 fn assess_backend(
     run: &Run,
-    known: &Known,
+    known: &RunEvidence,
     client: Option<&EngineClient>,
     obstacles: [Option<&Obstacle>; 2],
     assessment: &mut Assessment,
@@ -167,7 +167,7 @@ fn assess_backend(
         }
         assessment.findings.push(Finding::Needs(repair));
     }
-    if backend.atomic_write || !write_may_have_been_cut(known) || run.history().rescue_settled {
+    if backend.atomic_write || !write_may_have_been_cut(known) || run.history().rescue_saved {
         return true;
     }
     match damage::torn_secrets(client) {
@@ -180,8 +180,8 @@ fn assess_backend(
 }
 
 /// The engine saves from time to time and prints nothing then, so any end after its plan may have cut a write.
-fn write_may_have_been_cut(known: &Known) -> bool {
-    let Known { record, ledger, end, .. } = known;
+fn write_may_have_been_cut(known: &RunEvidence) -> bool {
+    let RunEvidence { record, ledger, end, .. } = known;
     let was_planning =
         record.applies() && record.plan.is_none() && !ledger.has_planned() && !ledger.started_a_change();
     matches!(record.role, Role::Writes | Role::Replaces)
@@ -189,9 +189,9 @@ fn write_may_have_been_cut(known: &Known) -> bool {
         && (!was_planning || known.output_lost)
 }
 
-fn assess_lock(run: &Run, known: &Known, facts: &Facts, assessment: &mut Assessment) {
+fn assess_lock(run: &Run, known: &RunEvidence, facts: &Facts, assessment: &mut Assessment) {
     let history = run.history();
-    let learnt = if history.lock_settled { None } else { history.lock_id.as_deref() };
+    let learnt = if history.lock_gone { None } else { history.lock_id.as_deref() };
     let (lock, finding) = left_undone::of_lock(facts, learnt);
     // The backend failed the engine's request for the lock, and fails ours too. The engine has said so.
     let never_got_through = known.ledger.saw(ProblemKind::LockRefused)
@@ -211,12 +211,12 @@ fn last_pull(
     obstacle: Option<Obstacle>,
 ) -> Result<Snapshot, Obstacle> {
     match obstacle {
-        Some(Obstacle::Engine(failure)) if !failure.may_pass() => Err(failure.into()),
-        _ => client::pull(&client?, &Patience::default()),
+        Some(Obstacle::Engine(failure)) if !failure.is_transient() => Err(failure.into()),
+        _ => client::pull(&client?, &CallLimits::default()),
     }
 }
 
-fn assess_state(now: &Snapshot, is_whole: bool, known: &Known, assessment: &mut Assessment) {
+fn assess_state(now: &Snapshot, is_whole: bool, known: &RunEvidence, assessment: &mut Assessment) {
     let serial = now.saved_serial();
     let kept = if serial.is_some() && is_whole { StateAction::Kept } else { StateAction::None };
     assessment.state = State { action: assessment.state.action.max(kept), serial };

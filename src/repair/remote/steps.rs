@@ -4,7 +4,7 @@ use super::{baseline, writes};
 use crate::{
     engine::{
         backend::LockEnds,
-        client::{EngineClient, Patience},
+        client::{CallLimits, EngineClient},
         encryption,
         look::Sighting,
         snapshot::Snapshot,
@@ -15,17 +15,17 @@ use crate::{
     repair::{
         journal::Journal,
         next_step::{Facts, PAUSE_FOR_A_LAPSE, PushProof, Rescue, Step, StepResult, UnlockProof, next_step},
-        options::SettleOptions,
+        options::RepairOptions,
         push_decision::{self, PushDecision, Pushable, States},
     },
     report::{
-        assess::{Known, StateView},
+        assess::{RunEvidence, StateView},
         findings,
     },
     rundir::{
         Run, RunFile, client,
         format::{
-            finding::{Deed, Obstacle},
+            finding::{Obstacle, RepairAction},
             history::{Assessment, RunEvent},
         },
         transcript,
@@ -42,8 +42,8 @@ const LATE_WRITE: Duration = Duration::from_secs(5);
 pub struct Steps<'a> {
     run: &'a Run,
     client: &'a EngineClient,
-    known: &'a Known<'a>,
-    options: &'a SettleOptions,
+    known: &'a RunEvidence<'a>,
+    options: &'a RepairOptions,
     baseline: Option<&'a Snapshot>,
     /// The journal, if the state to push is to be rebuilt from it.
     journal: Option<&'a Journal<'a>>,
@@ -57,8 +57,8 @@ impl<'a> Steps<'a> {
     pub fn new(
         run: &'a Run,
         client: &'a EngineClient,
-        known: &'a Known<'a>,
-        options: &'a SettleOptions,
+        known: &'a RunEvidence<'a>,
+        options: &'a RepairOptions,
         baseline: Option<&'a Snapshot>,
         journal: Option<&'a Journal<'a>>,
     ) -> Self {
@@ -145,7 +145,7 @@ impl<'a> Steps<'a> {
         };
         let (_, rescued) = &*self.rescued.insert(rescued);
         self.current = None;
-        let current = &*self.current.insert(client::pull(self.client, &Patience::default())?);
+        let current = &*self.current.insert(client::pull(self.client, &CallLimits::default())?);
         let last_own = self.run.history().last_own_state;
         let states = States {
             baseline: self.baseline,
@@ -160,11 +160,11 @@ impl<'a> Steps<'a> {
             PushDecision::Overtaken => {
                 let copy =
                     self.run.keep(RunFile::Rescued).map_err(|error| Obstacle::other(error.to_string()))?;
-                self.run.log(RunEvent::Did(Deed::RescueOvertaken { copy }));
+                self.run.log(RunEvent::Did(RepairAction::RescueOvertaken { copy }));
             }
         }
-        self.run.log(RunEvent::RescueSettled);
-        Ok(StepResult::Compared(Rescue::Settled))
+        self.run.log(RunEvent::RescueSaved);
+        Ok(StepResult::Compared(Rescue::Saved))
     }
 
     /// The journal's state depends on the backend's, so it is made anew after each pull.
@@ -174,7 +174,7 @@ impl<'a> Steps<'a> {
         self.current = Some(Snapshot::of(&saved).map_err(Obstacle::other)?);
         let writer = if journal.needs_writer() { self.last_writer()? } else { Writer::Unknown };
         let Some(rebuilt) = journal.state_over(&saved, writer, self.options)? else {
-            return Ok(StepResult::Compared(Rescue::Settled));
+            return Ok(StepResult::Compared(Rescue::Saved));
         };
         let snapshot = Snapshot::of(&rebuilt).map_err(Obstacle::other)?;
         self.rescued = Some((rebuilt, snapshot));
@@ -186,7 +186,7 @@ impl<'a> Steps<'a> {
         let history = self.run.history();
         let pulled = self.current.as_ref().and_then(|current| current.summary.as_ref());
         let was_seen_under_lock = pulled.is_some() && pulled == history.last_own_state.as_ref();
-        let may_be_locked = history.lock_id.is_some() && !history.lock_settled;
+        let may_be_locked = history.lock_id.is_some() && !history.lock_gone;
         let is_ours = self.known.right_after_exit
             || was_seen_under_lock
             || (may_be_locked && matches!(self.look()?, StepResult::Looked(LockOwner::OurEngine(_))));
@@ -205,7 +205,7 @@ impl<'a> Steps<'a> {
 
     fn look(&self) -> Result<StepResult, Obstacle> {
         let history = self.run.history();
-        let owner = match client::look_afterwards(self.run, self.client, &Patience::default()) {
+        let owner = match client::look_afterwards(self.run, self.client, &CallLimits::default()) {
             Sighting::Free => LockOwner::Nobody,
             Sighting::Held(holder) => {
                 let now = jiff::Timestamp::now();
@@ -221,8 +221,8 @@ impl<'a> Steps<'a> {
             self.run.log(RunEvent::LockingCallsCleared);
         }
         let is_gone = matches!(owner, LockOwner::Nobody | LockOwner::SomeoneElse(_));
-        if is_gone && history.death.is_some() && !history.lock_settled {
-            self.run.log(RunEvent::LockSettled);
+        if is_gone && history.death.is_some() && !history.lock_gone {
+            self.run.log(RunEvent::LockGone);
         }
         Ok(StepResult::Looked(owner))
     }
@@ -230,12 +230,12 @@ impl<'a> Steps<'a> {
     /// A state that cannot be read may lack all that the run created.
     fn count_losses(&mut self) -> StepResult {
         if self.current.is_none() {
-            self.current = client::pull(self.client, &Patience::default()).ok();
+            self.current = client::pull(self.client, &CallLimits::default()).ok();
         }
         let now = self.current.as_ref().map(|current| current.objects.clone()).unwrap_or_default();
         let before = self.baseline.map(|baseline| baseline.objects.clone());
         let (history, mut assessment) = (self.run.history(), Assessment::default());
-        Known { history: &history, ..*self.known }
+        RunEvidence { history: &history, ..*self.known }
             .assess_losses(StateView::Read { before, now }, &mut assessment);
         StepResult::LossesCounted { any: assessment.losses.blocking().next().is_some() }
     }
@@ -253,15 +253,15 @@ impl<'a> Steps<'a> {
         pushed?;
         // A backend that drops writes must not cost the only copy.
         self.current = None;
-        let current = self.current.insert(client::pull(self.client, &Patience::default())?);
+        let current = self.current.insert(client::pull(self.client, &CallLimits::default())?);
         if !current.objects.differences(&rescued.objects).is_empty() {
             return Err(Obstacle::NotShown);
         }
         if self.journal.is_some() {
             self.run.log(RunEvent::JournalWritten);
         } else {
-            self.run.log(RunEvent::Did(Deed::Pushed));
-            self.run.log(RunEvent::RescueSettled);
+            self.run.log(RunEvent::Did(RepairAction::Pushed));
+            self.run.log(RunEvent::RescueSaved);
         }
         Ok(StepResult::Pushed)
     }

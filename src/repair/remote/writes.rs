@@ -3,18 +3,18 @@
 
 use crate::{
     engine::{
-        client::{EngineClient, Patience},
+        client::{CallLimits, EngineClient},
         look,
         state::Summary,
     },
     repair::{
         next_step::{PushProof, UnlockProof},
-        options::SettleOptions,
+        options::RepairOptions,
     },
     rundir::{
         Run,
         format::{
-            finding::{Deed, Obstacle},
+            finding::{Obstacle, RepairAction},
             history::RunEvent,
         },
     },
@@ -23,12 +23,12 @@ use serde_json::value::{RawValue, to_raw_value};
 use std::collections::BTreeMap;
 
 /// A write that a signal has cut short may have happened, so only a new decision may repeat it.
-fn once() -> Patience {
-    Patience { repeatable: false, ..Patience::default() }
+fn once() -> CallLimits {
+    CallLimits { repeatable: false, ..CallLimits::default() }
 }
 
 /// Another job may take over a run that is stored, so each write comes straight after a renewal of the lease.
-fn renew_lease(run: &Run, options: &SettleOptions) -> Result<(), Obstacle> {
+fn renew_lease(run: &Run, options: &RepairOptions) -> Result<(), Obstacle> {
     let (id, leases) = (&run.record.id, &options.leases);
     let has_rivals = run.history().stored_in.is_some() && !leases.is_waived(id) && !options.assume_dead;
     if has_rivals || leases.holds(id) { leases.renew(id) } else { Ok(()) }
@@ -38,7 +38,7 @@ fn renew_lease(run: &Run, options: &SettleOptions) -> Result<(), Obstacle> {
 pub fn push(
     run: &Run,
     client: &EngineClient,
-    options: &SettleOptions,
+    options: &RepairOptions,
     proof: PushProof,
     state: &[u8],
     over: Option<&Summary>,
@@ -63,15 +63,15 @@ pub fn push(
 pub fn unlock(
     run: &Run,
     client: &EngineClient,
-    options: &SettleOptions,
+    options: &RepairOptions,
     proof: UnlockProof,
 ) -> Result<(), Obstacle> {
     let id = proof.into_id();
     run.log_first(RunEvent::UnlockBegan { id: id.clone() }).map_err(|_| Obstacle::LogNotSaved)?;
     renew_lease(run, options)?;
     client.call(&["force-unlock", "-force", "--", &id], &[], &once())?.into_result()?;
-    run.log(RunEvent::Did(Deed::Released { id }));
-    run.log(RunEvent::LockSettled);
+    run.log(RunEvent::Did(RepairAction::Released { id }));
+    run.log(RunEvent::LockGone);
     Ok(())
 }
 

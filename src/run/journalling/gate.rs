@@ -3,7 +3,7 @@
 use super::running::Progress;
 use crate::{
     engine::{
-        client::{EngineClient, Patience},
+        client::{CallLimits, EngineClient},
         encryption,
         failure::Failure,
         location::Location,
@@ -89,13 +89,14 @@ impl Gate {
 }
 
 fn pull(client: &EngineClient, give_up: &Flag) -> Result<Vec<u8>, Failure> {
-    let patience = Patience { limit: TIME_FOR_A_PULL, kill_on: Some(give_up.clone()), ..Patience::default() };
-    let mut pulled = client.pull_with(&patience);
+    let limits =
+        CallLimits { limit: TIME_FOR_A_PULL, kill_on: Some(give_up.clone()), ..CallLimits::default() };
+    let mut pulled = client.pull_with(&limits);
     for pause in PAUSES_BETWEEN_PULLS {
-        if !pulled.as_ref().is_err_and(Failure::may_pass) || give_up.wait(pause) {
+        if !pulled.as_ref().is_err_and(Failure::is_transient) || give_up.wait(pause) {
             break;
         }
-        pulled = client.pull_with(&patience);
+        pulled = client.pull_with(&limits);
     }
     pulled
 }

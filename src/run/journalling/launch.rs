@@ -10,7 +10,7 @@ use crate::{
     ci::process_env,
     engine::{
         backend, binary,
-        client::{EngineClient, Patience},
+        client::{CallLimits, EngineClient},
         config::Config,
         family::ProcessQuery,
         location::Location,
@@ -222,8 +222,8 @@ fn check_eligibility(
 fn engine_version(client: EngineClient, halt: Flag) -> Result<String, NoJournal> {
     // An old engine does not know `-chdir`, and the version needs none.
     let client = EngineClient { work_dir: client.cwd.clone(), ..client };
-    let patience = Patience { kill_on: Some(halt), ..Patience::default() };
-    let answer = client.call(&["version", "-json"], &[], &patience).and_then(|reply| reply.into_json());
+    let limits = CallLimits { kill_on: Some(halt), ..CallLimits::default() };
+    let answer = client.call(&["version", "-json"], &[], &limits).and_then(|reply| reply.into_json());
     let answer = answer
         .map_err(|failure| NoJournal::Other(format!("the engine's version is not known: {failure}")))?;
     // Before Terraform 0.13, the answer is not JSON.

@@ -1,8 +1,8 @@
 //! The code of each finding, as the JSON report lists it. Programs match on these, so a code never changes.
 
-use super::finding::{BlindSpot, Deed, Finding, JournalFinding, Pending, Repair};
+use super::finding::{BlindSpot, Finding, JournalFinding, Pending, Repair, RepairAction};
 
-impl Deed {
+impl RepairAction {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Restored { .. } => "restored",
@@ -19,7 +19,7 @@ impl Deed {
 impl Finding {
     pub fn code(&self) -> &'static str {
         match self {
-            Self::FileNotMended { .. } => "file-not-mended",
+            Self::FileNotRepaired { .. } => "file-not-repaired",
             Self::FileIsAnother { .. } => "file-is-another",
             Self::NotRestored { .. } => "not-restored",
             Self::PathTaken { .. } => "path-taken",
@@ -49,7 +49,7 @@ impl Finding {
             Self::Incomplete(inner) => inner.code(),
             Self::NotComparedAgain => "not-compared-again",
             Self::LogNotSaved { .. } => "log-not-saved",
-            Self::Unsettled(inner) => inner.code(),
+            Self::Unrepaired(inner) => inner.code(),
         }
     }
 }
@@ -58,6 +58,8 @@ impl JournalFinding {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Refused { .. } => "journal-refused",
+            Self::Withheld { .. } => "journal-withheld",
+            Self::Unloadable { .. } => "journal-unloadable",
             Self::Damaged { .. } => "journal-damaged",
             Self::Cut => "journal-cut",
             Self::NoStart => "journal-no-start",
@@ -93,7 +95,7 @@ impl Pending {
         match self {
             Self::NotRecovered => "pending-not-recovered",
             Self::EngineStillSaving => "pending-engine-still-saving",
-            Self::StillSettling => "pending-still-settling",
+            Self::StillRepairing => "pending-still-repair",
             Self::AnotherTfbelay => "pending-another-tfbelay",
             Self::EngineOutOfReach => "pending-engine-out-of-reach",
             Self::DirectoryNotUsable { .. } => "pending-directory-not-usable",

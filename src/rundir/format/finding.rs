@@ -1,4 +1,4 @@
-//! What settling did and what it found, as types. `render/findings.rs` puts them into words.
+//! What repair did and what it found, as types. `render/findings.rs` puts them into words.
 //! They are stored in a run's log, so their names in JSON must stay as they are.
 
 use super::incomplete::Cause;
@@ -7,14 +7,18 @@ use crate::engine::{
     failure::Failure,
     lock_info::Holder,
     output::Action,
+    state::Unusable,
 };
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+};
 
 /// Something that tfbelay changed. It happens once, and stays in the run's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Deed {
+pub enum RepairAction {
     Restored {
         file: PathBuf,
         was: Damage,
@@ -53,12 +57,13 @@ pub enum Damage {
     OutOfDate,
 }
 
-/// Something that is so now. Each round of settling finds these anew.
+/// Something that is so now. Each round of repair finds these anew.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Finding {
     // Local state.
-    FileNotMended {
+    #[serde(rename = "file-not-mended")]
+    FileNotRepaired {
         file: PathBuf,
         why: String,
         copy: Option<PathBuf>,
@@ -154,13 +159,14 @@ pub enum Finding {
         url: String,
     },
     Incomplete(BlindSpot),
-    /// The lists are those of the last round of settling.
+    /// The lists are those of the last round of repair.
     NotComparedAgain,
     LogNotSaved {
         why: String,
     },
-    /// Settling has not run, or has not ended.
-    Unsettled(Pending),
+    /// Repair has not run, or has not ended.
+    #[serde(rename = "unsettled")]
+    Unrepaired(Pending),
 }
 
 /// What a person must do at the backend, because the engine has no command for it.
@@ -179,6 +185,14 @@ pub enum JournalFinding {
     /// The state is not one that the run read or wrote. `at` is an address that shows it.
     Refused {
         at: Option<String>,
+    },
+    /// The state may be one that the run saved, or someone's later edit of that. `recover` would write at `addresses`.
+    Withheld {
+        addresses: Vec<String>,
+    },
+    /// The engine does not accept the state that the journal gives.
+    Unloadable {
+        why: String,
     },
     Damaged {
         offset: usize,
@@ -214,7 +228,7 @@ pub enum Obstacle {
     NotShown,
     /// Each push and unlock is logged first, and that failed.
     LogNotSaved,
-    /// Settling has not got that far.
+    /// Repair has not got that far.
     NotYet,
     /// The directory now keeps its state elsewhere, or another run has the path.
     StateNotInPlace,
@@ -222,6 +236,17 @@ pub enum Obstacle {
     JournalUnreadable {
         why: String,
     },
+    /// A file on this machine cannot be read or written.
+    File {
+        path: PathBuf,
+        why: String,
+    },
+    /// `why` completes the sentence "The state ...".
+    BadState {
+        why: String,
+    },
+    /// The run's state was encrypted, and the engine here would not encrypt it.
+    EncryptionMissing,
     PlanForAnotherBackend {
         directory: PathBuf,
     },
@@ -261,7 +286,8 @@ pub enum Pending {
     NotRecovered,
     /// The grace period ended first.
     EngineStillSaving,
-    StillSettling,
+    #[serde(rename = "still-settling")]
+    StillRepairing,
     AnotherTfbelay,
     EngineOutOfReach,
     DirectoryNotUsable {
@@ -278,12 +304,16 @@ impl Finding {
 
 impl Obstacle {
     /// Whether another try, a few seconds later, may get past it.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
-            Self::Engine(failure) => failure.may_pass(),
+            Self::Engine(failure) => failure.is_transient(),
             Self::NotShown => true,
             _ => false,
         }
+    }
+
+    pub fn file(path: &Path, why: impl Display) -> Self {
+        Self::File { path: path.to_owned(), why: why.to_string() }
     }
 
     pub fn other(why: impl Into<String>) -> Self {
@@ -294,5 +324,11 @@ impl Obstacle {
 impl From<Failure> for Obstacle {
     fn from(failure: Failure) -> Self {
         Self::Engine(failure)
+    }
+}
+
+impl From<Unusable> for Obstacle {
+    fn from(why: Unusable) -> Self {
+        Self::BadState { why: why.to_string() }
     }
 }

@@ -2,7 +2,7 @@
 //! Every report is worked out from this, so none can go stale. No event holds a secret.
 
 use super::{
-    finding::{Deed, Finding},
+    finding::{Finding, RepairAction},
     import::NotImported,
     losses::Losses,
     record::Cause,
@@ -45,15 +45,19 @@ pub enum RunEvent {
     /// Part of the saved plan was applied.
     PlanSpent,
     /// Each local state file is valid, or has been left to a person.
-    FilesSettled,
+    #[serde(rename = "files-settled")]
+    FilesRepaired,
     /// The path of the local state now belongs to another run, which may be another project's.
     PathGivenUp,
     /// The backend holds this state, which the run read or wrote, and tfbelay is about to replace it.
     PushBegan {
         over: Option<Summary>,
     },
+    /// The state was seen to be this one while only the run can have written it.
+    StateSeen(Summary),
     /// The backend has all that the rescued state holds.
-    RescueSettled,
+    #[serde(rename = "rescue-settled")]
+    RescueSaved,
     /// tfbelay is about to write a state with these changes, which come from the journal.
     JournalWriteBegan(Vec<Change>),
     /// The state has all that the journal holds, or with `recover --import` all that can be added to it.
@@ -66,9 +70,10 @@ pub enum RunEvent {
         id: String,
     },
     /// The engine's lock is known to be gone.
-    LockSettled,
-    Did(Deed),
-    /// A round of settling has ended with this result, which replaces any earlier one.
+    #[serde(rename = "lock-settled")]
+    LockGone,
+    Did(RepairAction),
+    /// A round of repair has ended with this result, which replaces any earlier one.
     Assessed(Box<Assessment>),
     /// `recover --import` has put this object into the state.
     Imported(Object),
@@ -97,7 +102,7 @@ pub enum Death {
     LeaseRanOut,
 }
 
-/// How a run stood at the end of a round of settling.
+/// How a run stood at the end of a round of repair.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Assessment {
@@ -118,8 +123,8 @@ pub struct Conclusion {
 }
 
 #[derive(Clone, Debug)]
-pub struct DoneDeed {
-    pub deed: Deed,
+pub struct LoggedAction {
+    pub action: RepairAction,
     /// When it was done, if another process did it. A report must not tell it as news.
     pub earlier: Option<Timestamp>,
 }
@@ -138,14 +143,14 @@ pub struct History {
     /// When the engine was first known to be dead.
     pub seen_dead_at: Option<Timestamp>,
     pub plan_spent: bool,
-    pub files_settled: bool,
+    pub files_repaired: bool,
     pub path_given_up: bool,
     /// The last remote state that is known to be of this run's reading or writing.
     pub last_own_state: Option<Summary>,
-    pub rescue_settled: bool,
+    pub rescue_saved: bool,
     pub journal: JournalHistory,
-    pub lock_settled: bool,
-    pub deeds: Vec<DoneDeed>,
+    pub lock_gone: bool,
+    pub actions: Vec<LoggedAction>,
     pub assessment: Option<Arc<Assessment>>,
     pub imported: Vec<Object>,
     /// The last reason for each object, by its address and id.
@@ -196,10 +201,11 @@ impl History {
                 }
             }
             RunEvent::PlanSpent => self.plan_spent = true,
-            RunEvent::FilesSettled => self.files_settled = true,
+            RunEvent::FilesRepaired => self.files_repaired = true,
             RunEvent::PathGivenUp => self.path_given_up = true,
             RunEvent::PushBegan { over } => self.last_own_state = over,
-            RunEvent::RescueSettled => self.rescue_settled = true,
+            RunEvent::StateSeen(summary) => self.last_own_state = Some(summary),
+            RunEvent::RescueSaved => self.rescue_saved = true,
             RunEvent::JournalWriteBegan(changes) => self.journal.being_written = changes,
             RunEvent::JournalWritten => {
                 self.journal.recovered.append(&mut self.journal.being_written);
@@ -211,9 +217,9 @@ impl History {
                 self.journal.refused_at = at;
             }
             RunEvent::UnlockBegan { .. } => {}
-            RunEvent::LockSettled => self.lock_settled = true,
-            RunEvent::Did(deed) => {
-                self.deeds.push(DoneDeed { deed, earlier: (source == Source::Stored).then_some(at) });
+            RunEvent::LockGone => self.lock_gone = true,
+            RunEvent::Did(action) => {
+                self.actions.push(LoggedAction { action, earlier: (source == Source::Stored).then_some(at) });
             }
             RunEvent::Assessed(assessment) => {
                 self.assessment = Some(assessment.into());

@@ -96,6 +96,8 @@ pub enum Cause {
     CallerGone,
     /// The run could not renew its lease in the store, or another job has taken it over.
     LeaseLapsed,
+    /// The job that held the lock died while this run was queued for it.
+    PredecessorDied,
 }
 
 impl Cause {
@@ -103,7 +105,7 @@ impl Cause {
         match self {
             Self::Signal(signal) => exit::for_signal(signal),
             Self::Timeout => exit::TIMED_OUT,
-            Self::LeaseLapsed => exit::REFUSED,
+            Self::LeaseLapsed | Self::PredecessorDied => exit::REFUSED,
             Self::Recover | Self::CallerGone => exit::for_signal(signals::Signal::SIGTERM as i32),
         }
     }
@@ -116,6 +118,7 @@ impl std::fmt::Display for Cause {
             Self::Timeout => f.write_str("the time limit is reached"),
             Self::Recover => f.write_str("`tfbelay recover` asked for a stop"),
             Self::LeaseLapsed => f.write_str("the run is losing its lease in the store"),
+            Self::PredecessorDied => f.write_str("an earlier run has to be repaired first"),
             Self::CallerGone => f.write_str("the calling process is gone"),
         }
     }
