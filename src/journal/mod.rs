@@ -9,7 +9,7 @@ mod replay;
 
 pub use format::{
     framing::{Contents, Encoder, Ending, Unreadable, read},
-    records::{Answer, Call, Method, Record, Request, Start},
+    records::{Answer, Call, Method, Planned, Record, Request, Start},
     wire::{SchemaSet, is_good_plan},
 };
 pub use replay::{Merged, Replay, Writer, replay};

@@ -5,6 +5,7 @@ mod actions;
 mod crash;
 mod diagnostic;
 pub mod dump;
+pub mod intent;
 pub mod json;
 pub mod lines;
 mod planned;
@@ -108,6 +109,9 @@ pub struct Reader {
     provisioners: provisioners::Echoes,
     /// The word that ends the output value now being printed.
     heredoc: Option<String>,
+    /// Between a plan or a change and the heading `Outputs:`. The engine prints no heredoc there, so what looks
+    /// like the start of one is part of an id or of a message.
+    is_applying: bool,
     in_planned_outputs: bool,
     /// It reads a saved log, which often goes on with another run after an error.
     many_runs: bool,
@@ -143,6 +147,7 @@ impl Reader {
     /// Reads a line that nothing suggests is anyone's but the engine's.
     fn own_line(&mut self, line: &str, emit: &mut dyn FnMut(Event)) {
         self.provisioners.note(line);
+        self.is_applying &= line != "Outputs:";
         self.in_planned_outputs =
             line == "Changes to Outputs:" || (self.in_planned_outputs && line.starts_with(' '));
         if self.in_planned_outputs {
@@ -153,11 +158,12 @@ impl Reader {
             emit(Event::Abandoned);
         } else if let Some(event) = self.plan.read(line).or_else(|| progress::read(line)) {
             self.diagnostics.close(emit);
+            self.is_applying |= matches!(event, Event::Planned | Event::Step(_));
             if event == Event::Planned && progress::plans_actions(line) {
                 emit(Event::ActionBlock(ActionStage::Planned));
             }
             emit(event);
-        } else if !self.diagnostics.line(line, emit) {
+        } else if !self.diagnostics.line(line, emit) && (self.many_runs || !self.is_applying) {
             self.heredoc = line
                 .split_once(" = <<")
                 .filter(|(name, _)| !name.contains(' '))

@@ -28,6 +28,8 @@ pub struct Facts {
     pub imports: Vec<Import>,
     pub plan: Option<SavedPlan>,
     pub encryption: Encryption,
+    /// The types whose attributes flow into a resource. That of a data source starts with `data.`.
+    pub traced_types: BTreeSet<String>,
 }
 
 /// Where OpenTofu got its settings for encryption. A state file that tfbelay writes needs the same.
@@ -152,6 +154,15 @@ pub struct PlannedChange {
 impl Facts {
     pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("facts have only strings as keys")
+    }
+
+    /// Reads `traced_types` alone, since the rest can hold a whole state.
+    pub fn traced_types_in(bytes: &[u8]) -> serde_json::Result<BTreeSet<String>> {
+        #[derive(Deserialize)]
+        struct Part {
+            traced_types: BTreeSet<String>,
+        }
+        Ok(serde_json::from_slice::<Part>(bytes)?.traced_types)
     }
 
     /// Whether a `removed` block forgets the resource with this address, which has no keys.

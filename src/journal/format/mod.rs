@@ -2,4 +2,5 @@
 
 pub mod framing;
 pub mod records;
+pub mod secrets;
 pub mod wire;

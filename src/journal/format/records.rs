@@ -2,7 +2,7 @@
 //!
 //! Records hold secrets. Their `Debug` output is for tests, and must never reach a log.
 
-use crate::engine::output::{Action, Step};
+use crate::engine::output::{Action, Step, intent::Intent};
 use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
 
@@ -10,7 +10,7 @@ use prost::{Enumeration, Message, Oneof};
 pub enum Record {
     #[prost(message, tag = "1")]
     Start(Start),
-    /// What the calls do not carry, as `engine::config::capture` returns it.
+    /// What the calls do not carry, as `facts::capture` returns it.
     #[prost(bytes, tag = "2")]
     Facts(Bytes),
     #[prost(message, tag = "3")]
@@ -21,6 +21,10 @@ pub enum Record {
     Answer(Answer),
     #[prost(message, tag = "6")]
     Printed(Printed),
+    #[prost(message, tag = "8")]
+    Planned(Planned),
+    #[prost(message, tag = "9")]
+    Secrets(Secrets),
 }
 
 /// The state that the engine read.
@@ -55,6 +59,16 @@ pub struct Schema {
     pub identity: Option<Bytes>,
 }
 
+/// The attributes of one type that its provider's schema calls sensitive, in whole or in part.
+#[derive(Clone, PartialEq, Message)]
+pub struct Secrets {
+    /// That of a data source starts with `data.`.
+    #[prost(string, tag = "1")]
+    pub type_name: String,
+    #[prost(string, repeated, tag = "2")]
+    pub attributes: Vec<String>,
+}
+
 /// The provider calls that are journalled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub enum Method {
@@ -84,6 +98,9 @@ pub struct Call {
     pub addresses: Vec<String>,
     #[prost(message, required, tag = "5")]
     pub request: Request,
+    /// When the call was made, in milliseconds since 1970. 0 if that is not known.
+    #[prost(uint64, tag = "6")]
+    pub started_millis: u64,
 }
 
 /// The parts of a request that may be recorded. Values are in cty's msgpack, and empty if absent.
@@ -130,6 +147,9 @@ pub struct Answer {
     /// The provider sent `object` and `identity` in JSON, which the protocol also allows.
     #[prost(bool, tag = "7")]
     pub json: bool,
+    /// The relay refused this change, so the provider never got it. `failed` is set too.
+    #[prost(bool, tag = "8")]
+    pub not_sent: bool,
 }
 
 /// A line in which the engine said that a change had started or finished.
@@ -176,6 +196,49 @@ impl Printed {
             PrintedAction::Delete => Action::Delete,
         };
         Step { address: self.address.clone(), action, id: self.id.clone(), finished: self.finished }
+    }
+}
+
+/// A line in which the engine's plan said what it would do to an object.
+#[derive(Clone, PartialEq, Message)]
+pub struct Planned {
+    #[prost(string, tag = "1")]
+    pub address: String,
+    #[prost(enumeration = "PlannedKind", tag = "2")]
+    kind: i32,
+    #[prost(string, tag = "3")]
+    import_id: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum PlannedKind {
+    Update = 0,
+    Create = 1,
+    Replace = 2,
+    Remove = 3,
+    Import = 4,
+}
+
+impl Planned {
+    pub fn new(address: String, intent: Intent) -> Self {
+        let (kind, import_id) = match intent {
+            Intent::Create => (PlannedKind::Create, String::new()),
+            Intent::Update => (PlannedKind::Update, String::new()),
+            Intent::Replace => (PlannedKind::Replace, String::new()),
+            Intent::Remove => (PlannedKind::Remove, String::new()),
+            Intent::Import { id } => (PlannedKind::Import, id),
+        };
+        Self { address, kind: kind.into(), import_id }
+    }
+
+    pub fn intent(&self) -> Intent {
+        match self.kind() {
+            PlannedKind::Create => Intent::Create,
+            PlannedKind::Update => Intent::Update,
+            PlannedKind::Replace => Intent::Replace,
+            PlannedKind::Remove => Intent::Remove,
+            PlannedKind::Import => Intent::Import { id: self.import_id.clone() },
+        }
     }
 }
 

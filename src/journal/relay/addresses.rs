@@ -16,7 +16,9 @@ pub struct Addresses {
     /// The engine writes straight to the file that is read, so a call's line is there before the call.
     /// Through a terminal or a wrapper's pipe it may come later.
     pub lines_come_first: bool,
-    /// An apply creates each address once. Further lines about it say "Still creating".
+    /// The addresses that the printed plan creates. Empty if none was printed, as when a saved plan is applied.
+    planned: HashSet<String>,
+    /// The creates that have started and not finished. Further lines about them say "Still creating".
     seen: HashSet<String>,
     by_type: HashMap<String, OfType>,
 }
@@ -39,8 +41,14 @@ impl Addresses {
         self.of_type(type_name).replies += 1;
     }
 
+    pub fn create_planned(&mut self, address: &str) {
+        self.planned.insert(address.to_owned());
+    }
+
+    /// A line about an address that the plan does not create is not the engine's, but part of an id or a message.
     pub fn create_printed(&mut self, address: &str) {
-        if self.seen.insert(address.to_owned()) {
+        let is_in_plan = self.planned.is_empty() || self.planned.contains(address);
+        if is_in_plan && self.seen.insert(address.to_owned()) {
             let of_type = self.of_type(&type_of(address));
             of_type.lines += 1;
             of_type.unmatched.push(address.to_owned());
@@ -49,6 +57,7 @@ impl Addresses {
 
     /// Its call has been and gone, so it is no candidate for a later one.
     pub fn completion_printed(&mut self, address: &str) {
+        self.seen.remove(address);
         let of_type = self.of_type(&type_of(address));
         if let Some(index) = of_type.unmatched.iter().position(|other| other == address) {
             of_type.unmatched.remove(index);
@@ -125,6 +134,17 @@ mod tests {
         assert_eq!(addresses.match_call("x"), Found::InDoubt(both));
         addresses.create_printed("x.c");
         assert_eq!(addresses.match_call("x"), Found::Certain("x.c".to_owned()));
+    }
+
+    #[test]
+    fn a_false_line_neither_takes_a_call_nor_hides_the_true_line() {
+        let mut addresses = direct();
+        addresses.create_planned("x.a");
+        addresses.create_printed("x.not_planned");
+        addresses.create_printed("x.a");
+        addresses.completion_printed("x.a");
+        addresses.create_printed("x.a");
+        assert_eq!(addresses.match_call("x"), Found::Certain("x.a".to_owned()));
     }
 
     #[test]

@@ -6,7 +6,11 @@ use super::{
     recorder::Recorder,
 };
 use crate::engine::{
-    output::{Action, Event, Reader, lines::Lines},
+    output::{
+        Action, Event, Reader,
+        intent::{self, Intent},
+        lines::Lines,
+    },
     stream::CHUNK,
 };
 use std::{
@@ -153,10 +157,33 @@ impl Creates {
         self.turns.borrow_mut().entry(type_name.to_owned()).or_default().clone()
     }
 
-    /// Also journals each line that says that a change has started or finished.
+    /// Also journals what the plan says, and each line that says that a change has started or finished.
     pub fn read_output(&self) {
+        for output in self.outputs.borrow_mut().iter_mut() {
+            output.read_new_lines(&mut |reader, line| {
+                self.take_intents(line);
+                reader.line(line, &mut |event| self.take_event(event));
+            });
+        }
+    }
+
+    /// The reader passes over a line that it takes for quoted text. That is not safe here: a false line can only
+    /// add a candidate, while a missed one could leave a false one alone.
+    fn take_intents(&self, line: &str) {
         let mut addresses = self.addresses.borrow_mut();
-        let mut take = |event| match event {
+        for (address, intent) in intent::in_plan(line) {
+            if matches!(intent, Intent::Create | Intent::Replace) {
+                addresses.create_planned(&address);
+            }
+            self.recorder.planned(address, intent);
+        }
+        if let Some(address) = intent::started_create(line) {
+            addresses.create_printed(&address);
+        }
+    }
+
+    fn take_event(&self, event: Event) {
+        match event {
             Event::Planned => self.applying.set(true),
             Event::Step(step) => {
                 self.recorder.printed(&step);
@@ -164,19 +191,12 @@ impl Creates {
                     self.printed_a_providers_change.set(true);
                 }
                 match (step.action, step.finished) {
-                    (Action::Create, false) => addresses.create_printed(&step.address),
-                    (Action::Create, true) => addresses.completion_printed(&step.address),
+                    (Action::Create, false) => self.addresses.borrow_mut().create_printed(&step.address),
+                    (Action::Create, true) => self.addresses.borrow_mut().completion_printed(&step.address),
                     _ => {}
                 }
             }
-            // A false line can only add a candidate, while a missed one could leave a wrong one alone.
-            Event::DoubtfulStep(step) if step.action == Action::Create && !step.finished => {
-                addresses.create_printed(&step.address);
-            }
             _ => {}
-        };
-        for output in self.outputs.borrow_mut().iter_mut() {
-            output.read_new_lines(&mut take);
         }
     }
 }
@@ -202,7 +222,7 @@ impl Output {
     }
 
     /// A line that is only half written is kept until its end has come.
-    fn read_new_lines(&mut self, take: &mut dyn FnMut(Event)) {
+    fn read_new_lines(&mut self, take: &mut dyn FnMut(&mut Reader, &str)) {
         if self.file.is_none() {
             self.file = File::open(&self.path).ok();
         }
@@ -216,7 +236,7 @@ impl Output {
         while self.position < end {
             let Ok(length @ 1..) = file.read_at(&mut buffer, self.position) else { break };
             self.position += length as u64;
-            self.lines.feed(&buffer[..length], &mut |line| self.reader.line(line, take));
+            self.lines.feed(&buffer[..length], &mut |line| take(&mut self.reader, line));
         }
     }
 }

@@ -5,8 +5,11 @@ use super::{
     outbox::Outbox,
 };
 use crate::{
-    engine::output::Step,
-    journal::{Answer, Call, Encoder, Method, Record, Request, SchemaSet, Start},
+    engine::output::{Step, intent::Intent},
+    journal::{
+        Answer, Call, Encoder, Method, Planned, Record, Request, SchemaSet, Start, facts::Facts,
+        format::secrets,
+    },
     rundir::format::seal::Key,
     sys::files,
 };
@@ -14,7 +17,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use std::{
     cell::{Cell, RefCell},
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     fs::File,
     io::{self, Write},
     path::PathBuf,
@@ -27,6 +30,8 @@ pub struct Recorder {
     calls: Cell<u64>,
     /// By the provider's source address.
     schemas: RefCell<HashMap<String, Schemas>>,
+    /// The types whose sensitive attributes the replay needs to know.
+    traced_types: BTreeSet<String>,
     cut_mark: PathBuf,
     outbox: Outbox,
 }
@@ -55,6 +60,7 @@ impl Recorder {
             length: Cell::new(0),
             calls: Cell::new(0),
             schemas: RefCell::default(),
+            traced_types: Facts::traced_types_in(&facts)?,
             cut_mark: setup.cut_mark.clone(),
             outbox,
         };
@@ -72,6 +78,10 @@ impl Recorder {
     }
 
     pub fn resource_schemas(&self, provider: &str, reply: Bytes) {
+        // The replay takes every attribute of a traced type for sensitive, unless it has this record.
+        for secrets in secrets::in_schemas(reply.clone(), &self.traced_types).unwrap_or_default() {
+            self.append(Record::Secrets(secrets));
+        }
         let added =
             self.schemas.borrow_mut().entry(provider.to_owned()).or_default().set.add_resources(reply);
         if added.is_err() {
@@ -91,6 +101,10 @@ impl Recorder {
         self.append(Record::Printed(step.into()));
     }
 
+    pub fn planned(&self, address: String, intent: Intent) {
+        self.append(Record::Planned(Planned::new(address, intent)));
+    }
+
     /// Returns the call's number.
     pub fn call(&self, route: &Route, request: Request, addresses: Vec<String>) -> u64 {
         if let Some(schemas) = self.schemas.borrow_mut().get_mut(route.provider)
@@ -103,7 +117,15 @@ impl Recorder {
         }
         let number = self.calls.replace(self.calls.get() + 1);
         let (provider, connection) = (route.provider.to_owned(), route.connection);
-        self.append(Record::Call(Box::new(Call { number, provider, connection, addresses, request })));
+        let started_millis = u64::try_from(jiff::Timestamp::now().as_millisecond()).unwrap_or(0);
+        self.append(Record::Call(Box::new(Call {
+            number,
+            provider,
+            connection,
+            addresses,
+            request,
+            started_millis,
+        })));
         number
     }
 
@@ -116,7 +138,7 @@ impl Recorder {
 
     /// A change that was refused after its intent was written. Like an error with no object, it changes nothing.
     pub fn not_sent(&self, number: u64) {
-        self.append(Record::Answer(Answer { number, failed: true, ..Answer::default() }));
+        self.append(Record::Answer(Answer { number, failed: true, not_sent: true, ..Answer::default() }));
     }
 
     /// Ends the journal here, and leaves a mark that says so. The run goes on.

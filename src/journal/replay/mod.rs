@@ -27,7 +27,7 @@ use crate::{
     engine::{
         instance::Address,
         ledger::Ledger,
-        output::{Action, Step},
+        output::{Action, Step, intent::Intent},
     },
     rundir::format::incomplete::{Cause, Incomplete},
 };
@@ -35,7 +35,7 @@ use document::Document;
 use objects::Objects;
 use schema::Schema;
 use serde_json::value::RawValue;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use value::{Attributes, Malformed};
 
 pub struct Replay<'a> {
@@ -78,6 +78,8 @@ struct Context<'a> {
     finished: BTreeMap<(Address, Action), Option<String>>,
     /// Every address at which the engine said that it started a change.
     started: HashSet<Address>,
+    /// The addresses that the printed plan imports, by type and id.
+    import_targets: HashMap<(String, String), BTreeSet<Address>>,
 }
 
 /// `ledger` is what the engine printed. It may say more than the journal does, or be empty.
@@ -106,6 +108,7 @@ impl<'a> Context<'a> {
         let (mut start, mut facts) = (None, None);
         let (mut schema_records, mut answers) = (HashMap::new(), HashMap::new());
         let mut steps = steps_of(ledger);
+        let mut import_targets: HashMap<_, BTreeSet<Address>> = HashMap::new();
         for record in records {
             match record {
                 Record::Start(record) => start = Some(record),
@@ -117,7 +120,16 @@ impl<'a> Context<'a> {
                     answers.insert(answer.number, answer);
                 }
                 Record::Printed(printed) => steps.push(printed.step()),
-                Record::Call(_) => {}
+                Record::Planned(planned) => {
+                    let Some(address) = Address::parse(&planned.address) else { continue };
+                    if let Intent::Import { id } = planned.intent() {
+                        import_targets
+                            .entry((address.type_name().to_owned(), id))
+                            .or_default()
+                            .insert(address);
+                    }
+                }
+                Record::Call(_) | Record::Secrets(_) => {}
             }
         }
         let mut schemas: HashMap<&str, Option<Schema>> = HashMap::new();
@@ -136,7 +148,7 @@ impl<'a> Context<'a> {
         }
         let mut facts: Facts = facts?;
         facts.planned_moves.extend(ledger.moved.iter().map(|(to, from)| (from.clone(), to.clone())));
-        Some(Self { start: start?, facts, schemas, answers, finished, started })
+        Some(Self { start: start?, facts, schemas, answers, finished, started, import_targets })
     }
 
     fn destinations(&self, state: &Document) -> Vec<Address> {

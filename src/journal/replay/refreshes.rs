@@ -141,8 +141,12 @@ impl<'a> Refresher<'a> {
         }
     }
 
-    /// The address of the only `import` block that this call can be for.
+    /// The only address that the plan imports with this id, or else that of the only `import` block that fits.
     fn import_target(&self, call: &Call) -> Option<Address> {
+        let type_and_id = (call.request.type_name.clone(), call.request.import_id.clone());
+        if let Some(targets) = self.context.import_targets.get(&type_and_id) {
+            return targets.first().filter(|_| targets.len() == 1).cloned();
+        }
         let mut blocks = self.context.facts.imports.iter().filter(|block| {
             let same_id = block.id.as_ref().is_none_or(|id| *id == call.request.import_id);
             block.type_name == call.request.type_name && same_id

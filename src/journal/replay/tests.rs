@@ -97,6 +97,7 @@ impl Run {
             number,
             provider: SOURCE.into(),
             connection: 0,
+            started_millis: 0,
             addresses,
             request,
         })));
