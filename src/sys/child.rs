@@ -8,7 +8,9 @@ use super::{
 use nix::{
     errno::Errno,
     fcntl::{FcntlArg, FdFlag, fcntl},
-    libc, unistd,
+    libc,
+    sys::resource::{Resource, rlim_t, setrlimit},
+    unistd,
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -95,6 +97,13 @@ pub fn hand_down(command: &mut Command, descriptor: OwnedFd) {
     };
     // SAFETY: the closure makes one async-signal-safe call and does not allocate.
     unsafe { command.pre_exec(keep_open) };
+}
+
+/// Gives the command's process these soft and hard limits on its open files.
+pub fn limit_open_files(command: &mut Command, (soft, hard): (rlim_t, rlim_t)) {
+    let limit = move || Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?);
+    // SAFETY: the closure makes one system call and does not allocate.
+    unsafe { command.pre_exec(limit) };
 }
 
 /// Runs in the child, between `fork` and `exec`.

@@ -31,6 +31,7 @@ enum Kind {
     Standing,
     Shutdown,
     Stop,
+    CheckSettings,
     Configure,
     ResourceSchemas,
     IdentitySchemas,
@@ -47,6 +48,7 @@ fn kind_of(path: &str) -> Kind {
         "StreamStdio" | "StartStream" => Kind::Standing,
         "Shutdown" => Kind::Shutdown,
         "Stop" | "StopProvider" => Kind::Stop,
+        "PrepareProviderConfig" | "ValidateProviderConfig" => Kind::CheckSettings,
         "Configure" | "ConfigureProvider" => Kind::Configure,
         "GetSchema" | "GetProviderSchema" => Kind::ResourceSchemas,
         "GetResourceIdentitySchemas" => Kind::IdentitySchemas,
@@ -75,7 +77,7 @@ impl Connection {
             // open another on which the provider is not configured.
             Kind::Standing => return drop(poll_fn(|context| responder.poll_reset(context)).await),
             Kind::Shutdown | Kind::Stop | Kind::Configure | Kind::ResourceSchemas => true,
-            Kind::IdentitySchemas | Kind::Plan | Kind::Recorded(_) => self.journalled,
+            Kind::CheckSettings | Kind::IdentitySchemas | Kind::Plan | Kind::Recorded(_) => self.journalled,
             Kind::OpenEphemeral | Kind::CloseEphemeral | Kind::Other => false,
         };
         if is_read_whole {
@@ -101,6 +103,11 @@ impl Connection {
             Kind::Stop if self.journalled => {
                 self.relay.stops.engine_asked();
                 Ok(Reply::empty())
+            }
+            Kind::CheckSettings => {
+                self.seat.settings.replace(call.message());
+                self.relay.retire_forerunner_of(&self.seat);
+                send(&call, &*self.seat.provider().await?).await
             }
             Kind::Configure => self.seat.configure(call).await,
             Kind::Plan => self.plan(call).await,

@@ -3,12 +3,13 @@
 use super::{
     calls::Connection,
     grpc,
+    inheritance::Inheritance,
     peer::{self, Surroundings},
     pool::{Pool, Seat},
     provider::Provider,
     state::Relay,
 };
-use crate::sys::files;
+use crate::sys::{files, process};
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
@@ -74,7 +75,7 @@ impl Engines {
             Ok(engine) => engine,
             Err(error) => {
                 let why = format!(
-                    "tfbelay cannot read the environment that a wrapper has given the engine ({error}). Run without --journal"
+                    "tfbelay cannot start a provider as this engine would ({error}). Run it with --no-journal"
                 );
                 while let Some(Ok((_, responder))) = calls.accept().await {
                     grpc::Reply::without_message(grpc::Status::FailedPrecondition, &why).deliver(responder);
@@ -82,6 +83,9 @@ impl Engines {
                 return;
             }
         };
+        for pool in &engine.pools {
+            pool.retire_if_swollen();
+        }
         let connection = Rc::new(Connection {
             relay: self.relay.clone(),
             number: self.connections_so_far.replace(self.connections_so_far.get() + 1),
@@ -99,18 +103,30 @@ impl Engines {
         engine.connections_open.set(engine.connections_open.get() - 1);
     }
 
+    /// An error means that its providers could work in another account than it would have them, or with other rights.
+    fn surroundings_of(&self, pid: Option<i32>) -> io::Result<Surroundings> {
+        let is_wrapped = self.relay.setup.wrapped;
+        let Some(pid) = pid.filter(|_| peer::can_be_read()) else {
+            if is_wrapped || self.runs_own.borrow().is_some() {
+                return Err(io::Error::other("its environment cannot be read"));
+            }
+            return Ok(self.own_surroundings.clone());
+        };
+        // The wrapper has passed a rehearsal, but it may treat this engine differently.
+        if is_wrapped
+            && let Some(what) = Inheritance::of(pid).difference_from(&Inheritance::of(process::id()))
+        {
+            return Err(io::Error::other(format!("a wrapper has changed its {what}")));
+        }
+        Surroundings::of_process(pid)
+    }
+
     fn engine(&self, pid: Option<i32>) -> io::Result<Rc<Engine>> {
         if let Some(known) = self.by_pid.borrow().get(&pid).and_then(Weak::upgrade) {
             return Ok(known);
         }
         let setup = &self.relay.setup;
-        let theirs = if peer::can_be_read() { pid.map(Surroundings::of_process) } else { None };
-        let mut surroundings = match theirs {
-            Some(Ok(theirs)) => theirs,
-            // Providers in our environment might work in another account than the engine's.
-            Some(Err(error)) if setup.wrapped => return Err(error),
-            _ => self.own_surroundings.clone(),
-        };
+        let mut surroundings = self.surroundings_of(pid)?;
         if setup.at_terminal {
             surroundings.foreground = pid.and_then(peer::group_of);
         }
@@ -142,6 +158,7 @@ impl Engines {
                 self.relay.launcher.clone(),
                 surroundings.clone(),
                 reusable.next(),
+                true,
             ))
         });
         let engine = Rc::new(Engine { pools: pools.collect(), journalled, connections_open: Cell::new(0) });

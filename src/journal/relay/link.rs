@@ -71,7 +71,7 @@ impl Link {
             };
         }
         // It must not hold the job's log open, since it may outlive the supervisor.
-        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+        command.stdout(OwnedFd::from(theirs)).stderr(Stdio::null());
         child::spawn(command, Placement { keep_open: Some(keep_open), ..Placement::default() }, |_| {})?;
 
         let messages = control::messages(ours.try_clone()?);

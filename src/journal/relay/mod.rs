@@ -12,7 +12,11 @@
 pub mod control;
 pub mod link;
 
-// In an engine that a provisioner starts.
+// In both.
+pub mod inheritance;
+pub mod peer;
+
+// In a program that a provisioner starts.
 pub mod nested;
 
 // In the relay's process.
@@ -23,7 +27,6 @@ mod engines;
 mod grpc;
 mod logs;
 mod outbox;
-pub mod peer;
 mod pool;
 mod provider;
 mod recorder;

@@ -12,10 +12,12 @@ use std::{
     path::PathBuf,
 };
 
+pub type Variables = BTreeMap<OsString, OsString>;
+
 #[derive(Clone, PartialEq)]
 pub struct Surroundings {
     pub directory: PathBuf,
-    pub environment: BTreeMap<OsString, OsString>,
+    pub environment: Variables,
     /// At a terminal, the engine's process group. A credential helper that a provider starts may ask for a
     /// one-time code, and only the foreground group can read it.
     pub foreground: Option<i32>,
@@ -24,21 +26,14 @@ pub struct Surroundings {
 impl Surroundings {
     /// The supervisor starts the relay as it starts the engine, so these are right unless a wrapper changes them.
     pub fn own() -> io::Result<Self> {
-        Ok(Self::new(env::current_dir()?, env::vars_os()))
+        Ok(Self::new(env::current_dir()?, env::vars_os().collect()))
     }
 
     pub fn of_process(pid: i32) -> io::Result<Self> {
-        let directory = fs::read_link(format!("/proc/{pid}/cwd"))?;
-        let entries = fs::read(format!("/proc/{pid}/environ"))?;
-        let variables = entries.split(|byte| *byte == 0).filter_map(|entry| {
-            let equals = entry.iter().position(|byte| *byte == b'=')?;
-            Some((OsStr::from_bytes(&entry[..equals]).into(), OsStr::from_bytes(&entry[equals + 1..]).into()))
-        });
-        Ok(Self::new(directory, variables))
+        Ok(Self::new(fs::read_link(directory_of(pid))?, variables_of(pid)?))
     }
 
-    fn new(directory: PathBuf, variables: impl Iterator<Item = (OsString, OsString)>) -> Self {
-        let mut environment: BTreeMap<_, _> = variables.collect();
+    fn new(directory: PathBuf, mut environment: Variables) -> Self {
         environment.remove(OsStr::new(seal::VARIABLE));
         // A provider may run an engine too, as `external` can.
         environment.remove(OsStr::new(nested::REATTACH));
@@ -61,6 +56,19 @@ pub fn can_be_read() -> bool {
 
 pub fn group_of(pid: i32) -> Option<i32> {
     nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(pid))).ok().map(i32::from)
+}
+
+pub fn variables_of(pid: i32) -> io::Result<Variables> {
+    let entries = fs::read(format!("/proc/{pid}/environ"))?;
+    let variables = entries.split(|byte| *byte == 0).filter_map(|entry| {
+        let equals = entry.iter().position(|byte| *byte == b'=')?;
+        Some((OsStr::from_bytes(&entry[..equals]).into(), OsStr::from_bytes(&entry[equals + 1..]).into()))
+    });
+    Ok(variables.collect())
+}
+
+pub fn directory_of(pid: i32) -> PathBuf {
+    format!("/proc/{pid}/cwd").into()
 }
 
 pub fn stdout_of(pid: i32) -> PathBuf {

@@ -2,7 +2,8 @@
 //!
 //! The bare engine starts a process for each connection, and ends it when it is done. Towards the relay it
 //! never closes a connection, so a process for each would pile up. Instead, connections that have not
-//! configured their provider share one process, and the plan's processes are retired when the apply begins.
+//! configured their provider share one process, and the processes of each walk of the graph are retired when
+//! that walk is over.
 
 use super::{
     control::Installed,
@@ -10,6 +11,7 @@ use super::{
     peer::Surroundings,
     provider::{Launcher, Provider},
 };
+use bytes::Bytes;
 use prost::Message;
 use std::{
     cell::{Cell, RefCell},
@@ -17,6 +19,9 @@ use std::{
     rc::Rc,
 };
 use tokio::sync::Mutex;
+
+/// A provider whose schema is this long has used far more memory to produce it than it needs for its work.
+const LARGE_SCHEMA: usize = 1 << 20;
 
 /// One engine's processes of one provider.
 pub struct Pool {
@@ -27,6 +32,10 @@ pub struct Pool {
     shared: Mutex<Option<Rc<Provider>>>,
     /// For a provider that works only after it has been asked for its schema, in each process.
     schema_call: RefCell<Option<Call>>,
+    /// The run may need other processes beside the shared one.
+    needs_room: bool,
+    /// The shared process has produced a large schema, and keeps the memory that it took for that.
+    is_swollen: Cell<bool>,
 }
 
 /// One connection's claim on a process.
@@ -37,6 +46,10 @@ pub struct Seat {
     /// `None` before the configuration, and after retirement.
     own: Mutex<Option<Rc<Provider>>>,
     pub ephemeral_resources_open: Cell<usize>,
+    /// The settings that the engine had checked on this connection. They stay in memory too.
+    pub settings: RefCell<Option<Bytes>>,
+    /// Its process has served a call since it was configured.
+    has_worked: Cell<bool>,
 }
 
 #[derive(Message)]
@@ -58,8 +71,17 @@ impl Pool {
         launcher: Rc<Launcher>,
         surroundings: Surroundings,
         first: Option<Rc<Provider>>,
+        needs_room: bool,
     ) -> Self {
-        Self { installed, launcher, surroundings, shared: Mutex::new(first), schema_call: RefCell::default() }
+        Self {
+            installed,
+            launcher,
+            surroundings,
+            shared: Mutex::new(first),
+            schema_call: RefCell::default(),
+            needs_room,
+            is_swollen: Cell::new(false),
+        }
     }
 
     pub fn note_schema(&self, call: Call, reply: &Reply) {
@@ -67,6 +89,19 @@ impl Pool {
             reply.message().and_then(|message| SchemaReply::decode(message).ok()?.capabilities);
         if !capabilities.is_some_and(|capabilities| capabilities.schema_call_is_optional) {
             self.schema_call.replace(Some(call));
+        } else if reply.message().is_some_and(|message| message.len() > LARGE_SCHEMA) {
+            self.is_swollen.set(true);
+        }
+    }
+
+    /// For when the engine has opened another connection, and so has all the schemas that it asked for.
+    /// A run with one process at a time keeps that one: it is no larger than the bare engine's was.
+    pub fn retire_if_swollen(&self) {
+        if self.needs_room
+            && self.is_swollen.take()
+            && let Ok(mut shared) = self.shared.try_lock()
+        {
+            *shared = None;
         }
     }
 
@@ -102,6 +137,8 @@ impl Seat {
             configuration: RefCell::default(),
             own: Mutex::default(),
             ephemeral_resources_open: Cell::new(0),
+            settings: RefCell::default(),
+            has_worked: Cell::new(false),
         }
     }
 
@@ -110,6 +147,7 @@ impl Seat {
         let Some(configuration) = self.configuration.borrow().clone() else {
             return self.pool.shared().await;
         };
+        self.has_worked.set(true);
         let mut own = self.own.lock().await;
         if let Some(provider) = &*own {
             return Ok(provider.clone());
@@ -133,13 +171,16 @@ impl Seat {
         call.send(&provider.client).await.map_err(io::Error::other)
     }
 
-    /// Lets its process end, unless that is in the middle of something.
-    pub fn retire(&self) {
-        let Ok(mut own) = self.own.try_lock() else { return };
+    /// Whether this connection has done, in an earlier walk, the work that `newer` is about to do.
+    pub fn is_forerunner_of(&self, newer: &Self) -> bool {
+        self.has_worked.get() && Rc::ptr_eq(&self.pool, &newer.pool) && self.settings == newer.settings
+    }
+
+    /// Lets its process end, unless that is in the middle of something. Returns whether it has done so.
+    pub fn retire(&self) -> bool {
+        let Ok(mut own) = self.own.try_lock() else { return false };
         // Each call in flight holds a reference.
         let is_idle = own.as_ref().is_some_and(|provider| Rc::strong_count(provider) == 1);
-        if is_idle && self.ephemeral_resources_open.get() == 0 {
-            *own = None;
-        }
+        is_idle && self.ephemeral_resources_open.get() == 0 && own.take().is_some()
     }
 }

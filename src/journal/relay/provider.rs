@@ -12,12 +12,13 @@ use crate::sys::{
     signals::{self, Signal},
 };
 use bytes::BytesMut;
+use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use prost::Message;
 use std::{
     cell::{Cell, RefCell},
     io::{self, BufRead, BufReader},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
     rc::{Rc, Weak},
     thread,
     time::Duration,
@@ -38,6 +39,8 @@ const END_WITHIN: Duration = Duration::from_secs(2);
 pub struct Launcher {
     sockets: PathBuf,
     outbox: Outbox,
+    /// The limits on open files that the relay was started with.
+    open_files: Option<(rlim_t, rlim_t)>,
     started: RefCell<Vec<(Weak<Provider>, Process)>>,
 }
 
@@ -56,11 +59,12 @@ struct Process {
     ended: watch::Receiver<bool>,
     /// Closes once its stderr has been read to the end, and so any panic has been reported.
     heard_out: watch::Receiver<()>,
+    was_shut_down: Rc<Cell<bool>>,
 }
 
 impl Launcher {
     pub fn new(sockets: PathBuf, outbox: Outbox) -> Self {
-        Self { sockets, outbox, started: RefCell::default() }
+        Self { sockets, outbox, open_files: allow_more_open_files(), started: RefCell::default() }
     }
 
     pub async fn start(
@@ -68,6 +72,7 @@ impl Launcher {
         installed: &Installed,
         surroundings: &Surroundings,
     ) -> io::Result<Rc<Provider>> {
+        self.wait_for_those_shut_down().await;
         let name = installed.executable.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let log = Log::new(name, surroundings, self.outbox.clone());
         let (process, first_line) = self.spawn(&installed.executable, surroundings, log.clone())?;
@@ -82,6 +87,16 @@ impl Launcher {
         let provider = Rc::new(Provider { client, protocol, changes_in_flight: Cell::new(0), process });
         self.started.borrow_mut()[index].0 = Rc::downgrade(&provider);
         Ok(provider)
+    }
+
+    /// A large provider takes hundreds of megabytes, so the engine too waits for one to end before it starts the next.
+    async fn wait_for_those_shut_down(&self) {
+        let processes: Vec<Process> =
+            self.started.borrow().iter().map(|(_, process)| process.clone()).collect();
+        let deadline = time::Instant::now() + END_WITHIN;
+        for mut process in processes.into_iter().filter(|process| process.was_shut_down.get()) {
+            process.kill_unless_ended_by(deadline).await;
+        }
     }
 
     pub fn running(&self) -> Vec<Rc<Provider>> {
@@ -113,7 +128,10 @@ impl Launcher {
         command.current_dir(&surroundings.directory).env_clear().envs(&surroundings.environment);
         command.env("TF_PLUGIN_MAGIC_COOKIE", COOKIE).env("PLUGIN_PROTOCOL_VERSIONS", "5,6");
         command.env("PLUGIN_UNIX_SOCKET_DIR", &self.sockets).env_remove("PLUGIN_CLIENT_CERT");
-        command.stdin(Stdio::null()).stdout(stdout_writer).stderr(stderr_writer);
+        command.stdout(stdout_writer).stderr(stderr_writer);
+        if let Some(limits) = self.open_files {
+            child::limit_open_files(&mut command, limits);
+        }
 
         let (tell_ended, ended) = watch::channel(false);
         let pid = child::spawn(
@@ -133,7 +151,7 @@ impl Launcher {
             log.follow(stderr);
             drop(listening);
         });
-        Ok((Process { pid, ended, heard_out }, first_line))
+        Ok((Process { pid, ended, heard_out, was_shut_down: Rc::default() }, first_line))
     }
 }
 
@@ -152,6 +170,7 @@ impl Provider {
 
     /// As the engine does it: the provider gets a moment to clean up, and is then killed.
     fn shut_down(&self) {
+        self.process.was_shut_down.set(true);
         let (client, mut process) = (self.client.clone(), self.process.clone());
         task::spawn_local(async move { Call::empty("/plugin.GRPCController/Shutdown").send(&client).await });
         task::spawn_local(
@@ -182,6 +201,15 @@ impl Process {
     }
 }
 
+/// Each provider configuration takes several. Returns the limits as they were.
+fn allow_more_open_files() -> Option<(rlim_t, rlim_t)> {
+    // macOS allows no more than this.
+    const WANTED: rlim_t = 10_240;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+    setrlimit(Resource::RLIMIT_NOFILE, soft.max(WANTED.min(hard)), hard).ok()?;
+    Some((soft, hard))
+}
+
 /// A provider's first line is like `1|5|unix|/tmp/plugin123|grpc|`.
 async fn connect(first_line: oneshot::Receiver<String>) -> io::Result<(u8, Client)> {
     let line = first_line.await.unwrap_or_default();
@@ -193,7 +221,11 @@ async fn connect(first_line: oneshot::Receiver<String>) -> io::Result<(u8, Clien
     let socket = UnixStream::connect(path).await?;
     // It has no password, and an older provider puts it in a shared directory. One connection is all it needs.
     let _ = std::fs::remove_file(path);
-    Ok((protocol, grpc::connect(socket).await.map_err(io::Error::other)?))
+    // Any reply will do, even that there is no such method. A provider that insists on TLS gives none.
+    let no_reply = |_| io::Error::other("it does not answer calls without TLS");
+    let client = grpc::connect(socket).await.map_err(no_reply)?;
+    Call::empty("/grpc.health.v1.Health/Check").send(&client).await.map_err(no_reply)?;
+    Ok((protocol, client))
 }
 
 #[derive(Message)]

@@ -19,7 +19,6 @@ use crate::{
     },
 };
 use futures_util::future;
-use nix::sys::resource::{Resource, getrlimit, rlim_t, setrlimit};
 use serde_json::json;
 use std::{
     env, fs, io,
@@ -39,28 +38,18 @@ enum Input {
     Signal(Signal),
 }
 
-/// Its stdin is the socket to the supervisor.
+/// Its stdout is the socket to the supervisor.
 pub fn main() -> u8 {
     // Some CI systems signal every process of a job. The engine needs the relay in order to stop well.
     signals::block_all();
-    allow_more_descriptors();
     match run() {
         Ok(()) => 0,
         Err(_) => exit::REFUSED,
     }
 }
 
-/// Each provider configuration takes several, and the engine, like any Go program, raises its own limit.
-fn allow_more_descriptors() {
-    // macOS allows no more than this.
-    const WANTED: rlim_t = 10_240;
-    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(WANTED.min(hard)), hard);
-    }
-}
-
 fn run() -> io::Result<()> {
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let socket = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     let mut messages = control::messages(socket.try_clone()?);
     let Some(ToRelay::Setup(setup)) = messages.next() else { return Err(io::ErrorKind::InvalidInput.into()) };
     let (outbox, writer) = Outbox::start(socket);
@@ -78,7 +67,7 @@ fn run() -> io::Result<()> {
         }
     });
 
-    let sockets = setup.sockets.clone();
+    let directory = setup.sockets.clone();
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
     let tasks = task::LocalSet::new();
     if let Err(error) = tasks.block_on(&runtime, serve(setup, outbox.clone(), inputs)) {
@@ -86,7 +75,7 @@ fn run() -> io::Result<()> {
     }
     // What the tasks still hold would want a runtime in order to be dropped, and the process ends anyway.
     std::mem::forget(tasks);
-    let _ = fs::remove_dir_all(sockets);
+    let _ = fs::remove_dir_all(directory);
     outbox.send(FromRelay::Done);
     outbox.close(writer);
     Ok(())
@@ -111,7 +100,8 @@ async fn serve(setup: Setup, outbox: Outbox, inputs: mpsc::UnboundedReceiver<Inp
     listening.map(drop)
 }
 
-/// Starts one process of each provider, since the engine must be told its protocol beforehand.
+/// Starts one process of each provider. That proves that the relay can talk to it, and gives the protocol that
+/// the engine must be told beforehand.
 async fn listen(relay: &Rc<Relay>) -> io::Result<Rc<Engines>> {
     let surroundings = Surroundings::own()?;
     let start = async |installed: &control::Installed| -> io::Result<Rc<Provider>> {
@@ -158,6 +148,7 @@ async fn follow_the_run(
             () = relay.stops.all_changes_answered(), if relay.engine_has_ended.get() => return,
             _ = ticks.tick() => {
                 relay.creates.read_output();
+                relay.retire_if_the_plan_is_over();
                 let must_look_itself = store_answers.is_none() && !relay.engine_has_ended.get();
                 if must_look_itself && !engines.runs_own_is_connected() && !engine_is_running(&relay.setup) {
                     relay.engine_has_ended.set(true);

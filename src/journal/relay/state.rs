@@ -57,10 +57,25 @@ impl Relay {
     pub fn seat_taken(&self, seat: &Rc<Seat>) {
         if !self.creates.is_applying() {
             self.plan_seats.borrow_mut().push(seat.clone());
-            return;
         }
-        for seat in self.plan_seats.take() {
-            seat.retire();
+        self.retire_if_the_plan_is_over();
+    }
+
+    pub fn retire_if_the_plan_is_over(&self) {
+        if self.creates.is_applying() {
+            for seat in self.plan_seats.take() {
+                seat.retire();
+            }
+        }
+    }
+
+    /// A plan may walk the graph more than once, as a destroy does, and prints nothing in between. But each walk
+    /// starts by checking the same settings again, on a new connection.
+    pub fn retire_forerunner_of(&self, newer: &Seat) {
+        for seat in self.plan_seats.borrow().iter() {
+            if seat.is_forerunner_of(newer) && seat.retire() {
+                return;
+            }
         }
     }
 
