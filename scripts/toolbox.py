@@ -44,6 +44,18 @@ CONDA: dict[str, list[str]] = {
     "linters": ["actionlint==1.7.12", "shellcheck==0.11.0"],
     "tini": ["tini==0.19.0"],
     "postgresql": ["postgresql==18.6"],
+    "mise": ["mise==2026.4.3"],
+    # A standard library works only with the compiler that built it.
+    "cross-rust": [
+        "rust==1.94.0",
+        "rust-std-aarch64-unknown-linux-gnu==1.94.0",
+        "rust-std-aarch64-apple-darwin==1.94.0",
+    ],
+    "arm64-tools": [
+        "gcc_impl_linux-aarch64==15.2.0",
+        "sysroot_linux-aarch64==2.34",
+        "qemu-execve-aarch64==10.2.2",
+    ],
     "consul": ["consul==1.7.3"],
     "kubernetes": ["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "etcd==3.4.16"],
 }
@@ -69,8 +81,11 @@ GROUPS: dict[str, list[str]] = {
     "demo": DEMO,
     "bench": [*CURRENT, "tini", "moto", "large-providers"],
     "test": [*CURRENT, "terraform-0.11.14", "terraform-0.12.31", "terraform-1.5.7"]
-    + [*SERVERS, "linters", "large-providers", "protocol-6-providers", "act", "schemas"],
+    + [*SERVERS, "linters", "large-providers", "protocol-6-providers", "act", "schemas", "mise"],
     "lint": ["linters", "python-linters", "node", "js-linters"],
+    "packages": [*DEMO, "opentofu-1.11.5"],
+    "arm64": ["cross-rust", "arm64-tools"],
+    "macos": ["cross-rust"],
 }
 
 

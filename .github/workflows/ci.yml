@@ -18,9 +18,11 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
 
+  # The test suite needs Linux. Here the binary must supervise real applies, and recover killed ones.
   macos:
     runs-on: macos-latest
     timeout-minutes: 15
     steps:
       - uses: actions/checkout@v5
       - run: cargo build --locked
+      - run: scripts/check-packages target/debug/tfbelay

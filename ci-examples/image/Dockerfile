@@ -1,7 +1,7 @@
 # Terraform with tfbelay beside it, for the Concourse tasks and the other examples that run in a container.
 # In this directory, with the static binary from a release or from scripts/package:
 #
-#   cp ../../dist/tfbelay-linux-x86_64 tfbelay
+#   cp "../../dist/tfbelay-linux-$(uname -m)" tfbelay
 #   docker build --tag YOUR_REGISTRY/tools . && docker push YOUR_REGISTRY/tools
 FROM hashicorp/terraform:1.15.5
 RUN apk add --no-cache bash ca-certificates

@@ -18,9 +18,11 @@ impl Release {
     /// Publishes the binary under test as `version`. Each file fails `failures` times before it is served.
     pub fn publish(project: &Project, version: &str, failures: usize) -> Self {
         let directory = project.outside("dist");
-        // The file's name comes from the script that names it for a real release.
-        let package = r#"source "$1" && cd "$2" && mkdir dist && ln -s "$3" "$STATIC_BINARY" &&
-                         cd dist && sha256sum tfbelay* >SHA256SUMS"#;
+        // The files' names come from the script that names them for a real release.
+        let package = r#"source "$1" && cd "$2" && mkdir dist &&
+                         for target in "$CARGO_BUILD_TARGET" $CROSS_TARGET; do
+                           ln -s "$3" "$(static_binary "$target")"
+                         done && cd dist && sha256sum tfbelay* >SHA256SUMS"#;
         let mut command = Command::new("bash");
         command.args(["-c", package, "bash"]).arg(super::repository("scripts/static-build.sh"));
         assert!(command.arg(project.outside("")).arg(TFBELAY).status().unwrap().success());
