@@ -4,6 +4,7 @@
 mod clean_up;
 mod driver;
 mod inners;
+mod mise;
 mod shims;
 mod unguarded;
 
@@ -40,6 +41,7 @@ use std::{
 pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]) -> Result<Report, Refusal> {
     let root = session.announce(&[cwd.to_owned()])?;
     let (shims, listener) = Shims::make().or_refuse("make a temporary directory for the engines' shims")?;
+    let args = mise::with_tfbelay_inside(program, args).or_refuse("find tfbelay's own path")?;
     let mut command = Command::new(program);
     shims.connect(command.args(args)).or_refuse("put the engines' shims on the PATH")?;
     Inners::accept(listener, session.sender.clone());

@@ -3,6 +3,7 @@
 mod clean_up;
 mod drop_in;
 mod forgotten_exec;
+mod mise;
 mod shell;
 mod terragrunt;
 mod wrappers;
