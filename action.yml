@@ -9,17 +9,23 @@ inputs:
     description: The path of a tfbelay binary to use in place of the download.
     default: ""
   timeout:
-    description: Stop each engine command after this long, such as 50m. The default is no limit.
+    description: Have each engine command start no new change after this long, such as 50m. The default is no limit.
+    default: ""
+  timeout-grace:
+    description: The time that changes in flight get after the timeout. Give them what is left of timeout-minutes. The default is 2m.
     default: ""
   store:
     description: Where to keep a run off the runner (auto, or an s3, gs, az or file URL), so that the next job can repair it.
     default: ""
   journal:
-    description: Record what providers answer, so that a killed engine loses no finished object. A store turns it on.
-    default: "false"
+    description: Set to false to record nothing of what providers answer. A killed engine can then lose finished objects.
+    default: ""
   block-on-loss:
-    description: Refuse to apply while the state lacks objects that are known to have been created.
-    default: "true"
+    description: Set to false to let an apply go on although it may create an earlier run's objects again.
+    default: ""
+  dismiss:
+    description: The ID of a run that blocks applies, once you have seen to what its report names.
+    default: ""
 
 runs:
   using: node24

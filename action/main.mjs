@@ -2,13 +2,19 @@
 // through which later steps find it in the engine's place. docs/ci/github-actions.md explains how.
 
 import { execFileSync, spawnSync } from "node:child_process";
-import { copyFileSync, mkdirSync, mkdtempSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import {
+  copyFileSync,
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readFileSync,
+  readlinkSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { delimiter, join } from "node:path";
 import { download } from "./download.mjs";
 import { booleanInput, exportVariable, fail, input, prependPath, runnerVariable } from "./runner.mjs";
-
-/** GitHub ends a cancelled job after 4m45s. This leaves `recover` and other steps the rest. */
-const GRACE = "3m";
 
 /** The names under which step.sh can put tfbelay on the PATH. */
 const ENGINE_NAMES = ["terraform", "terraform-bin", "tofu", "tofu-bin"];
@@ -19,11 +25,12 @@ const ENGINE_NAMES = ["terraform", "terraform-bin", "tofu", "tofu-bin"];
  */
 function options() {
   const all = {
-    TFBELAY_GRACE: process.env.TFBELAY_GRACE || GRACE,
     TFBELAY_TIMEOUT: input("timeout"),
+    TFBELAY_TIMEOUT_GRACE: input("timeout-grace"),
     TFBELAY_STORE: input("store"),
-    TFBELAY_JOURNAL: booleanInput("journal", false) ? "true" : "",
-    TFBELAY_BLOCK_ON_LOSS: String(booleanInput("block-on-loss", true)),
+    TFBELAY_JOURNAL: booleanInput("journal"),
+    TFBELAY_BLOCK_ON_LOSS: booleanInput("block-on-loss"),
+    TFBELAY_DISMISS: input("dismiss"),
   };
   return Object.fromEntries(Object.entries(all).filter(([, value]) => value !== ""));
 }
@@ -111,6 +118,15 @@ function shimInstalledEngines(directory) {
   }
 }
 
+/**
+ * The present time, and the name of this PID namespace. src/ci/action.rs says what they are for.
+ * @returns {string}
+ */
+function describeJob() {
+  const link = "/proc/self/ns/pid";
+  return `${new Date().toISOString()} ${existsSync(link) ? readlinkSync(link) : ""}`;
+}
+
 /** @returns {Promise<void>} */
 async function main() {
   if (process.platform === "win32") {
@@ -126,9 +142,13 @@ async function main() {
   for (const [name, value] of Object.entries(variables)) {
     exportVariable(name, value);
   }
-  // step.sh goes on to read the job's own BASH_ENV. After an earlier use of this action, that is kept already.
-  if (process.env.BASH_ENV && !process.env.TFBELAY_ACTION) {
-    exportVariable("TFBELAY_BASH_ENV", expandPath(process.env.BASH_ENV));
+  const isFirstUseInJob = !process.env.TFBELAY_ACTION;
+  if (isFirstUseInJob) {
+    exportVariable("TFBELAY_ACTION_JOB", describeJob());
+    // step.sh goes on to read the job's own BASH_ENV.
+    if (process.env.BASH_ENV) {
+      exportVariable("TFBELAY_BASH_ENV", expandPath(process.env.BASH_ENV));
+    }
   }
   exportVariable("BASH_ENV", join(directory, "step.sh"));
   exportVariable("TFBELAY_ACTION", directory);

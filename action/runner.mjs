@@ -25,20 +25,14 @@ export function input(name) {
 
 /**
  * @param {string} name
- * @param {boolean} fallback For an empty input, which an unset `${{ vars.NAME }}` gives.
- * @returns {boolean}
+ * @returns {string} "true" or "false". Empty if the workflow gives none, as with an unset `${{ vars.NAME }}`.
  */
-export function booleanInput(name, fallback) {
-  switch (input(name).toLowerCase()) {
-    case "":
-      return fallback;
-    case "true":
-      return true;
-    case "false":
-      return false;
-    default:
-      throw new Error(`the input ${name} must be true or false, and is "${input(name)}".`);
+export function booleanInput(name) {
+  const value = input(name).toLowerCase();
+  if (!["", "true", "false"].includes(value)) {
+    throw new Error(`the input ${name} must be true or false, and is "${input(name)}".`);
   }
+  return value;
 }
 
 /**
@@ -62,13 +56,22 @@ export function prependPath(directory) {
 }
 
 /**
- * Fails the step with one annotation. The message is escaped because it can quote an input.
+ * The text is escaped because it can quote an input.
+ * @param {"error title=tfbelay" | "warning title=tfbelay" | "add-mask"} command
+ * @param {string} text
+ * @returns {void}
+ */
+export function workflowCommand(command, text) {
+  const escaped = text.replaceAll("%", "%25").replaceAll("\r", "%0D").replaceAll("\n", "%0A");
+  console.log(`::${command}::${escaped}`);
+}
+
+/**
+ * Fails the step with one annotation.
  * @param {unknown} error
  * @returns {void}
  */
 export function fail(error) {
-  const message = error instanceof Error ? error.message : String(error);
-  const escaped = message.replaceAll("%", "%25").replaceAll("\r", "%0D").replaceAll("\n", "%0A");
-  console.log(`::error title=tfbelay::${escaped}`);
+  workflowCommand("error title=tfbelay", error instanceof Error ? error.message : String(error));
   process.exitCode = 1;
 }

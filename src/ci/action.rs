@@ -1,16 +1,49 @@
 //! What the GitHub Action (`action/`) tells the tfbelay processes of its job.
 
 use super::Env;
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 /// The action's directory, from its first step until its post step.
 const ACTION: &str = "TFBELAY_ACTION";
+/// The action's directory, for the `recover` that its post step runs.
+const POST_STEP: &str = "TFBELAY_POST_STEP";
+/// When the action's first step ran, a space, and the name of that step's PID namespace.
+const JOB: &str = "TFBELAY_ACTION_JOB";
 /// The process ID of the step's shell, a space, and the name of its PID namespace.
 const STEP: &str = "TFBELAY_STEP";
 
-/// Whether the action's post step is still to come. It runs `recover`, which reports on the whole job.
-pub fn post_step_follows(env: Env) -> bool {
-    env(ACTION).is_some()
+/// GitHub ends a cancelled job after 4m45s, and the post step keeps the job open until then. The
+/// ladder ends the creates in flight 15 s before the grace does, so a minute is left to save and repair.
+const GRACE: Duration = Duration::from_secs(4 * 60);
+
+/// The `recover` of the action's post step, which reports on the whole job.
+pub struct PostStep {
+    /// A run that started before this time is another job's.
+    pub job_started: SystemTime,
+    /// The post step fails if `recover` makes this file.
+    pub needs_person_file: PathBuf,
+}
+
+/// `None` unless this process is that `recover`.
+pub fn post_step(env: Env) -> Option<PostStep> {
+    let needs_person_file = PathBuf::from(env(POST_STEP)?).join("job-needs-person");
+    let job_started = humantime::parse_rfc3339(env(JOB)?.split_once(' ')?.0).ok()?;
+    Some(PostStep { job_started, needs_person_file })
+}
+
+/// Whether the action's post step will wait for this process's runs, and report on them. A Docker
+/// action inherits the job's variables, but the post step can see neither its processes nor its files.
+pub fn post_step_follows(env: Env, own_namespace: &str) -> bool {
+    let Some(job) = env(JOB) else { return false };
+    env(ACTION).is_some() && job.split_once(' ').is_some_and(|(_, namespace)| namespace == own_namespace)
+}
+
+/// The default grace period, where the action lets a run outlive its step.
+pub fn grace(env: Env, own_namespace: &str) -> Option<Duration> {
+    (post_step_follows(env, own_namespace) || post_step(env).is_some()).then_some(GRACE)
 }
 
 /// The file that the action's post step makes before it runs `recover`. `None` without the action.
@@ -39,5 +72,17 @@ mod tests {
         for text in ["42 pid:[2]", "0 pid:[1]", "-1 pid:[1]", "x pid:[1]", "42"] {
             assert_eq!(shell(text, "pid:[1]"), None, "{text}");
         }
+    }
+
+    #[test]
+    fn only_a_run_that_the_post_step_can_see_gets_the_long_grace() {
+        let env = |name: &str| match name {
+            ACTION => Some("/action".to_owned()),
+            JOB => Some("2026-01-01T10:00:00.000Z pid:[1]".to_owned()),
+            _ => None,
+        };
+        assert_eq!(grace(&env, "pid:[1]"), Some(GRACE));
+        assert_eq!(grace(&env, "pid:[2]"), None);
+        assert_eq!(grace(&|_| None, "pid:[1]"), None);
     }
 }

@@ -2,9 +2,19 @@
 
 use super::{markdown, text};
 use crate::{
-    ci::{action, process_env},
-    rundir::format::report::{Outcome, Report, some_of, word},
-    sys::say::{self, escape_for_log},
+    ci::{
+        action::{self, PostStep},
+        process_env,
+    },
+    exit,
+    rundir::{
+        format::report::{Outcome, Report, some_of, word},
+        root,
+    },
+    sys::{
+        process,
+        say::{self, escape_for_log},
+    },
 };
 use std::{
     fs::{self, OpenOptions},
@@ -18,19 +28,55 @@ const OUR_SUMMARY_LIMIT: u64 = 256 << 10;
 const ANNOTATIONS: usize = 8;
 const ANNOTATION_BYTES: usize = 4000;
 
-pub fn publish(report: &Report) {
+/// A step that passes gets no error annotation, because GitHub shows those as the job's failure.
+#[derive(Clone, Copy)]
+enum Level {
+    Error,
+    Warning,
+}
+
+pub fn publish(report: &Report, exit_code: u8) {
     append("GITHUB_OUTPUT", &outputs(report));
     if !report.needs_person && report.outcome != Outcome::Refused {
         return;
     }
-    if action::post_step_follows(&process_env) {
+    if action::post_step_follows(&process_env, &process::namespace()) {
         // That step writes the job's one summary. It cannot tell of a refusal, which leaves no run.
         if report.outcome == Outcome::Refused {
-            say::unmarked(annotations(report));
+            say::unmarked(annotations(report, Level::Error));
         }
         return;
     }
-    say::unmarked(annotations(report));
+    match action::post_step(&process_env) {
+        Some(post_step) if exit_code == exit::NEEDS_PERSON => annotate_job(report, &post_step),
+        _ if exit_code == 0 => say::unmarked(annotations(report, Level::Warning)),
+        _ => say::unmarked(annotations(report, Level::Error)),
+    }
+    add_to_summary(report);
+}
+
+/// This job's own runs get errors, and fail the post step. The rest of the report gets warnings: if it
+/// failed the step too, an earlier job's uncertain create would fail every later plan.
+fn annotate_job(report: &Report, post_step: &PostStep) {
+    let mut parts = if report.runs.is_empty() { vec![report.clone()] } else { report.runs.clone() };
+    parts.retain(|part| part.needs_person);
+    // A run's ID starts with its time, so the IDs sort by age.
+    let job_start = root::time_prefix(post_step.job_started);
+    let (own, others): (Vec<Report>, Vec<Report>) =
+        parts.into_iter().partition(|part| part.run.as_ref().is_some_and(|id| *id >= job_start));
+    if !own.is_empty() {
+        if let Err(error) = fs::write(&post_step.needs_person_file, "") {
+            let file = post_step.needs_person_file.display();
+            say::say("github-file-not-written", format!("cannot write {file}: {error}"));
+        }
+        say::unmarked(annotations(&Report::merge(own), Level::Error));
+    }
+    if !others.is_empty() {
+        say::unmarked(annotations(&Report::merge(others), Level::Warning));
+    }
+}
+
+fn add_to_summary(report: &Report) {
     let used = process_env("GITHUB_STEP_SUMMARY")
         .and_then(|path| fs::metadata(path).ok())
         .map_or(0, |meta| meta.len());
@@ -55,7 +101,11 @@ fn outputs(report: &Report) -> String {
     values.iter().map(|(name, value)| format!("{name}={value}\n")).collect()
 }
 
-fn annotations(report: &Report) -> String {
+fn annotations(report: &Report, level: Level) -> String {
+    let command = match level {
+        Level::Error => "error",
+        Level::Warning => "warning",
+    };
     let lists = text::lists(report).into_iter().filter(|list| !list.items.is_empty());
     let lists = lists.map(|list| format!("{} ({}): {}", list.title, list.meaning, some_of(&list.items, 20)));
     let refusals = report
@@ -69,7 +119,7 @@ fn annotations(report: &Report) -> String {
     let messages = refusals.chain(lists).chain(tasks).chain(incomplete).take(ANNOTATIONS);
     let annotation = |message: String| {
         let data = escape_for_log(&message).replace('%', "%25");
-        format!("::error title=tfbelay::{}\n", &data[..data.floor_char_boundary(ANNOTATION_BYTES)])
+        format!("::{command} title=tfbelay::{}\n", &data[..data.floor_char_boundary(ANNOTATION_BYTES)])
     };
     messages.map(annotation).collect()
 }

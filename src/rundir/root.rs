@@ -33,7 +33,8 @@ pub fn new_id() -> String {
     format!("{}-{:06x}", time_prefix(SystemTime::now()), fastrand::u32(..1 << 24))
 }
 
-fn time_prefix(time: SystemTime) -> String {
+/// How the ID of a run that starts at this time begins.
+pub fn time_prefix(time: SystemTime) -> String {
     humantime::format_rfc3339_millis(time).to_string().replace(['-', ':'], "")
 }
 

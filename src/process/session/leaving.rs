@@ -103,7 +103,7 @@ impl Session {
         self.write_report_file(result);
         // A step gets one summary: from the outermost tfbelay, while the step still runs.
         if !self.outer.is_linked() && !self.entry.is_released() && ci::is_github(&ci::process_env) {
-            report::github::publish(&result.report);
+            report::github::publish(&result.report, result.code);
         }
     }
 

@@ -170,7 +170,8 @@ impl Session {
 
     /// The grace period for a stop that no person will follow up.
     pub fn grace(&self) -> Duration {
-        self.options.grace.unwrap_or_else(|| ci::default_grace(&ci::process_env))
+        let under_action = || ci::action::grace(&ci::process_env, &process::namespace());
+        self.options.grace.or_else(under_action).unwrap_or_else(|| ci::default_grace(&ci::process_env))
     }
 
     /// Every process that carries `mark`, or that descends from this supervisor.

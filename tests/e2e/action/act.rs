@@ -25,8 +25,8 @@ const STAND_INS: [(&str, &str, &str); 4] = [
         r#"{aws-expiration: {value: "${{ steps.only.outputs.time }}"}}"#,
         r#"date -u -d '1 hour' +'time="%FT%T.000Z"' >>"$GITHUB_OUTPUT""#,
     ),
-    ("actions/upload-artifact@v4", "{}", r#"cp tfplan "$SANDBOX/artifact""#),
-    ("actions/download-artifact@v5", "{}", r#"cp "$SANDBOX/artifact" tfplan"#),
+    ("actions/upload-artifact@v6", "{}", r#"cp tfplan "$SANDBOX/artifact""#),
+    ("actions/download-artifact@v7", "{}", r#"cp "$SANDBOX/artifact" tfplan"#),
 ];
 
 /// With these, act runs steps on this machine and asks no server for anything.

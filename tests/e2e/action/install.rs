@@ -50,6 +50,20 @@ crate::cases!(it_downloads_the_release:
 );
 
 #[test]
+fn an_arm64_runner_asks_for_the_arm64_binary() {
+    let (mut project, release) = job_with_release(OWN_VERSION, 0);
+    let pretend = r#"require("os").machine = () => "aarch64"; require("module").syncBuiltinESMExports();"#;
+    project.write("arm64.cjs", pretend);
+    project.set_env("NODE_OPTIONS", "--require ./arm64.cjs");
+    let _ = fs::remove_file(release.directory.join("tfbelay-linux-x86_64"));
+
+    project.uses(&[]).expect_code(0);
+
+    fs::remove_file(release.directory.join("tfbelay-linux-aarch64")).unwrap();
+    project.uses(&[]).expect_code(1).expect_text("tfbelay-linux-aarch64: HTTP 404");
+}
+
+#[test]
 fn a_download_with_the_wrong_sum_is_not_run() {
     let (mut project, release) = job_with_release(OWN_VERSION, 0);
     let binary = release.directory.join(format!("tfbelay-linux-{}", std::env::consts::ARCH));
@@ -117,12 +131,14 @@ fn the_jobs_own_settings_stay_in_force() {
     project.set_env("BASH_ENV", "~/${KIND}-profile");
     project.set_env("TFBELAY_GRACE", "1m");
     project.set_env("TFBELAY_TIMEOUT", "2h");
+    project.set_env("TFBELAY_BLOCK_ON_LOSS", "false");
 
     project.uses(&[BINARY]).expect_code(0);
     project.uses(&[BINARY]).expect_code(0);
 
     // No engine named tofu is installed, and a script that looks for one must not find tfbelay.
-    let script = r#"echo "$OWN $TFBELAY_GRACE $TFBELAY_TIMEOUT"; command -v tofu || echo none; declare -F"#;
+    let script = r#"echo "$OWN $TFBELAY_GRACE $TFBELAY_TIMEOUT $TFBELAY_BLOCK_ON_LOSS"
+                    command -v tofu || echo none; declare -F"#;
     let step = project.step_in("bash --noprofile --norc -eu -o pipefail", script).run().expect_code(0);
-    assert_eq!(step.output(), "kept 1m 2h\nnone\n");
+    assert_eq!(step.output(), "kept 1m 2h false\nnone\n");
 }

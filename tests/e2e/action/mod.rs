@@ -1,6 +1,7 @@
 //! The GitHub Action: under the real `act`, and under a replay of GitHub's runner, whose signals differ.
 
 mod act;
+mod identity;
 mod install;
 mod release;
 mod runner;

@@ -5,6 +5,7 @@ use super::{
     supervised_commands,
 };
 use crate::{
+    examples::site::NEW_CONTAINER,
     servers::moto,
     support::{Engine::*, *},
 };
@@ -58,6 +59,27 @@ crate::cases!(the_post_step_lets_a_slow_create_finish:
     opentofu_set_up_before_the_action(OpenTofu, Setup::BeforeTheAction),
 );
 
+/// The runner kills tfbelay's entry process at 10 s. The supervisor lives on, and the post step waits for it.
+#[test]
+fn with_tfbelay_as_the_shell_the_first_signal_stops_the_run_and_a_slow_create_still_finishes() {
+    let stack = job(Terraform, Setup::BeforeTheAction, &[]);
+    let mut apply = stack.start_with(stack.step_in("tfbelay -- bash -e", "terraform apply -auto-approve"));
+
+    apply.signal(Signal::SIGINT);
+    apply.wait_for_text("Interrupt received");
+    apply.signal(Signal::SIGTERM);
+    apply.signal(Signal::SIGKILL);
+    let mut post = stack.post().spawn();
+    post.wait_for_text("waiting for it");
+    wait_until("twice the time that a step gets", || apply.output().contains("20s elapsed"));
+    stack.stuck.release();
+
+    post.wait().expect_code(0);
+    stack.assert_whole();
+    assert!(stack.saved_state().addresses().contains(&stack.stuck.address()));
+    apply.wait_for_all().expect_no_text("Two interrupts");
+}
+
 #[test]
 fn terragrunt_outlives_the_step_and_its_units_come_down_whole() {
     let mut project = Project::new(Terraform);
@@ -70,7 +92,7 @@ fn terragrunt_outlives_the_step_and_its_units_come_down_whole() {
     units.wait_until_blocking(&mut apply);
 
     cancel(&mut apply);
-    let post = project.post().run().expect_code(0);
+    let post = project.post().run().expect_code(123);
 
     units.assert_came_down_whole(&project, &post.report());
     assert_eq!(project.summaries(), 1);
@@ -88,7 +110,7 @@ fn a_script_that_outlives_the_cancel_starts_no_more_engines(in_container: bool) 
         cancel(&mut step);
         step.wait_for_all();
     }
-    let post = stack.post().run().expect_code(0);
+    let post = stack.post().run().expect_code(123);
 
     step.wait_for_all().expect_said("nothing more is started");
     stack.assert_whole();
@@ -135,18 +157,20 @@ fn a_run_that_was_put_in_the_background_outlives_its_step() {
     step.wait_for_all().expect_text("Apply complete").expect_no_text("Interrupt received");
 }
 
+const NO_JOURNAL: (&str, &str) = ("journal", "false");
+
 /// Kills every process of an apply, and runs the post step.
 fn killed(inputs: Inputs) -> (Stack, Finished) {
     let stack = job(Terraform, Setup::None, inputs);
     stack.start_with(stack.step("terraform apply -auto-approve")).kill_everything();
-    let post = stack.post().run().expect_code(0);
+    let post = stack.post().run().expect_code(123).expect_text("::error ");
     assert_eq!(stack.summaries(), 1);
     (stack, post)
 }
 
 #[test]
 fn by_default_a_loss_stops_a_rerun_on_another_runner() {
-    let (stack, post) = killed(&[]);
+    let (stack, post) = killed(&[NO_JOURNAL]);
     assert_eq!(post.report().untracked().len(), 3);
     let lock = stack.backend().lock_id().expect("nothing stops a re-run");
     assert!(stack.read("../github/summary").contains(&lock), "the summary does not say how to unlock");
@@ -159,18 +183,48 @@ fn by_default_a_loss_stops_a_rerun_on_another_runner() {
 
 #[test]
 fn without_block_on_loss_the_post_step_frees_the_lock() {
-    let (stack, post) = killed(&[("block-on-loss", "false")]);
+    let (stack, post) = killed(&[NO_JOURNAL, ("block-on-loss", "false")]);
 
     stack.assert_accounted_for(&stack.saved_state(), &post.report());
     assert!(!stack.is_locked());
 }
 
 #[test]
-fn with_the_journal_a_killed_step_loses_nothing() {
-    let (stack, post) = killed(&[("journal", "true")]);
+fn by_default_a_killed_step_loses_no_finished_object() {
+    let (stack, post) = killed(&[]);
 
     stack.assert_whole();
     assert_eq!(post.report().uncertain(), [stack.stuck.address()].into());
+}
+
+#[test]
+fn an_earlier_jobs_loss_only_warns_a_later_job_which_can_dismiss_it() {
+    let (mut stack, post) = killed(&[NO_JOURNAL]);
+    let run = post.report()["run"].as_str().unwrap().to_owned();
+    stack.finish_step();
+    stack.stuck.release();
+
+    stack.uses(&[BINARY]).expect_code(0);
+    stack.post().run().expect_code(0).expect_text("::warning ").expect_no_text("::error ");
+    stack.finish_step();
+
+    stack.uses(&[BINARY, ("dismiss", &run)]).expect_code(0);
+    stack.step("terraform apply -auto-approve").run().expect_code(0);
+    stack.post().run().expect_code(0).expect_no_text("::warning ");
+    stack.assert_whole();
+}
+
+/// A Docker action inherits the job's variables, and has a PID namespace and a home of its own.
+#[test]
+fn tfbelay_in_a_docker_action_writes_its_own_summary() {
+    let stack = job(Terraform, Setup::None, &[NO_JOURNAL]);
+    let apply = stack.step("terraform apply -auto-approve").env("XDG_STATE_HOME", stack.outside("home"));
+    stack.start_with(apply).kill_everything();
+
+    let recover = stack.command(&format!("{NEW_CONTAINER} tfbelay recover"));
+    recover.env("XDG_STATE_HOME", stack.outside("home")).run().expect_code(123).expect_text("::error ");
+
+    assert_eq!(stack.summaries(), 1);
 }
 
 #[test]
@@ -218,7 +272,7 @@ fn an_automatic_store_works_for_a_module_in_a_subdirectory() {
     stuck.wait_until_blocking(&mut apply);
 
     apply.kill_everything();
-    project.post().run().expect_code(0).report().expect("/lock/status", "released");
+    project.post().run().expect_code(123).report().expect("/lock/status", "released");
 
     let state = project.step("terraform state pull").dir("infra").run().expect_code(0);
     project.assert_nothing_lost(&State::parse(&state.stdout));
