@@ -1,4 +1,4 @@
-# Azure Pipelines. See docs/ci/azure-pipelines.md.
+# Azure Pipelines. See docs/ci/others.md.
 #
 # Pipeline variables: TFBELAY_URL (where you keep the static binary) and TFBELAY_SHA256.
 # The agent has terraform on its PATH.
@@ -24,7 +24,7 @@ jobs:
 
       # The task passes a signal to its own shell and no further, hence exec.
       - bash: |
-          exec tfbelay --timeout 50m -- sh -ec '
+          exec tfbelay --timeout 50m --timeout-grace 7m -- sh -ec '
             terraform init -input=false
             terraform apply -input=false -auto-approve
           '

@@ -1,4 +1,4 @@
-# Buildkite. Copy to .buildkite/pipeline.yml. See docs/ci/buildkite.md.
+# Buildkite. Copy to .buildkite/pipeline.yml. See docs/ci/others.md.
 #
 # The agent has terraform and tfbelay on its PATH.
 steps:

@@ -56,6 +56,8 @@ jobs:
         timeout: 1h
         params: &params
           TFBELAY_STORE: auto
+          # To let applies go on after a loss that you have seen to, put the run's ID here.
+          TFBELAY_DISMISS: ""
           AWS_REGION: ((aws_region))
           AWS_ROLE_ARN: ((aws_role_arn))
           # Each task trades the token for fresh credentials, so recover's have not expired.

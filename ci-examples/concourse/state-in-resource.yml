@@ -55,6 +55,7 @@ jobs:
               - --run-dir=runs
               # Ahead of the task's limit: its own timeout leaves the engine minutes, not seconds.
               - --timeout=50m
+              - --timeout-grace=7m
               - --
               - sh
               - -ec

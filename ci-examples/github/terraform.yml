@@ -9,6 +9,9 @@ on:
   push:
     branches: [main]
   workflow_dispatch:
+    inputs:
+      dismiss:
+        description: The ID of a run that blocks applies, once you have seen to what its report names
 
 permissions:
   contents: read
@@ -40,12 +43,13 @@ jobs:
       - uses: OWNER/tfbelay@v0.1.0
         with:
           store: auto
+          dismiss: ${{ inputs.dismiss }}
 
       - run: terraform init -input=false
       - run: terraform plan -input=false -out=tfplan
 
       # A saved plan holds the state's secrets, and anyone who can read the repository can download it.
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: tfplan
           path: tfplan
@@ -70,12 +74,15 @@ jobs:
       - uses: OWNER/tfbelay@v0.1.0
         with:
           store: auto
-      - uses: actions/download-artifact@v5
+          dismiss: ${{ inputs.dismiss }}
+      - uses: actions/download-artifact@v7
         with:
           name: tfplan
 
       - run: terraform init -input=false
       - run: terraform apply -input=false tfplan
+        # GitHub signals only a step's shell. With bash there, the apply would hear of a cancel 7.5 s late.
+        shell: tfbelay -- bash -e {0}
         env:
           # Stop while the credentials, which last an hour, can still save the state and unlock it.
           TFBELAY_DEADLINE: auto

@@ -5,6 +5,11 @@
 # The shell executor ignores the image, and needs both programs on its PATH.
 stages: [plan, apply]
 
+variables:
+  TFBELAY_DISMISS:
+    value: ""
+    description: The ID of a run that blocks applies, once you have seen to what its report names
+
 .terraform:
   image: $TOOLS_IMAGE
   rules:
@@ -23,7 +28,6 @@ stages: [plan, apply]
     TFBELAY_RUN_DIR: ${CI_PROJECT_DIR}.tfbelay
     # If a job loses its runner, the next one repairs the state from the store.
     TFBELAY_STORE: auto
-    TFBELAY_BLOCK_ON_LOSS: "true"
     # A job that reaches GitLab's own timeout gets no after_script, so stop ahead of it.
     TFBELAY_DEADLINE: auto
   before_script:
@@ -50,6 +54,8 @@ apply:
   stage: apply
   needs: [plan]
   when: manual
+  # Without this, GitLab lets a manual job fail and the pipeline pass.
+  allow_failure: false
   environment: production
   script:
     - tfbelay -- terraform apply -input=false tfplan

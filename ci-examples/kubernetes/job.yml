@@ -1,4 +1,4 @@
-# A Kubernetes Job. See docs/ci/kubernetes.md.
+# A Kubernetes Job. See docs/ci/others.md.
 #
 #   kubectl create configmap terraform-config --from-file=YOUR_MODULE/
 #   kubectl create secret generic terraform-credentials --from-env-file=YOUR_CREDENTIALS

@@ -12,9 +12,14 @@ params:
   MODULE: .
   TFBELAY_STORE: ""
   TFBELAY_KEY: ""
-  TFBELAY_BLOCK_ON_LOSS: "true"
-  # Keep it ahead of the step's `timeout:`, which leaves the engine seconds and not minutes.
+  TFBELAY_JOURNAL: ""
+  TFBELAY_BLOCK_ON_LOSS: ""
+  # The ID of a run that blocks applies, once you have seen to what its report names.
+  TFBELAY_DISMISS: ""
+  # No change starts after the timeout, and those in flight then get the grace. Keep the sum 3 minutes
+  # short of the step's `timeout:`, whose clock starts before the inputs arrive. These fit `timeout: 1h`.
   TFBELAY_TIMEOUT: 50m
+  TFBELAY_TIMEOUT_GRACE: 7m
   # For AWS by OIDC. Any other variable that the engine reads can be a param too.
   AWS_REGION: ""
   AWS_ROLE_ARN: ""

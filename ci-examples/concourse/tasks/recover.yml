@@ -10,9 +10,13 @@ params:
   MODULE: .
   TFBELAY_STORE: ""
   TFBELAY_KEY: ""
-  TFBELAY_BLOCK_ON_LOSS: "true"
-  # recover ignores this and ENGINE. They are here so that all three tasks take the same params.
+  TFBELAY_JOURNAL: ""
+  TFBELAY_BLOCK_ON_LOSS: ""
+  # The ID of a run that blocks applies, once you have seen to what its report names.
+  TFBELAY_DISMISS: ""
+  # recover ignores these two and ENGINE. They are here so that all three tasks take the same params.
   TFBELAY_TIMEOUT: ""
+  TFBELAY_TIMEOUT_GRACE: ""
   # For AWS by OIDC. Any other variable that the engine reads can be a param too.
   AWS_REGION: ""
   AWS_ROLE_ARN: ""

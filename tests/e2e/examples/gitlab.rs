@@ -80,6 +80,12 @@ impl Pipeline {
     }
 }
 
+/// GitLab lets a job with `when: manual` fail, unless the job says otherwise.
+#[test]
+fn a_failed_apply_fails_the_pipeline() {
+    assert_eq!(yaml("gitlab/gitlab-ci.yml")["apply"]["allow_failure"].as_bool(), Some(false));
+}
+
 #[test]
 fn the_shell_executor_signals_the_group_and_the_next_pipeline_passes() {
     let pipeline = Pipeline::new();

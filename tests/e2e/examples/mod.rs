@@ -1,5 +1,6 @@
 //! Takes the commands out of the files in `ci-examples/`, and runs them under a replay of each system's stop.
 
+mod atlantis;
 mod azure;
 mod buildkite;
 mod concourse;

@@ -1,6 +1,6 @@
 //! The task files for plan, apply and recover, as `pipeline.yml` uses them.
 
-use super::{Abort, Pipeline, Site, containerd, guardian};
+use super::{Abort, Pipeline, Site, containerd, guardian, named, string, yaml};
 use crate::{examples::site::LEASE, support::*};
 
 /// The pipeline once its plan job has passed.
@@ -64,6 +64,19 @@ fn the_next_plan_repairs_a_build_whose_worker_was_lost() {
     passes(&mut pipeline, "apply");
 
     site.assert_deployed();
+}
+
+#[test]
+fn the_tasks_give_changes_in_flight_all_but_three_minutes_of_the_steps_timeout() {
+    let pipeline = yaml("concourse/pipeline.yml");
+    let minutes = |node| humantime::parse_duration(string(node)).unwrap().as_secs() / 60;
+    let tasks = ["plan", "apply"].map(|name| (name, yaml(&format!("concourse/tasks/{name}.yml"))));
+    for (name, task) in &tasks {
+        let step = &named(&pipeline["jobs"], name)["plan"][1];
+        let own =
+            minutes(&task["params"]["TFBELAY_TIMEOUT"]) + minutes(&task["params"]["TFBELAY_TIMEOUT_GRACE"]);
+        assert_eq!(own + 3, minutes(&step["timeout"]), "{name}");
+    }
 }
 
 #[test]
