@@ -149,7 +149,8 @@ impl EngineClient {
         limits: &CallLimits,
     ) -> Result<Reply, Failure> {
         // Which commands take variables, and which need them, depends on the engine's version.
-        let mut with_variables = binary::is_opentofu(&self.program);
+        let is_opentofu = || self.identify(&Flag::default()).is_ok_and(|engine| engine.is_opentofu);
+        let mut with_variables = !self.variables.is_empty() && is_opentofu();
         let mut may_switch = !self.variables.is_empty();
         for _ in 0..TRIES_WHEN_SIGNALLED {
             let (reply, ended) = self.run_once(self.command(with_variables), args, input, limits)?;

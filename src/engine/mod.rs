@@ -10,6 +10,7 @@ pub mod encryption;
 pub mod errors;
 pub mod failure;
 pub mod family;
+pub mod identity;
 pub mod instance;
 pub mod inventory;
 pub mod ledger;

@@ -61,12 +61,10 @@ pub fn read(path: &Path) -> Option<PlanFile> {
     })
 }
 
-/// The settings in the shape that `init` records them in. Strings say where a state is, and a
-/// boolean can say whether it is locked.
+/// The settings in the shape that `init` records them in. Only strings say where a state is.
 fn settings_of(value: &rmpv::Value) -> Value {
     match value {
         rmpv::Value::String(text) => text.as_str().into(),
-        rmpv::Value::Boolean(is_on) => (*is_on).into(),
         rmpv::Value::Array(items) => items.iter().map(settings_of).collect(),
         rmpv::Value::Map(fields) => {
             fields.iter().filter_map(|(name, value)| Some((name.as_str()?, settings_of(value)))).collect()

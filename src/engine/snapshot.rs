@@ -2,7 +2,7 @@
 
 use super::{
     inventory::{Detail, Inventory},
-    state::{self, Summary},
+    state::{self, Summary, Unusable},
 };
 use serde::{Deserialize, Serialize};
 
@@ -15,13 +15,17 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn of(plain: &[u8]) -> Result<Self, String> {
+    pub fn of(plain: &[u8]) -> Result<Self, Unusable> {
         if plain.is_empty() {
             return Ok(Self::default());
         }
-        let summary = state::validate(plain).map_err(|why| format!("the state {why}"))?;
+        let summary = state::validate(plain)?;
         let objects = Inventory::with_outputs(plain).or_else(|| Inventory::of(plain, Detail::Content));
-        Ok(Self { summary: Some(summary), objects: objects.ok_or("the state has an unknown shape")? })
+        Ok(Self {
+            summary: Some(summary),
+            objects: objects
+                .ok_or_else(|| Unusable::NotState("its resources have an unknown shape".into()))?,
+        })
     }
 
     pub fn serial(&self) -> Option<u64> {

@@ -1,272 +1,210 @@
-//! Learns the ID of a remote lock while the run's engine holds it.
+//! Learns the ID of a remote lock while the run's engine holds it. This is the pure part: `watch.rs` observes the
+//! engine and carries the actions out.
 //!
-//! It looks once the engine is past locking. The holder that it finds counts as the engine only when
-//! the engine is then seen to be still at work, since it might have unlocked before the look arrived.
+//! The learner looks once the engine is at work. The holder that it finds counts as the engine only if the engine
+//! is then seen to be still at work, since it might have unlocked before the look arrived.
 //!
-//! A lock that was forced open never gets its ID back. So a look that begins after a pull was answered, and finds
-//! the engine's lock, also shows that no other job had taken the state over by then.
+//! A *probe* is a look that asks for the lock, and so takes a lock that is free. It is made only while the engine
+//! cannot unlock: the relay holds it at the gate, or else it is suspended for that moment. None is made after a
+//! stop request, which must reach the engine at once.
 
-use super::owner::{self, Activity};
+use super::owner;
 use crate::{
-    engine::{
-        backend::Look,
-        client::{CallLimits, EngineClient},
-        family::ProcessQuery,
-        ledger::Ledger,
-        lock_info::Holder,
-        look::Sighting,
-    },
-    rundir::{
-        Run,
-        client::{self, client_for_run},
-        format::{
-            engine_end::{EngineEnd, LockAtEnd},
-            history::RunEvent,
-        },
-        transcript,
-    },
-    sys::{flag::Flag, say::say},
+    engine::{failure::FailureKind, lock_info::Holder, look::Sighting},
+    rundir::format::record::Record,
 };
-use jiff::Timestamp;
-use std::{
-    sync::mpsc::{self, Receiver, RecvTimeoutError},
-    thread,
-    time::{Duration, Instant},
-};
+use jiff::{SignedDuration, Timestamp};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// Between those two, a pause is the time waited so far, divided by this. It must stay well below the life of a
-/// provider in a short apply. Otherwise the provider is noticed late, and the probe arrives after the unlock.
-const PAUSE_DIVISOR: u32 = 16;
-/// A run that ends within this time gets no probe, where `owner::probe_should_wait` says so.
-const DELAY_OF_A_PROBE: Duration = Duration::from_millis(250);
-/// The first look waits this long for a pull to end. It must be short: a later look could find the lock of a job
-/// that has forced ours open, and details such as host and time cannot always tell the two apart.
-const WAIT_FOR_A_PULL: Duration = Duration::from_millis(250);
-const TIME_FOR_A_LOOK: Duration = Duration::from_secs(30);
-const RETRY_AFTER: Duration = Duration::from_secs(2);
+const RETRY_AFTER: SignedDuration = SignedDuration::from_secs(2);
 const TRIES: u32 = 3;
 
-pub struct LockLearner {
-    run: Run,
-    client: Option<EngineClient>,
-    stage: Stage,
-    /// Whether the engine starts its own providers, so that one shows it to be at work.
-    pub providers_are_the_engines: bool,
-    /// The relay is keeping the engine waiting, so a look is safe at once.
-    pub engine_is_held: bool,
-    /// The baseline is being pulled beside the engine.
-    pub pull_runs_beside_engine: bool,
-    /// The run has a journal whose starting state has not been read yet.
-    pub gate_has_to_pull: bool,
-    /// No pull was under way or still to come when the last look began.
-    look_follows_the_pulls: bool,
-    look_precedes_the_gates_answer: bool,
-    learnt_id: Option<String>,
-    lock_was_lost: bool,
-    stage_began: Instant,
-    due: Instant,
-    past_locking: Option<Timestamp>,
-    tries: u32,
-    cut_short: Flag,
+pub enum Event {
+    Observed(Observation),
+    Answered(Sighting),
 }
 
-enum Stage {
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Observation {
+    /// The engine has taken its lock, and has certainly not released it yet.
+    pub is_at_work: bool,
+    /// The relay holds the engine, or it is suspended.
+    pub is_held: bool,
+    pub is_stopping: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    Suspend,
+    Resume,
+    Look,
+    CancelLook,
+    Learn(String),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Stage {
     WaitingForEngine,
-    Looking(Receiver<Sighting>),
-    /// This holder is the engine, if the engine still held its lock when the look was answered.
+    /// The engine may have finished just before it was suspended, so it has to be observed again.
+    Suspending,
+    Looking,
     Confirming(Holder),
-    /// The first look began before the gate had its answer. A second one follows that answer, while the relay holds
-    /// the engine so that it cannot unlock.
-    WaitingToLookAgain,
     Finished,
 }
 
-impl LockLearner {
-    pub fn new(run: &Run, variables: &[String]) -> Self {
-        let is_wanted = owner::is_learnable(&run.record) && run.history().lock_id.is_none();
-        let client = if is_wanted { client_for_run(run, variables).ok() } else { None };
+pub struct Learner<'a> {
+    record: &'a Record,
+    looks_by_probe: bool,
+    stage: Stage,
+    /// When the engine was first seen at work. It took its lock before that.
+    at_work_since: Option<Timestamp>,
+    retry_at: Timestamp,
+    tries: u32,
+}
+
+impl<'a> Learner<'a> {
+    pub fn new(record: &'a Record) -> Self {
         Self {
-            run: run.clone(),
-            stage: if client.is_some() { Stage::WaitingForEngine } else { Stage::Finished },
-            client,
-            providers_are_the_engines: true,
-            engine_is_held: false,
-            pull_runs_beside_engine: false,
-            gate_has_to_pull: false,
-            look_follows_the_pulls: false,
-            look_precedes_the_gates_answer: false,
-            learnt_id: None,
-            lock_was_lost: false,
-            stage_began: Instant::now(),
-            due: Instant::now() + SHORTEST_PAUSE,
-            past_locking: None,
+            record,
+            looks_by_probe: record.backend().is_some_and(|backend| backend.look.may_take_the_lock()),
+            stage: Stage::WaitingForEngine,
+            at_work_since: None,
+            retry_at: Timestamp::MIN,
             tries: 0,
-            cut_short: Flag::default(),
         }
     }
 
-    /// When [`Self::tick`] next has something to do, apart from after a look's answer or news from the gate.
-    pub fn wake_at(&self) -> Option<Instant> {
-        let is_due =
-            matches!(self.stage, Stage::WaitingForEngine | Stage::Confirming(_)) || self.can_look_again();
-        is_due.then_some(self.due)
+    pub fn stage(&self) -> &Stage {
+        &self.stage
     }
 
-    fn can_look_again(&self) -> bool {
-        matches!(self.stage, Stage::WaitingToLookAgain) && !self.gate_has_to_pull && self.engine_is_held
-    }
-
-    /// The engine has printed something that comes after taking its lock.
-    pub fn engine_is_past_locking(&mut self) {
-        if self.past_locking.is_none() || self.engine_is_held {
-            self.due = Instant::now();
+    pub fn step(&mut self, event: Event, now: Timestamp) -> Vec<Action> {
+        match event {
+            Event::Observed(seen) => self.observed(seen, now),
+            Event::Answered(sighting) => self.answered(sighting, now),
         }
     }
 
-    /// Whether there is nothing more to learn.
-    pub fn is_done(&self) -> bool {
-        matches!(self.stage, Stage::Finished)
-    }
-
-    /// Whether the second look found that the engine's lock is gone.
-    pub fn lock_was_lost(&self) -> bool {
-        self.lock_was_lost
-    }
-
-    /// Goes on, if it is time to. `on_answer` is called from another thread when a look has ended.
-    pub fn tick(&mut self, engine: &ProcessQuery, on_answer: impl FnOnce() + Send + 'static) {
-        if let Stage::Looking(answer) = &self.stage
-            && let Ok(sighting) = answer.try_recv()
-        {
-            self.take(sighting);
+    fn observed(&mut self, seen: Observation, now: Timestamp) -> Vec<Action> {
+        if seen.is_at_work {
+            self.at_work_since.get_or_insert(now);
         }
-        if self.can_look_again() {
-            return self.start_look(on_answer);
-        }
-        let now = Instant::now();
-        if self.wake_at().is_none_or(|due| now < due) {
-            return;
-        }
-        let activity = Activity {
-            has_provider: self.providers_are_the_engines && engine.find().has_plugin(),
-            at_prompt: transcript::ends_with_prompt(&self.run),
-            is_held: self.engine_is_held,
+        let must_give_up = self.looks_by_probe && seen.is_stopping;
+        let may_look = seen.is_at_work && now >= self.retry_at;
+        let (stage, actions) = match &self.stage {
+            Stage::Finished => return Vec::new(),
+            Stage::Confirming(holder) if seen.is_at_work => {
+                let taken_by = self.at_work_since.unwrap_or(now);
+                let mut actions = vec![Action::Resume];
+                if owner::is_the_working_engine(self.record, holder, taken_by, now) {
+                    actions.push(Action::Learn(holder.id.clone()));
+                }
+                (Stage::Finished, actions)
+            }
+            Stage::Confirming(_) => return vec![Action::Resume],
+            // The probe has to be gone before the engine can unlock.
+            Stage::Looking if must_give_up || (self.looks_by_probe && !seen.is_held) => {
+                (Stage::Finished, vec![Action::CancelLook, Action::Resume])
+            }
+            Stage::Looking => return Vec::new(),
+            _ if must_give_up => (Stage::Finished, vec![Action::Resume]),
+            _ if !may_look => (Stage::WaitingForEngine, vec![Action::Resume]),
+            _ if seen.is_held || !self.looks_by_probe => (Stage::Looking, vec![Action::Look]),
+            Stage::WaitingForEngine => (Stage::Suspending, vec![Action::Suspend]),
+            // The engine is not a process of this machine, as behind a wrapper that starts a container.
+            Stage::Suspending => (Stage::Finished, Vec::new()),
         };
-        // The ledger that the supervisor keeps may be a moment behind the engine's files.
-        let ledger = transcript::replay(&self.run);
-        let pause = (self.stage_began.elapsed() / PAUSE_DIVISOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        self.due = Instant::now() + pause.max(now.elapsed() * 4);
-
-        if self.past_locking.is_none() && (ledger.working || activity.has_provider || activity.is_held) {
-            self.past_locking = Some(Timestamp::now());
-            self.stage_began = now;
-            if self.way() == Look::Probe && owner::probe_should_wait(&self.run.record, activity) {
-                self.due = now + DELAY_OF_A_PROBE;
-                return;
-            }
-        }
-        if self.past_locking.is_none()
-            || !owner::engine_still_holds_its_lock(&self.run.record, &ledger, activity)
-        {
-            return;
-        }
-        if matches!(self.stage, Stage::Confirming(_)) {
-            self.confirm();
-        } else if !self.is_pulling() || self.stage_began.elapsed() >= WAIT_FOR_A_PULL {
-            self.start_look(on_answer);
-        }
+        self.stage = stage;
+        actions
     }
 
-    /// Call it when the engine has gone. It waits for a probe, which may hold the lock itself.
-    pub fn finish(mut self, ledger: &Ledger, end: EngineEnd) {
-        if let Stage::Looking(answer) = &self.stage {
-            if end.lock == LockAtEnd::Released && self.way() != Look::Probe {
-                self.cut_short.raise();
-            }
-            // A second look is of no more use, and a probe cannot have taken a lock that the engine has left.
-            if self.learnt_id.is_some() && end.lock != LockAtEnd::Released {
-                self.cut_short.raise();
-            }
-            let mut sighting = answer.recv_timeout(Duration::from_secs(5));
-            if sighting == Err(RecvTimeoutError::Timeout) {
-                say("waiting-for-lock-holder", "waiting for the backend to say who holds the lock.");
-                sighting = answer.recv().map_err(Into::into);
-            }
-            if let Ok(sighting) = sighting {
-                self.take(sighting);
-            }
-        }
-        if owner::engine_still_holds_its_lock(&self.run.record, ledger, Activity::default())
-            && !end.exited_normally()
-        {
-            self.confirm();
-        }
-    }
-
-    fn is_pulling(&self) -> bool {
-        self.pull_runs_beside_engine || self.gate_has_to_pull
-    }
-
-    fn way(&self) -> Look {
-        self.run.record.backend().map_or(Look::Impossible, |backend| backend.look)
-    }
-
-    fn start_look(&mut self, on_answer: impl FnOnce() + Send + 'static) {
-        let Some(client) = self.client.clone() else { return };
-        let kill_on = Some(self.cut_short.clone());
-        let limits = CallLimits { limit: TIME_FOR_A_LOOK, kill_on, in_background: true, repeatable: true };
-        let (run, (sender, answer)) = (self.run.clone(), mpsc::channel());
-        thread::spawn(move || {
-            if sender.send(client::look(&run, &client, &limits)).is_ok() {
-                on_answer();
-            }
-        });
+    fn answered(&mut self, sighting: Sighting, now: Timestamp) -> Vec<Action> {
         self.tries += 1;
-        self.look_follows_the_pulls = !self.is_pulling();
-        self.look_precedes_the_gates_answer = self.gate_has_to_pull;
-        self.stage = Stage::Looking(answer);
-    }
-
-    fn take(&mut self, sighting: Sighting) {
-        if let Some(id) = self.learnt_id.clone() {
-            return self.take_second_look(id, sighting);
-        }
-        let now = Instant::now();
-        (self.stage_began, self.due) = (now, now);
-        self.stage = match sighting {
-            Sighting::Held(holder) => Stage::Confirming(holder),
-            Sighting::Failed(_) if self.tries < TRIES => {
-                self.due = now + RETRY_AFTER;
-                Stage::WaitingForEngine
-            }
-            Sighting::Failed(_) | Sighting::Free => Stage::Finished,
-        };
-    }
-
-    fn take_second_look(&mut self, id: String, sighting: Sighting) {
         match sighting {
-            Sighting::Held(holder) if holder.id == id => self.log_lock(id),
-            // An engine that a stop request has let go may have unlocked by itself.
-            Sighting::Held(_) | Sighting::Free => self.lock_was_lost = self.engine_is_held,
-            Sighting::Failed(_) => {}
+            Sighting::Held(holder) => {
+                self.stage = Stage::Confirming(holder);
+                return Vec::new();
+            }
+            Sighting::Failed(failure) if failure.kind != FailureKind::NoAnswer && self.tries < TRIES => {
+                self.stage = Stage::WaitingForEngine;
+                self.retry_at = now + RETRY_AFTER;
+            }
+            Sighting::Failed(_) | Sighting::Free => self.stage = Stage::Finished,
         }
-        self.stage = Stage::Finished;
+        vec![Action::Resume]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Action::*, *};
+    use crate::{engine::failure::Failure, rundir::format::record};
+    use proptest::prelude::*;
+
+    const IDLE: Observation = Observation { is_at_work: false, is_held: false, is_stopping: false };
+    const WORKING: Observation = Observation { is_at_work: true, ..IDLE };
+    const HELD: Observation = Observation { is_held: true, ..WORKING };
+
+    fn held_by(id: &str) -> Event {
+        Event::Answered(Sighting::Held(Holder { id: id.into(), ..Holder::default() }))
     }
 
-    fn confirm(&mut self) {
-        if let (Stage::Confirming(holder), Some(taken_by)) = (&self.stage, self.past_locking)
-            && owner::is_the_working_engine(&self.run.record, holder, taken_by, Timestamp::now())
-        {
-            self.learnt_id = Some(holder.id.clone());
-            self.log_lock(holder.id.clone());
-        }
-        let looks_again = self.learnt_id.is_some() && self.look_precedes_the_gates_answer;
-        self.stage = if looks_again { Stage::WaitingToLookAgain } else { Stage::Finished };
+    /// Every action but `Resume`, which may be asked for when it is not needed.
+    fn actions_of(backend: &str, events: Vec<Event>) -> Vec<Action> {
+        let record = record::of_an_apply(backend);
+        let mut learner = Learner::new(&record);
+        let actions = events.into_iter().flat_map(|event| learner.step(event, record.started));
+        actions.filter(|action| *action != Resume).collect()
     }
 
-    fn log_lock(&self, id: String) {
-        self.run.log(RunEvent::LockLearnt { id, after_baseline: self.look_follows_the_pulls });
+    #[test]
+    fn a_holder_counts_only_if_the_engine_is_still_at_work_afterwards() {
+        let after =
+            |seen| actions_of("s3", vec![Event::Observed(WORKING), held_by("id"), Event::Observed(seen)]);
+        assert_eq!(after(WORKING), [Look, Learn("id".into())]);
+        assert_eq!(after(IDLE), [Look]);
+    }
+
+    #[test]
+    fn a_probe_needs_an_engine_that_is_held_and_no_stop_request() {
+        let on =
+            |seen: &[Observation]| actions_of("http", seen.iter().copied().map(Event::Observed).collect());
+        let stopping = Observation { is_stopping: true, ..HELD };
+        assert_eq!(on(&[HELD]), [Look]);
+        assert_eq!(on(&[WORKING, HELD]), [Suspend, Look]);
+        assert_eq!(on(&[WORKING, Observation { is_held: true, ..IDLE }]), [Suspend]);
+        assert_eq!(on(&[WORKING, WORKING, HELD]), [Suspend]);
+        assert_eq!(on(&[stopping]), []);
+        assert_eq!(on(&[HELD, stopping]), [Look, CancelLook]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn the_engine_is_suspended_all_through_a_probe_and_never_for_longer(
+            inputs in proptest::collection::vec((any::<bool>(), 0..10u8, 0..4u8), 0..30),
+        ) {
+            let record = record::of_an_apply("http");
+            let mut learner = Learner::new(&record);
+            let (mut is_held, mut is_looking, mut is_stopping) = (false, false, false);
+            for (second, (is_at_work, stop, answer)) in inputs.into_iter().enumerate() {
+                is_stopping |= stop == 0;
+                let event = match answer {
+                    0 if is_looking => held_by("id"),
+                    1 if is_looking => Event::Answered(Sighting::Failed(Failure::other(""))),
+                    _ => Event::Observed(Observation { is_at_work, is_held, is_stopping }),
+                };
+                is_looking &= matches!(event, Event::Observed(_));
+                for action in learner.step(event, record.started + SignedDuration::from_secs(second as i64)) {
+                    match action {
+                        Suspend | Resume => is_held = action == Suspend,
+                        Look | CancelLook => is_looking = action == Look,
+                        Learn(_) => prop_assert!(is_at_work),
+                    }
+                    prop_assert!(is_held || !is_looking);
+                    prop_assert!(!is_stopping || !matches!(action, Look | Suspend));
+                }
+                prop_assert!(!is_held || !matches!(learner.stage(), Stage::WaitingForEngine | Stage::Finished));
+            }
+        }
     }
 }

@@ -1,4 +1,5 @@
 //! Whose lock is it? Learns the ID of the lock that a run's engine holds.
 
-pub mod learner;
+mod learner;
 pub mod owner;
+pub mod watch;

@@ -35,8 +35,6 @@ pub struct Activity {
     /// The engine ends its providers before it unlocks.
     pub has_provider: bool,
     pub at_prompt: bool,
-    /// The relay is holding a provider's answer back, which the engine must wait for.
-    pub is_held: bool,
 }
 
 /// Whether the engine has certainly not unlocked yet. It unlocks before it prints its last line, and
@@ -47,18 +45,7 @@ pub fn engine_still_holds_its_lock(record: &Record, ledger: &Ledger, activity: A
     }
     let makes_a_plan = record.command == "plan" || (record.applies() && record.plan.is_none());
     let is_planning = makes_a_plan && ledger.working && !ledger.is_past_planning() && !ledger.interrupted;
-    !ledger.open.is_empty() || activity.has_provider || activity.at_prompt || activity.is_held || is_planning
-}
-
-/// Whether the first probe waits a moment, for an engine that is just past locking. A probe takes a lock that it
-/// finds free, and a plan or an engine with no provider can end before the probe arrives. An apply that has just
-/// started a provider has longer to go. There a delay would bring the probe nearer to the unlock, and leave more
-/// time in which a kill costs the lock.
-pub fn probe_should_wait(record: &Record, activity: Activity) -> bool {
-    if activity.is_held {
-        return false;
-    }
-    record.command == "plan" || !activity.has_provider
+    !ledger.open.is_empty() || activity.has_provider || activity.at_prompt || is_planning
 }
 
 /// Whether the holder's details fit a lock that the run's engine took before `taken_by`.
@@ -177,17 +164,6 @@ mod tests {
         assert!(is_ours("2026-01-01 00:00:09.5"));
         assert!(!is_ours("2026-01-01 00:00:10.5"));
         assert!(is_ours("2026-01-01 00:00:40.5"), "the server's clock is ahead");
-    }
-
-    #[test]
-    fn a_probe_waits_only_where_the_engine_may_soon_unlock() {
-        let apply = record::of_an_apply("http");
-        let plan = Record { command: "plan".into(), ..apply.clone() };
-        let with_a_provider = Activity { has_provider: true, ..Activity::default() };
-        assert!(probe_should_wait(&plan, with_a_provider));
-        assert!(probe_should_wait(&apply, Activity::default()));
-        assert!(!probe_should_wait(&apply, with_a_provider));
-        assert!(!probe_should_wait(&apply, Activity { is_held: true, ..Activity::default() }));
     }
 
     #[test]

@@ -13,7 +13,7 @@ use crate::{
         session::{Session, SessionResult},
         signaller::DYING_TIME,
     },
-    repair::{self, RepairOptions, death, orphans},
+    repair::{self, RepairOptions, RepairPurpose, death, orphans},
     report::stored::NOT_INITIALISED,
     rundir::{
         Claim, Run, Unreadable,
@@ -49,11 +49,24 @@ pub struct RecoverOptions {
     pub only_supervisor: Option<String>,
 }
 
+impl RecoverOptions {
+    fn purpose(&self) -> RepairPurpose {
+        if self.import {
+            RepairPurpose::RecoverAndImport
+        } else if self.dismiss || self.only_supervisor.is_some() {
+            // Nobody has asked for what the state lacks to be put back.
+            RepairPurpose::Unattended
+        } else {
+            RepairPurpose::Recover
+        }
+    }
+}
+
 /// Returns the exit code. No thread may have started yet.
 pub fn run(options: Options, wanted: &RecoverOptions) -> Result<u8, Refusal> {
     entry::fork(options, None, |session| {
         let options = RepairOptions {
-            add_from_journal: wanted.import,
+            purpose: wanted.purpose(),
             assume_dead: wanted.assume_dead,
             ..RepairOptions::of(session, wanted.variables.clone())
         };
@@ -256,7 +269,7 @@ impl Recovery<'_> {
 
     /// A lock that was kept for the rescued state or for lost objects goes first.
     fn dismiss(&mut self, run: &Run) -> Report {
-        let options = RepairOptions { dismissing: true, ..self.options.clone() };
+        let options = self.options.with_purpose(RepairPurpose::Dismiss);
         self.session.run_in_thread(|| repair::dismiss(run, &options))
     }
 

@@ -1,7 +1,7 @@
 //! Recovery from a run's journal: reads it, and works out the state to write. `local/from_journal.rs` and
 //! `remote/steps.rs` do the writing.
 
-use super::options::RepairOptions;
+use super::options::{RepairOptions, RepairPurpose};
 use crate::{
     engine::{ledger::Ledger, output::Action},
     journal::{self, Contents, Ending, Replay, Unreadable, Writer, facts::Encryption},
@@ -95,8 +95,12 @@ impl<'a> Journal<'a> {
         // An engine that saved has all but the answers that never reached it. So has a state that it left behind.
         let has_more = !known.end.saved()
             || self.replay.as_ref().is_ok_and(|replay| replay.unprinted_changes().next().is_some());
-        let is_allowed = !history.journal.is_refused || options.add_from_journal;
-        has_more && is_allowed && !history.journal.is_written && !history.rescue_saved && !options.dismissing
+        let is_allowed = !history.journal.is_refused || (options.purpose == RepairPurpose::RecoverAndImport);
+        has_more
+            && is_allowed
+            && !history.journal.is_written
+            && !history.rescue_saved
+            && !options.is_dismissing()
     }
 
     pub fn starting_state(&self) -> Result<&[u8], Obstacle> {
@@ -128,7 +132,9 @@ impl<'a> Journal<'a> {
                 Err(changed) => self.run.log(RunEvent::JournalRefused { at: changed.at }),
             }
         }
-        match options.add_from_journal.then(|| replay.add_missing(saved, &lineage)) {
+        match (options.purpose == RepairPurpose::RecoverAndImport)
+            .then(|| replay.add_missing(saved, &lineage))
+        {
             Some(Ok(merged)) => self.begin_write(merged),
             _ => Ok(None),
         }

@@ -1,5 +1,6 @@
 //! What to do with a state file once its engine has gone.
 
+use super::RepairPurpose;
 use crate::engine::state::{Summary, Unusable};
 
 #[derive(Debug, PartialEq)]
@@ -17,24 +18,13 @@ pub enum Decision {
     Ask,
 }
 
-/// When a run is being repaired.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum When {
-    /// By its own supervisor, so nobody else has touched its state.
-    RightAfterExit,
-    #[default]
-    InRecover,
-    /// By a new run at the same place, which may be another project's.
-    BeforeNewRun,
-}
-
 #[derive(Clone, Copy, Default)]
 pub struct Facts<'a> {
     pub newest_copy: Option<&'a Summary>,
     /// What another run had left at the output's path.
     pub old_output: Option<&'a Summary>,
     pub existed: bool,
-    pub when: When,
+    pub purpose: RepairPurpose,
     /// The file's directory has been deleted and made again, or cannot be told from such a one.
     pub other_directory: bool,
     /// The configuration is not the run's. It may have been edited, or be another project's.
@@ -46,13 +36,13 @@ pub struct Facts<'a> {
 }
 
 pub fn decide(found: &Result<Summary, Unusable>, facts: Facts) -> Decision {
-    let is_later = facts.when != When::RightAfterExit;
+    let is_later = facts.purpose != RepairPurpose::AfterRun;
     match (found, facts.newest_copy) {
         (Ok(found), Some(copy)) if !facts.may_replace => {
             let other_lineage = !copy.lineage.is_empty() && found.lineage != copy.lineage;
             let untouched = facts.old_output == Some(found);
             let is_out_of_date = found.is_behind(copy) || (other_lineage && untouched);
-            if is_out_of_date && facts.when == When::RightAfterExit {
+            if is_out_of_date && facts.purpose == RepairPurpose::AfterRun {
                 Decision::Restore
             } else if is_out_of_date || other_lineage {
                 Decision::KeepBoth
@@ -64,7 +54,7 @@ pub fn decide(found: &Result<Summary, Unusable>, facts: Facts) -> Decision {
         (Err(_), _) if facts.moved_away => Decision::Leave,
         (Err(Unusable::TooLarge(_) | Unusable::NotAFile | Unusable::Unreadable(_)), _) => Decision::Ask,
         // A path is no identity: with no file there, this may be another project's first apply.
-        (Err(Unusable::Missing), Some(_)) if facts.when == When::BeforeNewRun => Decision::Withhold,
+        (Err(Unusable::Missing), Some(_)) if facts.purpose.is_before_new_run() => Decision::Withhold,
         (Err(Unusable::Missing), Some(_)) if is_later && facts.other_configuration => Decision::Withhold,
         (Err(_), Some(_)) if is_later && facts.other_directory => Decision::Withhold,
         (Err(_), Some(_)) => Decision::Restore,
@@ -87,9 +77,9 @@ mod tests {
     #[test]
     fn valid_progress_is_never_rolled_back() {
         let copy = state("a", 5, 9);
-        for when in [When::RightAfterExit, When::InRecover, When::BeforeNewRun] {
-            let fresh = when == When::RightAfterExit;
-            let facts = Facts { newest_copy: Some(&copy), when, ..Facts::default() };
+        for purpose in [RepairPurpose::AfterRun, RepairPurpose::Recover, RepairPurpose::BeforeNewRun] {
+            let fresh = purpose == RepairPurpose::AfterRun;
+            let facts = Facts { newest_copy: Some(&copy), purpose, ..Facts::default() };
             assert_eq!(decide(&Ok(state("a", 6, 0)), facts), Keep);
             assert_eq!(decide(&Ok(state("b", 1, 0)), facts), KeepBoth);
             assert_eq!(decide(&Ok(state("a", 4, 99)), facts), if fresh { Restore } else { KeepBoth });
@@ -103,14 +93,17 @@ mod tests {
     #[test]
     fn nothing_is_restored_into_what_may_be_another_project() {
         let copy = state("a", 5, 9);
-        let on = |found, when, other_directory| {
-            decide(&Err(found), Facts { newest_copy: Some(&copy), when, other_directory, ..Facts::default() })
+        let on = |found, purpose, other_directory| {
+            decide(
+                &Err(found),
+                Facts { newest_copy: Some(&copy), purpose, other_directory, ..Facts::default() },
+            )
         };
-        assert_eq!(on(Unusable::Missing, When::BeforeNewRun, false), Withhold);
-        assert_eq!(on(Unusable::Missing, When::InRecover, false), Restore);
-        assert_eq!(on(Unusable::Missing, When::InRecover, true), Withhold);
-        assert_eq!(on(Unusable::Empty, When::BeforeNewRun, true), Withhold);
-        assert_eq!(on(Unusable::Missing, When::RightAfterExit, true), Restore);
+        assert_eq!(on(Unusable::Missing, RepairPurpose::BeforeNewRun, false), Withhold);
+        assert_eq!(on(Unusable::Missing, RepairPurpose::Recover, false), Restore);
+        assert_eq!(on(Unusable::Missing, RepairPurpose::Recover, true), Withhold);
+        assert_eq!(on(Unusable::Empty, RepairPurpose::BeforeNewRun, true), Withhold);
+        assert_eq!(on(Unusable::Missing, RepairPurpose::AfterRun, true), Restore);
 
         let edited = Facts { newest_copy: Some(&copy), other_configuration: true, ..Facts::default() };
         assert_eq!(decide(&Err(Unusable::Missing), edited), Withhold);

@@ -3,7 +3,6 @@
 //! This folder gathers facts and carries decisions out. `report` has the words.
 
 mod access;
-pub mod baseline;
 pub mod baseline_trust;
 pub mod death;
 mod dismiss;
@@ -22,7 +21,7 @@ mod scope;
 
 pub use access::{WriteAccess, write_access};
 pub use dismiss::dismiss;
-pub use options::RepairOptions;
+pub use options::{RepairOptions, RepairPurpose};
 pub use reporting::{preview, report_of, report_with_state_as_it_is, wording};
 pub use round::repair_run;
 pub use scope::belongs_to_current_directory;

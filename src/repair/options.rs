@@ -1,14 +1,43 @@
-//! What the caller of repair decides.
+//! What the caller of a repair decides.
 
-use super::local_decision::When;
 use crate::{process::session::Session, store::Leases, sys::flag::Flag};
 use std::time::Duration;
 
+/// Who wants the repair, and why.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum RepairPurpose {
+    /// The run's own supervisor, straight after the engine's end.
+    AfterRun,
+    /// Another tfbelay that comes across the run, such as the one around a script. Nobody has asked it to.
+    #[default]
+    Unattended,
+    /// A new run at the same place, which may be another project's.
+    BeforeNewRun,
+    /// A new run that is about to import the lost objects, and so needs a lock that was kept for them.
+    BeforeImport,
+    /// A person has run `recover`.
+    Recover,
+    /// `recover --import`: a state that someone else has changed gets from the journal the objects that it lacks.
+    RecoverAndImport,
+    /// `recover --dismiss`: a person has given up what the state lacks, so the lock need not wait for it.
+    Dismiss,
+}
+
+impl RepairPurpose {
+    pub fn is_before_new_run(self) -> bool {
+        matches!(self, Self::BeforeNewRun | Self::BeforeImport)
+    }
+
+    pub fn releases_kept_lock(self) -> bool {
+        matches!(self, Self::BeforeImport | Self::Dismiss)
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct RepairOptions {
+    pub purpose: RepairPurpose,
     /// The run's `-var` and `-var-file`.
     pub variables: Vec<String>,
-    pub when: When,
     pub verify_timeout: Duration,
     /// Raised on a stop request. It ends every pause, but no push or unlock that is under way.
     pub halt: Flag,
@@ -16,12 +45,6 @@ pub struct RepairOptions {
     pub named_root: bool,
     /// Keep the run's lock while the state lacks objects that the run created.
     pub keep_lock_on_loss: bool,
-    /// The lost objects are about to be imported, so a lock that was kept for them may go.
-    pub releases_kept_lock: bool,
-    /// A person has given the rescued state up, so the lock need not wait for it.
-    pub dismissing: bool,
-    /// `recover --import`: a state that someone else has changed gets from the journal the objects that it lacks.
-    pub add_from_journal: bool,
     pub block_on_loss: bool,
     /// A person has said that nobody else is working on the runs, so a stored one needs no lease.
     pub assume_dead: bool,
@@ -33,16 +56,13 @@ pub struct RepairOptions {
 impl RepairOptions {
     pub fn of(session: &Session, variables: Vec<String>) -> Self {
         Self {
+            purpose: RepairPurpose::Unattended,
             variables,
-            when: When::InRecover,
             verify_timeout: session.options.verify_timeout,
             halt: session.halt(),
             named_root: session.options.run_dir.is_some(),
             // With a store, the next job learns of the loss there, on any machine.
             keep_lock_on_loss: session.options.block_on_loss && session.options.store.is_none(),
-            releases_kept_lock: false,
-            dismissing: false,
-            add_from_journal: false,
             block_on_loss: session.options.block_on_loss,
             assume_dead: false,
             store: session.options.store.clone(),
@@ -50,7 +70,15 @@ impl RepairOptions {
         }
     }
 
+    pub fn with_purpose(&self, purpose: RepairPurpose) -> Self {
+        Self { purpose, ..self.clone() }
+    }
+
     pub fn is_right_after_exit(&self) -> bool {
-        self.when == When::RightAfterExit
+        self.purpose == RepairPurpose::AfterRun
+    }
+
+    pub fn is_dismissing(&self) -> bool {
+        self.purpose == RepairPurpose::Dismiss
     }
 }

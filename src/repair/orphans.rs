@@ -3,7 +3,7 @@
 use super::options::RepairOptions;
 use crate::{
     engine::{family::ProcessQuery, state},
-    lock::learner::LockLearner,
+    lock::watch::{LockWatch, Watched},
     process::{
         ladder::{Act, Input, Ladder, Profile},
         signaller::Signaller,
@@ -13,7 +13,7 @@ use crate::{
         format::{history::RunEvent, record::Cause},
         transcript,
     },
-    sys::say::say,
+    sys::{flag::Flag, say::say},
 };
 use std::time::{Duration, Instant};
 
@@ -49,11 +49,12 @@ pub fn stop_engine(run: &Run, options: &RepairOptions, grace: Duration) {
     }
     signaller.note_running_processes();
     // It works beside the ladder, so a backend that is slow to answer delays no rung.
-    let mut learner = LockLearner::new(run, &options.variables);
-    learner.providers_are_the_engines = !has_relay;
+    let (processes, stop) = (signaller.search.clone(), Flag::default());
+    stop.raise();
+    let watched = Watched { processes, is_at_gate: None, stop, look_is_over: Flag::default() };
+    let lock = LockWatch::start(run, &options.variables, watched);
     let mut input = Input::Stop { grace: Some(grace), broadcast: false };
     while !signaller.engines().is_empty() && ladder.rung() < Some(Act::KillEngine) {
-        learner.tick(&signaller.search, || {});
         for act in ladder.step(std::mem::replace(&mut input, Input::Tick), Instant::now()) {
             run.mark(Mark::Interrupted);
             signaller.act(act);
@@ -63,7 +64,7 @@ pub fn stop_engine(run: &Run, options: &RepairOptions, grace: Duration) {
     wait_for_relay(&signaller, ladder, options);
     signaller.kill_all();
     let ledger = transcript::replay(run);
-    learner.finish(&ledger, run.engine_end(&ledger));
+    lock.finish(&ledger, run.engine_end(&ledger));
 }
 
 /// For a run whose engine is dead. Its relay may still be journalling changes in flight, and gets this long.

@@ -3,7 +3,7 @@
 use crate::{
     ci::process_env,
     engine::{args::Invocation, location::Location},
-    rundir::{Run, root::Root},
+    rundir::{Run, StateId, root::Root},
 };
 use std::env;
 
@@ -14,10 +14,10 @@ pub fn belongs_to_current_directory(root: &Root, run: &Run) -> bool {
     if root.covers(&[&run.record.cwd, &run.record.work_dir]) {
         return true;
     }
-    let (Some(remote), Ok(cwd)) = (&run.record.remote, env::current_dir()) else { return false };
+    let Ok(cwd) = env::current_dir() else { return false };
     if !run.is_open() || run.history().death.is_none() || run.is_claimed() {
         return false;
     }
     let here = Location::find(&Invocation::new("plan"), &cwd, &process_env);
-    here.workspace == run.record.workspace && here.backend.fingerprint(&process_env) == remote.fingerprint
+    StateId::of(&here).is_remote_state_of(&run.record)
 }

@@ -4,16 +4,16 @@
 use super::{
     earlier_runs::{self, Blocker},
     prepare, refusals,
+    resolve::NewRun,
 };
 use crate::{
-    ci::process_env,
-    engine::{address, args::Role, binary, config::Config, location::Location},
+    engine::{address, args::Role},
     exit::{OrRefuse, Refusal},
     process::session::Session,
-    repair::{self, RepairOptions, death, local_decision::When, remote::rescue},
+    repair::{self, RepairOptions, RepairPurpose, death, remote::rescue},
     report,
-    rundir::{Run, format::record::Record, root::Root},
-    sys::{debug::debug, files::follow_links, say::say},
+    rundir::Run,
+    sys::{debug::debug, say::say},
 };
 use std::{
     collections::BTreeSet,
@@ -21,13 +21,6 @@ use std::{
 };
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
-
-/// A run that has not started yet.
-pub struct NewRun<'a> {
-    pub root: &'a Root,
-    pub location: &'a Location,
-    pub record: &'a Record,
-}
 
 impl NewRun<'_> {
     pub fn check_paths(&self) -> Result<(), Refusal> {
@@ -79,25 +72,9 @@ impl NewRun<'_> {
     /// The runs on the same state that are under way or still need something, newest first.
     pub fn earlier_runs(&self) -> Vec<Run> {
         let mut runs = self.root.open_runs();
-        runs.retain(|run| run.record.id != self.record.id && self.shares_state(run));
+        runs.retain(|run| run.record.id != self.record.id && self.state.is_state_of(run));
         runs.reverse();
         runs
-    }
-
-    fn shares_state(&self, run: &Run) -> bool {
-        if let (Some(theirs), Some(ours)) = (&run.record.remote, &self.record.remote) {
-            let same_place = match run.record.version {
-                1 => theirs.fingerprint == self.location.backend.fingerprint_v1(&process_env),
-                _ => theirs.fingerprint == ours.fingerprint,
-            };
-            if same_place && run.record.workspace == self.record.workspace {
-                return true;
-            }
-        }
-        let ours = self.location.files.iter().flat_map(|files| [&files.input, &files.output]);
-        let ours: Vec<_> = ours.map(|path| follow_links(path)).collect();
-        let mut theirs = run.record.files.iter().map(|file| follow_links(&run.find_file(&file.output)));
-        !run.history().path_given_up && theirs.any(|path| ours.contains(&path))
     }
 
     /// Finishes what dead runs on this state have left, and refuses to go on over what cannot be finished.
@@ -106,7 +83,7 @@ impl NewRun<'_> {
         session: &mut Session,
         options: &RepairOptions,
     ) -> Result<(), Refusal> {
-        let options = RepairOptions { when: When::BeforeNewRun, ..options.clone() };
+        let options = options.with_purpose(RepairPurpose::BeforeNewRun);
         let block_on_loss = session.options.block_on_loss;
         self.refuse_if_unreadable()?;
         let mut already_told = 0;
@@ -115,7 +92,7 @@ impl NewRun<'_> {
                 return Ok(());
             }
             let before = run.history();
-            if earlier_runs::is_worth_repairing(&before, self.record, block_on_loss) {
+            if earlier_runs::is_worth_repairing(&before, &self.record, block_on_loss) {
                 let Some(report) = session.run_in_thread(|| death::repair_if_dead(&run, &options)) else {
                     // Someone else is seeing to it, and what it has left bars the way all the same.
                     self.refuse_if_blocked(session, &run, &options)?;
@@ -151,14 +128,7 @@ impl NewRun<'_> {
     /// Nothing can be said of what such a run has left, so an apply does not start over it.
     fn refuse_if_unreadable(&self) -> Result<(), Refusal> {
         for (record, unreadable) in self.root.unreadable_open_runs() {
-            let same_backend = matches!((&record.remote, &self.record.remote), (Some(a), Some(b)) if a.fingerprint == b.fingerprint);
-            let same_file = record
-                .files
-                .iter()
-                .any(|file| self.location.files.iter().any(|ours| ours.input == file.output));
-            if self.record.applies()
-                && ((same_backend && record.workspace == self.record.workspace) || same_file)
-            {
+            if self.record.applies() && self.state.is_state_in(&record) {
                 return Err(Refusal::because(
                     "unreadable-run",
                     refusals::of_unreadable_run(&record.id, &unreadable),
@@ -178,11 +148,11 @@ impl NewRun<'_> {
         let has_state_file = self.location.files.iter().any(|files| files.input.exists());
         let left =
             earlier_runs::Left { rescue_pending: rescue::is_pending(run), has_state_file, block_on_loss };
-        let Some(blocker) = earlier_runs::blocker(&run.history(), self.record, left) else { return Ok(()) };
+        let Some(blocker) = earlier_runs::blocker(&run.history(), &self.record, left) else { return Ok(()) };
         debug(format_args!("run {} stands in the way: {blocker:?}", run.record.id));
         if matches!(&blocker, Blocker::ObjectsLost(lost) if self.imports_all(lost)) {
             // The engine needs the lock that was kept for those objects.
-            let options = RepairOptions { releases_kept_lock: true, ..options.clone() };
+            let options = options.with_purpose(RepairPurpose::BeforeImport);
             session.run_in_thread(|| death::repair_if_dead(run, &options));
             return Ok(());
         }
@@ -198,12 +168,7 @@ impl NewRun<'_> {
 
     /// Whether the apply has an `import` block for each address, and so adopts the objects that are there.
     fn imports_all(&self, addresses: &[String]) -> bool {
-        let (location, opentofu) = (self.location, binary::is_opentofu(&self.record.program));
-        let config = match &location.saved_plan {
-            Some(plan) => Config::from_plan(plan, opentofu),
-            None => Config::from_directory(&location.work_dir, &location.data_dir, opentofu),
-        };
-        let Some(root) = config.as_ref().ok().and_then(|config| config.modules.get("")) else { return false };
+        let Some(root) = self.config().ok().and_then(|config| config.modules.get("")) else { return false };
         let imports = root.blocks.iter().filter(|block| block.kind == "import");
         let targets: BTreeSet<_> = imports
             .filter_map(|block| Some(address::canonical(block.attributes.get("to")?.to_string().trim())))

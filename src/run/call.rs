@@ -19,7 +19,7 @@ use crate::{
     },
     sys::{files, host, process_table::MARK},
 };
-use std::{ffi::OsString, fs, path::PathBuf, process::Command};
+use std::{ffi::OsString, fs, path::PathBuf, process::Command, time::Duration};
 
 #[derive(Clone)]
 pub struct EngineCall {
@@ -50,6 +50,12 @@ impl EngineCall {
     /// Whether this is the user's own command, and not one that tfbelay makes after it.
     pub(super) fn is_typed(&self) -> bool {
         self.typed.is_some()
+    }
+
+    /// How long the engine waits for a lock that is held.
+    pub(super) fn lock_timeout(&self) -> Duration {
+        let given = self.invocation.value("lock-timeout");
+        given.and_then(|text| humantime::parse_duration(text).ok()).unwrap_or_default()
     }
 
     fn variable(&self, name: &str) -> Option<String> {

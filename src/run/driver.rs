@@ -3,13 +3,12 @@
 use super::journalling::Journalling;
 use crate::{
     engine::{family::ProcessQuery, ledger::Ledger},
-    lock::learner::LockLearner,
     process::{
         ladder::{Act, Input, Ladder},
         session::{Event, Session, spoken},
         signaller::{DYING_TIME, Signaller},
     },
-    repair::{orphans, remote::baseline::PullBesideEngine},
+    repair::orphans,
     rundir::{Mark, Run, format::report::some_of},
     sys::{child::Ended, lock_ignoring_poison, say::say, signals::Signal},
 };
@@ -27,9 +26,7 @@ struct Driver<'a> {
     session: &'a mut Session,
     run: &'a Run,
     ledger: &'a Mutex<Ledger>,
-    learner: &'a mut LockLearner,
     journalling: Option<&'a Journalling>,
-    pull: Option<&'a PullBesideEngine>,
     signaller: Signaller,
     ladder: Ladder,
     /// When to say next what is being waited for.
@@ -44,19 +41,14 @@ pub fn drive(
     run: &Run,
     first: i32,
     ledger: &Mutex<Ledger>,
-    learner: &mut LockLearner,
     journalling: Option<Journalling>,
-    pull: Option<&PullBesideEngine>,
 ) -> Ended {
     let search = ProcessQuery { command: Some(run.record.command.clone()), ..session.family(&run.record.id) };
-    learner.providers_are_the_engines = journalling.is_none();
     let mut driver = Driver {
         session,
         run,
         ledger,
-        learner,
         journalling: journalling.as_ref(),
-        pull,
         signaller: Signaller::new(search, Some(first)),
         ladder: Ladder::new(orphans::profile(run)).with_relay(journalling.is_some()),
         speak_at: None,
@@ -81,7 +73,7 @@ impl Driver<'_> {
         loop {
             self.tend_the_relay();
             let poll_at = ended.map(|_| Instant::now() + POLL);
-            let wakes = [self.ladder.wake_at(), self.learner.wake_at(), self.speak_at, poll_at];
+            let wakes = [self.ladder.wake_at(), self.speak_at, poll_at];
             let input = match self.session.next(wakes.into_iter().flatten().min()) {
                 Some(Event::Stop(request)) => {
                     self.prepare_to_stop();
@@ -90,11 +82,6 @@ impl Driver<'_> {
                 }
                 Some(Event::Escalate) => Input::Escalate,
                 Some(Event::EngineInterrupted) => Input::EngineInterrupted,
-                Some(Event::EnginePastLocking) => {
-                    self.learner.engine_is_held = self.engine_is_held();
-                    self.learner.engine_is_past_locking();
-                    Input::Tick
-                }
                 Some(Event::Ended(end @ Ended::Code(0..=2))) if self.session.stop.is_none() => return end,
                 // It may have been a wrapper, or half of an old engine. The rest must not run on alone.
                 Some(Event::Ended(end)) => {
@@ -110,11 +97,6 @@ impl Driver<'_> {
                 return end;
             }
             self.climb(input);
-            self.learner.engine_is_held = self.engine_is_held();
-            self.learner.pull_runs_beside_engine = self.pull.is_some_and(|pull| !pull.is_over.is_raised());
-            self.learner.gate_has_to_pull = self.journalling.is_some_and(Journalling::has_to_pull);
-            let sender = self.session.sender.clone();
-            self.learner.tick(&self.signaller.search, move || sender.send(Event::Probed));
             self.say_what_is_awaited();
         }
     }
@@ -126,16 +108,8 @@ impl Driver<'_> {
         }
     }
 
-    /// An interrupt lets the engine away from the gate, a moment before the relay says so.
-    fn engine_is_held(&self) -> bool {
-        self.session.stop.is_none() && self.journalling.is_some_and(Journalling::is_holding_engine)
-    }
-
     fn tend_the_relay(&mut self) {
         let Some(journalling) = self.journalling else { return };
-        if self.learner.is_done() {
-            journalling.lock_is_dealt_with(self.learner.lock_was_lost());
-        }
         if journalling.relay_has_ended() && !self.saw_relay_die {
             self.saw_relay_die = true;
             say(

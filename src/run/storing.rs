@@ -1,9 +1,9 @@
 //! Gives a call its store: takes over the dead runs that are there, stores the new run, and stops the
 //! engine if the run's lease cannot be renewed.
 
-use super::{admission::NewRun, earlier_runs, journalling::WriteAhead};
+use super::{earlier_runs, journalling::WriteAhead, resolve::NewRun};
 use crate::{
-    engine::{args::Role, binary, config::Config, family::ProcessQuery, location::Location},
+    engine::{args::Role, family::ProcessQuery},
     exit::Refusal,
     process::{
         session::{Sender, Session},
@@ -168,13 +168,8 @@ fn has_no_work_left(run: &Run, new: &Record, options: &RepairOptions) -> bool {
 }
 
 /// `terraform_data` is built into the engine, so its changes and its provisioners pass no relay.
-pub fn has_unrelayed_resources(run: &Run, location: &Location) -> bool {
-    let opentofu = binary::is_opentofu(&run.record.program);
-    let config = match &location.saved_plan {
-        Some(plan) => Config::from_plan(plan, opentofu),
-        None => Config::from_directory(&location.work_dir, &location.data_dir, opentofu),
-    };
-    let Ok(config) = config else { return true };
+pub fn has_unrelayed_resources(new_run: &NewRun) -> bool {
+    let Ok(config) = new_run.config() else { return true };
     let mut resources = config.modules.values().flat_map(|module| module.blocks_of("resource"));
     resources.any(|resource| resource.labels.first().is_some_and(|kind| kind == "terraform_data"))
 }

@@ -1,18 +1,15 @@
 //! Calls of the engine that read a run's remote state or its lock.
 
 use super::{
-    Run,
+    Run, StateId,
     format::{finding::Obstacle, history::RunEvent},
 };
-use crate::{
-    ci::process_env,
-    engine::{
-        backend::{Backend, Look},
-        client::{CallLimits, EngineClient},
-        failure::FailureKind,
-        look::Sighting,
-        snapshot::Snapshot,
-    },
+use crate::engine::{
+    backend::{Backend, Look},
+    client::{CallLimits, EngineClient},
+    failure::FailureKind,
+    look::Sighting,
+    snapshot::Snapshot,
 };
 
 /// A client that reaches the very state that the run used, or why there is none.
@@ -20,16 +17,12 @@ pub fn client_for_run(run: &Run, variables: &[String]) -> Result<EngineClient, O
     let remote = run.record.remote.as_ref().ok_or(Obstacle::StateNotInPlace)?;
     let client = run.client(variables);
     let initialised = Backend::of_data_dir(&client.data_dir).in_directory(&client.work_dir);
-    let fingerprint = match run.record.version {
-        1 => initialised.fingerprint_v1(&process_env),
-        _ => initialised.fingerprint(&process_env),
-    };
     let directory = client.work_dir.clone();
     if !remote.reachable {
         Err(Obstacle::PlanForAnotherBackend { directory })
     } else if initialised.is_local() {
         Err(Obstacle::NotInitialised { directory })
-    } else if fingerprint != remote.fingerprint {
+    } else if !StateId::in_backend(initialised, &client.workspace).is_remote_state_of(&run.record) {
         Err(Obstacle::AnotherBackend { directory })
     } else {
         Ok(client)
@@ -37,7 +30,7 @@ pub fn client_for_run(run: &Run, variables: &[String]) -> Result<EngineClient, O
 }
 
 pub fn pull(client: &EngineClient, limits: &CallLimits) -> Result<Snapshot, Obstacle> {
-    Snapshot::of(&client.pull_with(limits)?).map_err(Obstacle::other)
+    Ok(Snapshot::of(&client.pull_with(limits)?)?)
 }
 
 /// Asks who holds the lock, in the backend's own way.

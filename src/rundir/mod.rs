@@ -9,8 +9,10 @@ pub mod presence;
 mod relocate;
 pub mod root;
 mod run;
+mod state_id;
 pub mod transcript;
 mod version_1;
 
 pub use names::{Mark, RunFile};
 pub use run::{Claim, Run, Unreadable};
+pub use state_id::StateId;

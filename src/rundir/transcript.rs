@@ -7,9 +7,9 @@ use super::{
 use crate::engine::{
     ledger::Ledger,
     output::dump::{self, Filter, Piece},
-    stream::{Stream, each_chunk},
+    stream::{CHUNK, Stream, each_chunk},
 };
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{fs::File, io::Read, os::unix::fs::FileExt};
 
 fn each_file(run: &Run) -> impl Iterator<Item = File> {
     let files = [RunFile::Output, RunFile::Terminal, RunFile::Errors];
@@ -23,6 +23,15 @@ pub fn ends_with_prompt(run: &Run) -> bool {
         let start = file.metadata().map_or(0, |meta| meta.len().saturating_sub(tail.len() as u64));
         let length = file.read_at(&mut tail, start).unwrap_or(0);
         anstream::adapter::strip_bytes(&tail[..length]).into_vec().ends_with(b"Enter a value: ")
+    })
+}
+
+/// Whether the engine has said that its lock is slow to come, as it does when it queues for it.
+pub fn has_waited_for_lock(run: &Run) -> bool {
+    each_file(run).any(|file| {
+        let mut start = Vec::new();
+        let _ = file.take(CHUNK as u64).read_to_end(&mut start);
+        memchr::memmem::find(&start, b"Acquiring state lock").is_some()
     })
 }
 

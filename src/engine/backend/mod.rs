@@ -26,8 +26,6 @@ pub struct Backend {
     /// By dotted name. A list has several values.
     settings: BTreeMap<String, Vec<String>>,
     v1_settings: BTreeMap<String, String>,
-    /// The `s3` backend's `use_lockfile`.
-    uses_lock_file: bool,
     /// Where a relative path in the settings starts.
     work_dir: PathBuf,
 }
@@ -54,8 +52,7 @@ impl Backend {
             Some(((*name).to_owned(), value.to_owned()))
         };
         let v1_settings = fingerprint::V1_SETTINGS.iter().filter_map(v1_setting).collect();
-        let uses_lock_file = config.get("use_lockfile") == Some(&Value::Bool(true));
-        Self { kind: kind.to_owned(), settings, v1_settings, uses_lock_file, work_dir: PathBuf::new() }
+        Self { kind: kind.to_owned(), settings, v1_settings, work_dir: PathBuf::new() }
     }
 
     /// The backend that `init` recorded. With no record, state is local.
@@ -102,16 +99,6 @@ impl Backend {
         self.kind == "local"
     }
 
-    /// Whether the settings turn locking on. It answers only for `http` and `s3`, where locking is off by default.
-    pub fn is_set_to_lock(&self, env: Env) -> bool {
-        let is_set = |part| self.values(part, env).iter().any(|value| !value.is_empty());
-        match &*self.kind {
-            "http" => is_set(&table::HTTP_LOCK_ADDRESS),
-            "s3" => self.uses_lock_file || is_set(&table::S3_LOCK_TABLE),
-            _ => false,
-        }
-    }
-
     /// Whether this is GitLab's managed state. GitLab answers a write that lacks the lock's ID with a plain
     /// 500, which looks like an outage, so it has to be known by its address.
     pub fn is_gitlab(&self, env: Env) -> bool {
@@ -153,24 +140,4 @@ pub fn current_workspace(data_dir: &Path, env: Env) -> String {
         .or_else(selected)
         .filter(|name| !name.is_empty())
         .unwrap_or_else(|| "default".to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use serde_json::json;
-
-    #[test]
-    fn http_and_s3_lock_only_when_a_setting_says_so() {
-        let locks = |kind, config: Value, variable: Option<&str>| {
-            let env = |name: &str| variable.filter(|_| name == "TF_HTTP_LOCK_ADDRESS").map(str::to_owned);
-            Backend::new(kind, config.as_object().unwrap()).is_set_to_lock(&env)
-        };
-        assert!(locks("s3", json!({"use_lockfile": true}), None));
-        assert!(locks("s3", json!({"use_lockfile": null, "dynamodb_table": "locks"}), None));
-        assert!(!locks("s3", json!({"use_lockfile": false, "dynamodb_table": ""}), None));
-        assert!(locks("http", json!({"lock_address": "http://state"}), None));
-        assert!(locks("http", json!({"lock_address": null}), Some("http://state")));
-        assert!(!locks("http", json!({"address": "http://state"}), Some("")));
-    }
 }

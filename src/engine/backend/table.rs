@@ -268,11 +268,10 @@ const HTTP: Behaviour = Behaviour {
     may_run_at_a_server: false,
     identity: Identity::Parts(&[
         HTTP_ADDRESS,
-        HTTP_LOCK_ADDRESS,
+        url(&["lock_address"], &["TF_HTTP_LOCK_ADDRESS"]),
         url(&["unlock_address"], &["TF_HTTP_UNLOCK_ADDRESS"]),
     ]),
 };
-pub(super) const HTTP_LOCK_ADDRESS: Part = url(&["lock_address"], &["TF_HTTP_LOCK_ADDRESS"]);
 pub(super) const HTTP_ADDRESS: Part = url(&["address"], &["TF_HTTP_ADDRESS"]);
 
 const PG: Behaviour = Behaviour {

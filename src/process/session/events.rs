@@ -17,11 +17,6 @@ pub enum Event {
     Ended(Ended),
     /// The engine has printed that it was interrupted.
     EngineInterrupted,
-    /// The engine has printed something that comes after taking its lock.
-    EnginePastLocking,
-    Probed,
-    /// The relay's gate has read the journal's starting state, or has given that up.
-    GatePulled,
     /// The relay between the engine and its providers has ended, in order or not.
     RelayEnded,
     /// The tfbelay of one of a script's engine calls has connected. The number names it from now on.

@@ -78,9 +78,9 @@ fn import(
     ledger: &Ledger,
     plans_elsewhere: bool,
 ) -> Result<(), Failure> {
-    let answer = importer.ask(|client, limits| client.call(&["version"], &[], limits))?.into_result()?;
-    let version = version_in(&String::from_utf8_lossy(&answer))
-        .ok_or_else(|| Failure::other("the engine did not say which version it is"))?;
+    let engine =
+        importer.ask(|client, limits| client.identify(&limits.kill_on.clone().unwrap_or_default()))?;
+    let version = engine.release().unwrap_or_default();
 
     let mut secrets = GeneratedSecrets::default();
     if version >= SCHEMAS_AS_JSON {
@@ -93,13 +93,4 @@ fn import(
         objects = batch::import(importer, objects, &secrets, ledger)?;
     }
     one_by_one::import(importer, &objects, &secrets)
-}
-
-/// The major and minor number in `Terraform v1.5.7`. A version manager may print lines before it.
-fn version_in(answer: &str) -> Option<(u32, u32)> {
-    let number = answer
-        .lines()
-        .find_map(|line| line.strip_prefix("Terraform v").or(line.strip_prefix("OpenTofu v")))?;
-    let mut parts = number.split('.');
-    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
 }

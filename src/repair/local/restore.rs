@@ -11,7 +11,7 @@ use crate::{
         state::{self, Summary, Unusable},
     },
     repair::{
-        local_decision::{Decision, Facts, When, decide},
+        local_decision::{Decision, Facts, decide},
         options::RepairOptions,
         remote::rescue,
     },
@@ -201,7 +201,8 @@ impl StateFile<'_> {
         // A run directory that the user names may have been copied together with the state's.
         let directory_now = files::identity(files::directory_of(&self.path));
         let moved_with_run = options.named_root && self.path != record.output;
-        let vouched_for = options.named_root && options.when == When::InRecover;
+        let vouched_for =
+            options.named_root && !options.is_right_after_exit() && !options.purpose.is_before_new_run();
         let is_replaced = record.directory.is_some() && record.directory != directory_now;
         let configuration =
             if known.right_after_exit { None } else { configuration_digest(&self.run.client(&[]).work_dir) };
@@ -209,7 +210,7 @@ impl StateFile<'_> {
             newest_copy: copy.map(|copy| &copy.summary),
             old_output: record.old_output.as_ref(),
             existed: record.output_existed,
-            when: options.when,
+            purpose: options.purpose,
             other_directory: is_replaced && !moved_with_run && !vouched_for,
             other_configuration: matches!((&record.configuration, &configuration), (Some(then), Some(now)) if then != now),
             may_replace: matches!(role, Role::Replaces | Role::Migrates),

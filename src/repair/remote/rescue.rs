@@ -33,7 +33,7 @@ pub fn left_by_engine(run: &Run, ledger: &Ledger) -> Option<Vec<u8>> {
 }
 
 /// Whether `errored.tfstate` has changed since the run began.
-pub(super) fn has_new_errored_file(run: &Run) -> bool {
+fn has_new_errored_file(run: &Run) -> bool {
     files::stamp(&errored_file(run)) != run.record.old_errored
 }
 

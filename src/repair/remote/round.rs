@@ -108,8 +108,7 @@ fn first_facts(run: &Run, known: &RunEvidence, backend: &Behaviour, options: &Re
     let is_first_round = known.history.known_losses().is_none();
     // A lock that was kept once stays, even for a plan or a `recover` that lacks --block-on-loss.
     let was_kept = known.history.found(|finding| matches!(finding, Finding::LockKept { .. }));
-    let keeps_lock =
-        (options.keep_lock_on_loss || was_kept) && !options.dismissing && !options.releases_kept_lock;
+    let keeps_lock = (options.keep_lock_on_loss || was_kept) && !options.purpose.releases_kept_lock();
     let may_have_lost = keeps_lock && !known.ledger.created.is_empty();
     Facts {
         backend: *backend,
@@ -118,7 +117,7 @@ fn first_facts(run: &Run, known: &RunEvidence, backend: &Behaviour, options: &Re
         right_after_exit: known.right_after_exit,
         write_may_land: known.end.last_write == LastWrite::MayBeUnderWay && is_first_round,
         may_hold_lock: engine_may_hold_lock(known, backend) || known.history.locking_call_since.is_some(),
-        rescue: if rescue::is_pending(run) && !options.dismissing {
+        rescue: if rescue::is_pending(run) && !options.is_dismissing() {
             Rescue::NotCompared
         } else {
             Rescue::Saved

@@ -171,12 +171,12 @@ impl<'a> Steps<'a> {
     fn rebuild_from(&mut self, journal: &Journal) -> Result<StepResult, Obstacle> {
         (self.current, self.rescued) = (None, None);
         let saved = self.client.pull()?;
-        self.current = Some(Snapshot::of(&saved).map_err(Obstacle::other)?);
+        self.current = Some(Snapshot::of(&saved)?);
         let writer = if journal.needs_writer() { self.last_writer()? } else { Writer::Unknown };
         let Some(rebuilt) = journal.state_over(&saved, writer, self.options)? else {
             return Ok(StepResult::Compared(Rescue::Saved));
         };
-        let snapshot = Snapshot::of(&rebuilt).map_err(Obstacle::other)?;
+        let snapshot = Snapshot::of(&rebuilt)?;
         self.rescued = Some((rebuilt, snapshot));
         Ok(StepResult::Compared(Rescue::Compared(Pushable::Yes)))
     }
@@ -199,7 +199,7 @@ impl<'a> Steps<'a> {
         if state::is_envelope(&bytes) {
             bytes = encryption::decrypt(self.client, &bytes, &self.run.dir)?;
         }
-        let snapshot = Snapshot::of(&bytes).map_err(Obstacle::other)?;
+        let snapshot = Snapshot::of(&bytes)?;
         Ok((bytes, snapshot))
     }
 

@@ -1,114 +1,138 @@
-//! The supervisor's work while the relay keeps the engine from changing anything.
+//! Step 7: finds the state that the journal starts from, while the relay keeps the engine from changing anything.
+//!
+//! That state must never be newer than the one that the engine has read. Changes that were replayed over another
+//! job's work could depose or hide its objects. An older one does no harm: the replay then finds work that it does
+//! not know, and writes nothing. So the journal starts from the baseline, which was read before the engine started.
+//! Only an engine that has queued for the lock is likely to have read a later state.
 
 use super::running::Progress;
 use crate::{
     engine::{
+        backend::LockEnds,
         client::{CallLimits, EngineClient},
         encryption,
-        failure::Failure,
-        location::Location,
-        snapshot::Snapshot,
-        state,
+        look::Sighting,
+        state::{self, Unusable},
     },
-    journal::{eligibility::NoJournal, relay::control::StartingState},
-    repair::remote::{self, baseline},
+    journal::eligibility::NoJournal,
+    lock::watch::TIME_FOR_A_LOOK,
+    repair::remote::baseline,
     report::findings,
-    rundir::{Run, format::finding::Obstacle},
+    run::resolve::NewRun,
+    rundir::{Run, RunFile, client, format::finding::Obstacle, transcript},
     sys::flag::Flag,
 };
-use std::{
-    fs, io,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{path::PathBuf, time::Duration};
 
-/// The apply is not held up for longer than this to learn its lock's ID. The look goes on meanwhile.
-const WAIT_FOR_LOCK_ID: Duration = Duration::from_secs(20);
-const TIME_FOR_A_PULL: Duration = Duration::from_secs(60);
-const PAUSES_BETWEEN_PULLS: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
-const LOOK_AT_THE_FLAGS: Duration = Duration::from_millis(100);
+const LOOK_AT_THE_FLAGS: Duration = Duration::from_millis(10);
 
-#[derive(Clone)]
 pub struct Gate {
-    pub source: StateSource,
-    /// The run, if it has no other pull to take its baseline from.
-    pub baseline_of: Option<Run>,
-    pub engine_version: String,
-    pub opentofu: bool,
-}
-
-/// Where the engine reads its state from.
-#[derive(Clone)]
-pub enum StateSource {
-    Backend(EngineClient),
-    /// The client and the scratch directory are for a file that is encrypted.
-    File {
-        path: PathBuf,
-        client: EngineClient,
-        scratch: PathBuf,
-    },
-}
-
-impl StateSource {
-    pub fn of(run: &Run, location: &Location, variables: &[String]) -> Result<Self, NoJournal> {
-        if let Some(files) = location.files.first() {
-            return Ok(Self::File {
-                path: files.input.clone(),
-                client: run.client(variables),
-                scratch: run.dir.clone(),
-            });
-        }
-        match remote::client_for_run(run, variables) {
-            Ok(client) => Ok(Self::Backend(client)),
-            Err(obstacle) => Err(NoJournal::Other(findings::obstacle(&obstacle))),
-        }
-    }
+    run: Run,
+    variables: Vec<String>,
+    /// The file that the engine reads a local state from.
+    state_file: Option<PathBuf>,
+    /// A remote state as it was before the engine started.
+    baseline: Option<Vec<u8>>,
+    has_lock_timeout: bool,
+    look_is_over: Flag,
+    stop: Flag,
 }
 
 impl Gate {
-    /// The engine has written nothing yet, so this is the very state that it has read, if it still has its lock.
-    pub(super) fn starting_state(self, progress: &Progress) -> Result<StartingState, Failure> {
-        let bytes = match &self.source {
-            StateSource::Backend(client) => pull(client, &progress.engine_ended)?,
-            StateSource::File { path, client, scratch } => match fs::read(path) {
-                Ok(bytes) if state::is_envelope(&bytes) => encryption::decrypt(client, &bytes, scratch)?,
-                Ok(bytes) => bytes,
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-                Err(error) => return Err(Failure::other(error.to_string())),
-            },
+    pub fn new(new_run: &NewRun, run: &Run, baseline: Option<Vec<u8>>, look_is_over: Flag) -> Self {
+        Self {
+            run: run.clone(),
+            variables: new_run.options.variables.clone(),
+            state_file: new_run.location.files.first().map(|files| files.input.clone()),
+            baseline,
+            has_lock_timeout: !new_run.call.lock_timeout().is_zero(),
+            look_is_over,
+            stop: new_run.options.halt.clone(),
+        }
+    }
+
+    /// A journal is of no use if tfbelay cannot reach the state that it belongs in.
+    pub(super) fn client(&self) -> Result<EngineClient, NoJournal> {
+        if self.state_file.is_some() {
+            return Ok(self.run.client(&self.variables));
+        }
+        client::client_for_run(&self.run, &self.variables).map_err(|it| unreadable(&it))
+    }
+
+    /// Returns the state, not encrypted, when the engine may go on.
+    pub(super) fn starting_state(self, progress: &Progress) -> Result<String, NoJournal> {
+        wait_while_engine_lives(progress, &self.look_is_over)?;
+        let has_queued = self.has_lock_timeout && transcript::has_waited_for_lock(&self.run);
+        let bytes = if let Some(file) = &self.state_file {
+            // Nobody can force a file's lock open.
+            let path = if has_queued { file.clone() } else { self.run.path(RunFile::Input(0)) };
+            self.read_file(path)?
+        } else if has_queued || self.baseline.is_none() {
+            self.pull_under_the_lock(progress).or_else(|why| self.baseline.ok_or(why))?
+        } else {
+            self.baseline.unwrap_or_default()
         };
-        if let Some(run) = &self.baseline_of
-            && !progress.engine_ended.is_raised()
-        {
-            let pulled = Snapshot::of(&bytes).map_err(Obstacle::other);
-            baseline::keep_if_in_time(run, pulled, progress.is_holding_engine());
+        String::from_utf8(bytes).map_err(|_| NoJournal::other("its state is not UTF-8"))
+    }
+
+    fn read_file(&self, path: PathBuf) -> Result<Vec<u8>, NoJournal> {
+        match state::read(&path) {
+            Ok(bytes) if state::is_envelope(&bytes) => {
+                let plain = encryption::decrypt(&self.client()?, &bytes, &self.run.dir);
+                plain.map_err(|failure| unreadable(&failure.into()))
+            }
+            Ok(bytes) => Ok(bytes),
+            Err(Unusable::Missing) => Ok(Vec::new()),
+            Err(why) => Err(NoJournal::Other(format!("{} {why}", path.display()))),
         }
-        let state = String::from_utf8(bytes).map_err(|_| Failure::other("it is not UTF-8"))?;
-        Ok(StartingState { state, engine_version: self.engine_version, opentofu: self.opentofu })
+    }
+
+    /// The state that the engine has read, which becomes the run's baseline.
+    fn pull_under_the_lock(&self, progress: &Progress) -> Result<Vec<u8>, NoJournal> {
+        wait_while_engine_lives(progress, &progress.held_at_gate)?;
+        let client = self.client()?;
+        let limits = CallLimits { kill_on: Some(progress.engine_ended.clone()), ..CallLimits::default() };
+        let pulled = baseline::pull(&client, &limits, &self.stop).map_err(|it| unreadable(&it))?;
+        self.check_that_the_lock_has_lasted(&client, progress)?;
+        baseline::keep(&self.run, &pulled).map_err(|it| unreadable(&it))?;
+        Ok(pulled)
+    }
+
+    /// A lock that was forced open never gets its ID back. So a look that begins after the pull, and finds the
+    /// engine's lock, shows that no other job had taken the state over. A look that fails shows nothing.
+    fn check_that_the_lock_has_lasted(
+        &self,
+        client: &EngineClient,
+        progress: &Progress,
+    ) -> Result<(), NoJournal> {
+        if self.stop.is_raised() || !progress.is_holding_engine() {
+            return Err(NoJournal::Stopping);
+        }
+        let record = &self.run.record;
+        if record.locking && record.backend().is_some_and(|backend| backend.lock_ends != LockEnds::OnUnlock) {
+            return Ok(());
+        }
+        let unproved = || NoJournal::other("tfbelay cannot tell which state the engine has read");
+        let id = self.run.history().lock_id.ok_or_else(unproved)?;
+        let limits =
+            CallLimits { limit: TIME_FOR_A_LOOK, kill_on: Some(self.stop.clone()), ..CallLimits::default() };
+        match client::look(&self.run, client, &limits) {
+            Sighting::Held(holder) if holder.id == id => Ok(()),
+            Sighting::Held(_) | Sighting::Free => Err(NoJournal::LockLost),
+            Sighting::Failed(_) => Err(unproved()),
+        }
     }
 }
 
-fn pull(client: &EngineClient, give_up: &Flag) -> Result<Vec<u8>, Failure> {
-    let limits =
-        CallLimits { limit: TIME_FOR_A_PULL, kill_on: Some(give_up.clone()), ..CallLimits::default() };
-    let mut pulled = client.pull_with(&limits);
-    for pause in PAUSES_BETWEEN_PULLS {
-        if !pulled.as_ref().is_err_and(Failure::is_transient) || give_up.wait(pause) {
-            break;
+fn wait_while_engine_lives(progress: &Progress, awaited: &Flag) -> Result<(), NoJournal> {
+    while !awaited.wait(LOOK_AT_THE_FLAGS) {
+        if progress.engine_ended.is_raised() {
+            return Err(NoJournal::Stopping);
         }
-        pulled = client.pull_with(&limits);
     }
-    pulled
+    Ok(())
 }
 
-/// The time counts from when the engine is held, since only then can the driver look at the lock safely.
-pub fn wait_for_lock_id(progress: &Progress) {
-    let mut held_since = None;
-    while !progress.lock_is_dealt_with.wait(LOOK_AT_THE_FLAGS) && !progress.engine_ended.is_raised() {
-        if progress.held_at_gate.is_raised()
-            && held_since.get_or_insert_with(Instant::now).elapsed() > WAIT_FOR_LOCK_ID
-        {
-            return;
-        }
-    }
+fn unreadable(obstacle: &Obstacle) -> NoJournal {
+    NoJournal::Other(format!("its state cannot be read: {}", findings::obstacle(obstacle)))
 }

@@ -2,19 +2,13 @@
 
 use super::{
     WriteAhead,
-    gate::{Gate, StateSource},
+    gate::Gate,
     listener::{Listener, say_why_there_is_no_journal},
     running::{Journalling, Progress},
 };
 use crate::{
     ci::process_env,
-    engine::{
-        backend, binary,
-        client::{CallLimits, EngineClient},
-        config::Config,
-        family::ProcessQuery,
-        location::Location,
-    },
+    engine::{backend, family::ProcessQuery, identity::Engine, location::Location},
     journal::{
         eligibility::{
             self, Facts, NoJournal, Wrapper, cli_config,
@@ -31,13 +25,14 @@ use crate::{
         session::{Sender, Session},
         signaller::DYING_TIME,
     },
+    run::resolve::NewRun,
     rundir::{
         Run, RunFile,
         format::seal::{self, Key},
     },
     sys::{debug::debug, flag::Flag},
 };
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use std::{
     fs, io,
     os::fd::RawFd,
@@ -52,21 +47,16 @@ const LOOK_FOR_A_STOP: Duration = Duration::from_millis(20);
 /// What [`start`] needs to know of the run.
 pub struct Request<'a> {
     pub run: &'a Run,
-    pub location: &'a Location,
-    /// The run's `-var` and `-var-file`.
-    pub variables: &'a [String],
+    pub new_run: &'a NewRun<'a>,
     /// The lock that shows that the run still has processes.
     pub engine_lock: RawFd,
     pub write_ahead: Option<Arc<dyn WriteAhead>>,
-    /// The state that is pulled for the journal is to be the run's baseline too.
-    pub pulls_baseline: bool,
 }
 
 /// The slow checks, which run in the background while the rest of the run is prepared.
 pub struct Checks {
     locked: Result<Vec<Locked>, NoJournal>,
     providers: mpsc::Receiver<Result<Vec<Installed>, NoJournal>>,
-    engine_version: mpsc::Receiver<Result<String, NoJournal>>,
 }
 
 /// What [`start`] needs of the session, in a form that another thread can have.
@@ -86,8 +76,7 @@ impl Checks {
         let (to_check, data_dir, halt) =
             (locked.clone().unwrap_or_default(), location.data_dir.clone(), session.halt());
         let providers = in_background(move || package::check_all(&to_check, &data_dir, &halt));
-        let (client, halt) = (run.client(&[]), session.halt());
-        Some(Self { locked, providers, engine_version: in_background(move || engine_version(client, halt)) })
+        Some(Self { locked, providers })
     }
 }
 
@@ -96,6 +85,7 @@ pub fn start(
     session: &mut Session,
     checks: Option<Checks>,
     request: &Request,
+    gate: Gate,
     engine: &mut Command,
 ) -> Option<Journalling> {
     // Providers and provisioners would inherit it.
@@ -103,7 +93,7 @@ pub fn start(
     let checks = checks?;
     let at_terminal = session.streams.console.is_some();
     let supervisor = Supervisor { sender: session.sender.clone(), halt: session.halt(), at_terminal };
-    let why = match session.run_in_thread(|| try_to_start(checks, request, engine, supervisor)) {
+    let why = match session.run_in_thread(|| try_to_start(checks, request, gate, engine, supervisor)) {
         Ok(journalling) => return Some(journalling),
         Err(why) => why,
     };
@@ -119,18 +109,18 @@ pub fn start(
 fn try_to_start(
     checks: Checks,
     request: &Request,
+    gate: Gate,
     engine: &mut Command,
     supervisor: Supervisor,
 ) -> Result<Journalling, NoJournal> {
-    let Request { run, location, variables, .. } = request;
+    let (run, location) = (request.run, &request.new_run.location);
     let Supervisor { sender, halt, at_terminal } = supervisor;
-    let engine_version = || wait_unless_stopped(&checks.engine_version, &halt)?;
-    // An old engine has no lock file and another syntax, and its age is the reason to give.
-    let eligible = check_eligibility(request, checks.locked).map_err(|why| match engine_version() {
-        Err(NoJournal::OldEngine) => NoJournal::OldEngine,
-        _ => why,
-    })?;
-    let source = StateSource::of(run, location, variables)?;
+    let identity = request.new_run.engine();
+    let identity = identity
+        .map_err(|failure| NoJournal::Other(format!("the engine's version is not known: {failure}")))?;
+    eligibility::check_engine(&identity.version)?;
+    let eligible = check_eligibility(request, &identity, checks.locked)?;
+    gate.client()?;
 
     // No provider is started before its checksum has been checked.
     let providers = wait_unless_stopped(&checks.providers, &halt)??;
@@ -153,12 +143,6 @@ fn try_to_start(
     let (link, messages) =
         Link::start(setup, engine, &location.work_dir, request.engine_lock).map_err(cannot_start)?;
 
-    let gate = Gate {
-        source,
-        baseline_of: request.pulls_baseline.then(|| (*run).clone()),
-        engine_version: engine_version()?,
-        opentofu: binary::is_opentofu(&run.record.program),
-    };
     let (progress, (tell_started, started)) = (Progress::default(), mpsc::channel());
     let write_ahead = request.write_ahead.clone();
     let listener = Listener {
@@ -166,7 +150,8 @@ fn try_to_start(
         progress: progress.clone(),
         sender,
         write_ahead,
-        gate,
+        gate: Some(gate),
+        engine: identity,
         started: tell_started,
     };
     thread::spawn(move || listener.listen(messages));
@@ -189,48 +174,30 @@ struct Eligible {
 
 fn check_eligibility(
     request: &Request,
+    engine: &Engine,
     locked: Result<Vec<Locked>, NoJournal>,
 ) -> Result<Eligible, NoJournal> {
-    let (record, location) = (&request.run.record, request.location);
-    let opentofu = binary::is_opentofu(&record.program);
-    let config = match &location.saved_plan {
-        Some(plan) => Config::from_plan(plan, opentofu),
-        None => Config::from_directory(&location.work_dir, &location.data_dir, opentofu),
-    };
-    let config = config.map_err(NoJournal::other)?;
+    let (record, location) = (&request.run.record, &request.new_run.location);
+    let config = request.new_run.config().map_err(NoJournal::other)?;
     let facts = Facts {
         runs_at_a_server: backend::runs_at_a_server(&location.backend.kind),
         concise: record.concise,
         user_set_reattach: process_env(REATTACH).is_some(),
-        encryption_in_environment: opentofu && process_env("TF_ENCRYPTION").is_some(),
+        encryption_in_environment: engine.is_opentofu && process_env("TF_ENCRYPTION").is_some(),
         has_key: Key::from_environment().map_err(NoJournal::other)?.is_some(),
         wrapper: Wrapper::around(&record.program),
         cli_config: cli_config::read(&process_env),
         locked: &locked?,
-        config: &config,
+        config,
     };
     eligibility::decide(&facts)?;
     let captured =
-        crate::journal::facts::capture(&config, location.saved_plan.as_deref()).map_err(NoJournal::other)?;
+        crate::journal::facts::capture(config, location.saved_plan.as_deref()).map_err(NoJournal::other)?;
     Ok(Eligible {
         first_record: captured.to_bytes(),
         wrapped: facts.wrapper.is_some(),
-        has_local_exec: eligibility::has_local_exec(&config),
+        has_local_exec: eligibility::has_local_exec(config),
     })
-}
-
-fn engine_version(client: EngineClient, halt: Flag) -> Result<String, NoJournal> {
-    // An old engine does not know `-chdir`, and the version needs none.
-    let client = EngineClient { work_dir: client.cwd.clone(), ..client };
-    let limits = CallLimits { kill_on: Some(halt), ..CallLimits::default() };
-    let answer = client.call(&["version", "-json"], &[], &limits).and_then(|reply| reply.into_json());
-    let answer = answer
-        .map_err(|failure| NoJournal::Other(format!("the engine's version is not known: {failure}")))?;
-    // Before Terraform 0.13, the answer is not JSON.
-    let answer: serde_json::Value = serde_json::from_slice(&answer).unwrap_or_default();
-    let version = answer["terraform_version"].as_str().unwrap_or_default();
-    eligibility::check_engine(version)?;
-    Ok(version.to_owned())
 }
 
 fn cannot_start(error: io::Error) -> NoJournal {

@@ -1,15 +1,12 @@
 //! Takes the relay's messages, in a thread of its own.
 
-use super::{
-    WriteAhead,
-    gate::{self, Gate},
-    running::Progress,
-};
+use super::{WriteAhead, gate::Gate, running::Progress};
 use crate::{
+    engine::identity::Engine,
     journal::{
         eligibility::NoJournal,
         relay::{
-            control::{FromRelay, ToRelay},
+            control::{FromRelay, StartingState, ToRelay},
             link::Link,
         },
     },
@@ -30,13 +27,15 @@ pub struct Listener {
     pub progress: Progress,
     pub sender: Sender,
     pub write_ahead: Option<Arc<dyn WriteAhead>>,
-    pub gate: Gate,
+    /// `None` once the work at the gate has begun.
+    pub gate: Option<Gate>,
+    pub engine: Engine,
     /// Takes the value of the engine's variable, or why the relay could not start.
     pub started: mpsc::Sender<Result<String, String>>,
 }
 
 impl Listener {
-    pub fn listen(self, messages: impl Iterator<Item = FromRelay>) {
+    pub fn listen(mut self, messages: impl Iterator<Item = FromRelay>) {
         for message in messages {
             self.take(message);
         }
@@ -44,7 +43,7 @@ impl Listener {
         self.sender.send(Event::RelayEnded);
     }
 
-    fn take(&self, message: FromRelay) {
+    fn take(&mut self, message: FromRelay) {
         match message {
             FromRelay::Ready(reattach) => drop(self.started.send(Ok(reattach))),
             FromRelay::CannotStart(why) => drop(self.started.send(Err(why))),
@@ -52,7 +51,6 @@ impl Listener {
             FromRelay::Holding => {
                 debug(format_args!("the relay is holding the engine at the gate"));
                 self.progress.held_at_gate.raise();
-                self.sender.send(Event::EnginePastLocking);
             }
             FromRelay::NoLongerHolding => self.progress.past_gate.raise(),
             FromRelay::Store(length) => self.store(length),
@@ -71,27 +69,23 @@ impl Listener {
         }
     }
 
-    fn work_at_the_gate(&self) {
-        let (gate, link, progress) = (self.gate.clone(), self.link.clone(), self.progress.clone());
-        let sender = self.sender.clone();
+    fn work_at_the_gate(&mut self) {
+        let Some(gate) = self.gate.take() else { return };
+        let (link, progress, engine) = (self.link.clone(), self.progress.clone(), self.engine.clone());
         thread::spawn(move || {
-            let start = gate.starting_state(&progress);
-            progress.gate_has_pulled.raise();
-            sender.send(Event::GatePulled);
-            if let Err(failure) = &start
-                && !progress.engine_ended.is_raised()
-            {
-                say_why_there_is_no_journal(&NoJournal::Other(format!(
-                    "its state cannot be read: {failure}"
-                )));
-            }
-            gate::wait_for_lock_id(&progress);
-            let mut start = start.ok();
-            if start.is_some() && progress.lock_was_lost.is_raised() {
-                // Changes that were replayed over another job's state could depose or hide its objects.
-                say_why_there_is_no_journal(&NoJournal::LockLost);
-                start = None;
-            }
+            let start = match gate.starting_state(&progress) {
+                Ok(state) => Some(StartingState {
+                    state,
+                    engine_version: engine.version,
+                    opentofu: engine.is_opentofu,
+                }),
+                Err(NoJournal::Stopping) => None,
+                Err(_) if progress.engine_ended.is_raised() => None,
+                Err(why) => {
+                    say_why_there_is_no_journal(&why);
+                    None
+                }
+            };
             debug(format_args!("opening the relay's gate"));
             progress.past_gate.raise();
             link.send(&ToRelay::Proceed(start));

@@ -6,6 +6,7 @@ mod launch;
 mod listener;
 mod running;
 
+pub use gate::Gate;
 pub use launch::{Checks, Request, start};
 pub use running::Journalling;
 

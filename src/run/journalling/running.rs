@@ -20,10 +20,6 @@ pub(super) struct Progress {
     /// The relay is keeping an answer from the engine.
     pub held_at_gate: Flag,
     pub past_gate: Flag,
-    /// The gate has read the starting state, or has given that up.
-    pub gate_has_pulled: Flag,
-    pub lock_was_lost: Flag,
-    pub lock_is_dealt_with: Flag,
     pub engine_ended: Flag,
     pub relay_ended_in_order: Flag,
     pub relay_ended: Flag,
@@ -37,20 +33,10 @@ impl Progress {
 }
 
 impl Journalling {
-    pub fn is_holding_engine(&self) -> bool {
-        self.progress.is_holding_engine()
-    }
-
-    pub fn has_to_pull(&self) -> bool {
-        !self.progress.gate_has_pulled.is_raised()
-    }
-
-    /// Lets the engine past the gate, once its starting state has been read too.
-    pub fn lock_is_dealt_with(&self, was_lost: bool) {
-        if was_lost {
-            self.progress.lock_was_lost.raise();
-        }
-        self.progress.lock_is_dealt_with.raise();
+    /// A test, for another thread, of whether the engine is waiting at the gate.
+    pub fn holds_engine(&self) -> Box<dyn Fn() -> bool + Send> {
+        let progress = self.progress.clone();
+        Box::new(move || progress.is_holding_engine())
     }
 
     /// The relay ends once the changes in flight have been answered.

@@ -1,0 +1,72 @@
+//! Step 1: works out once what the later steps need to know about a call.
+
+use super::call::EngineCall;
+use crate::{
+    engine::{
+        args::VARIABLES,
+        client::EngineClient,
+        config::{self, Config},
+        failure::Failure,
+        identity::Engine,
+        location::Location,
+    },
+    process::session::Session,
+    repair::{RepairOptions, RepairPurpose},
+    rundir::{StateId, format::record::Record, root::Root},
+};
+use std::sync::OnceLock;
+
+/// A run that has not started yet.
+pub struct NewRun<'a> {
+    pub call: &'a EngineCall,
+    pub root: &'a Root,
+    pub location: Location,
+    pub state: StateId,
+    pub record: Record,
+    /// For the repair of this run. They hold the variables that tfbelay's own calls of the engine need.
+    pub options: RepairOptions,
+    config: OnceLock<Result<Config, config::Error>>,
+}
+
+impl<'a> NewRun<'a> {
+    pub fn resolve(call: &'a EngineCall, session: &Session, root: &'a Root) -> Self {
+        let location = call.locate();
+        let record = call.record(session, root, &location);
+        let variables = call.invocation.words_of(VARIABLES);
+        let options = RepairOptions::of(session, variables).with_purpose(RepairPurpose::AfterRun);
+        let state = StateId::of(&location);
+        Self { call, root, location, state, record, options, config: OnceLock::new() }
+    }
+
+    /// Asks the engine what it is, the first time that a step needs to know.
+    pub fn engine(&self) -> Result<Engine, Failure> {
+        self.client().identify(&self.options.halt)
+    }
+
+    /// Loads the configuration, the first time that a step needs it.
+    pub fn config(&self) -> Result<&Config, &config::Error> {
+        let load = || {
+            // An engine that cannot say what it is gets no journal. The other steps can do without `.tofu` files.
+            let opentofu = self.engine().is_ok_and(|engine| engine.is_opentofu);
+            let location = &self.location;
+            match &location.saved_plan {
+                Some(plan) => Config::from_plan(plan, opentofu),
+                None => Config::from_directory(&location.work_dir, &location.data_dir, opentofu),
+            }
+        };
+        self.config.get_or_init(load).as_ref()
+    }
+
+    fn client(&self) -> EngineClient {
+        let record = &self.record;
+        EngineClient {
+            program: record.program.clone(),
+            cwd: record.cwd.clone(),
+            work_dir: record.work_dir.clone(),
+            data_dir: record.data_dir.clone(),
+            workspace: record.workspace.clone(),
+            variables: Vec::new(),
+            run: record.id.clone(),
+        }
+    }
+}
