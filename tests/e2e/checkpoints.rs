@@ -24,7 +24,7 @@ fn kill_in_mid_write(project: &Project, job: &mut Job) {
 
 fn a_kill_in_mid_write_costs_only_the_work_in_flight(engine: Engine) {
     let stack = Stack::new(engine, Local, 400);
-    let mut job = stack.belay("", "apply -auto-approve").spawn();
+    let mut job = stack.belay("--no-journal", "apply -auto-approve").spawn();
     job.wait_for("fifty objects", |_| stack.objects().len() >= 50);
     kill_in_mid_write(&stack, &mut job);
     let report = job.wait_for_all().expect_code(137).report().expect("/state/action", "restored-checkpoint");
@@ -46,7 +46,7 @@ crate::cases!(a_kill_in_mid_write_costs_only_the_work_in_flight:
 #[test]
 fn what_opentofu_had_not_saved_is_named() {
     let stack = Stack::new(OpenTofu, Local, 30);
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     job.kill_engine();
     let report = job.wait_for_all().expect_code(137).report();
     stack.assert_accounted_for(&stack.saved_state(), &report);
@@ -58,7 +58,7 @@ fn what_opentofu_had_not_saved_is_named() {
 
 /// Starts an apply of five files, and returns when a checkpoint has them all.
 fn checkpointed(stack: &Stack) -> (Job, String) {
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     let written = stack.read(STATE);
     assert_eq!(State::parse(&written).addresses().len(), 5);
     job.wait_for("the checkpoint", |_| stack.run_files_with(".tfstate", &written) > 0);
@@ -107,7 +107,7 @@ fn a_killed_destroy_does_not_bring_objects_back() {
     let files = project.files("f", 5).replace("count ", "depends_on = [terraform_data.last]\ncount ");
     project.configure(&[last, &files]);
     project.bare("apply -auto-approve").run().expect_code(0);
-    let mut job = project.belay("", "destroy -auto-approve").spawn();
+    let mut job = project.belay("--no-journal", "destroy -auto-approve").spawn();
     job.wait_for("the last destroy", |_| project.path("reached").exists());
     let written = project.read(STATE);
     job.wait_for("the checkpoint", |_| project.run_files_with(".tfstate", &written) > 0);
@@ -189,7 +189,7 @@ fn a_bind_mounted_state_is_checkpointed_and_restored_in_place() {
     stack.write("../host.tfstate", "");
     stack.write(STATE, "");
     let _mounts = Mounts::enter(&mut stack, "mount --bind ../host.tfstate terraform.tfstate");
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     let written = stack.read("../host.tfstate");
     assert_eq!(State::parse(&written).addresses().len(), 5);
     job.wait_for("the checkpoint", |_| stack.run_files_with(".tfstate", &written) > 0);

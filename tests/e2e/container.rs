@@ -54,7 +54,8 @@ fn orphans_are_reaped() {
 #[test]
 fn another_container_recovers_from_one_that_was_torn_down() {
     let stack = Stack::new(OpenTofu, Http, 5);
-    let mut job = stack.start_with(stack.command(&format!("{CONTAINER} tfbelay tofu apply -auto-approve")));
+    let mut job = stack
+        .start_with(stack.command(&format!("{CONTAINER} tfbelay --no-journal tofu apply -auto-approve")));
     signal_pid_1(&job, SIGKILL);
     job.wait_for_all();
     let recovered = stack.command(&format!("{CONTAINER} tfbelay recover")).reporting().run().expect_code(123);
@@ -67,7 +68,7 @@ fn another_container_recovers_from_one_that_was_torn_down() {
 #[test]
 fn another_container_never_unlocks_under_a_live_engine() {
     let stack = Stack::new(Terraform, Http, 5);
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     let lock = stack.backend().lock();
     job.kill_tfbelay();
     stack.command(&format!("{CONTAINER} tfbelay recover --grace 2")).run().expect_code(123);

@@ -38,7 +38,7 @@ fn a_report_of_version_1_is_printed_whole() {
 #[test]
 fn a_remote_run_of_version_1_is_unlocked() {
     let stack = Stack::new(Terraform, Storage::Http, 1);
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     let (path, bytes) = stack.run_files("run.json").pop_first().unwrap();
     let mut record: Value = serde_json::from_slice(&bytes).unwrap();
     let url = stack.backend().url();

@@ -98,7 +98,7 @@ fn what_the_given_state_has_is_not_untracked() {
 #[test]
 fn a_supervised_run_s_log_gives_the_same_ledger_as_the_run() {
     let stack = Stack::new(OpenTofu, Local, 3);
-    let mut job = stack.start_with(stack.belay("", "apply -auto-approve").merged());
+    let mut job = stack.start_with(stack.belay("--no-journal", "apply -auto-approve").merged());
     job.kill_engine();
     let finished = job.wait_for_all();
     let (own, from_log) = (finished.report(), read(&finished.stdout));

@@ -56,7 +56,7 @@ fn a_stop_among_many_creates_loses_none_of_them(engine: Engine, storage: Storage
     stack.write("main_override.tf", r#"resource "local_file" "stuck" { count = 0 }"#);
     stack.write("slow.tf", blocks::SLOW);
     stack.bare(&stack.init_args()).run().expect_code(0);
-    let mut job = stack.belay("--grace 1m", "apply -auto-approve").spawn();
+    let mut job = stack.belay("--no-journal --grace 1m", "apply -auto-approve").spawn();
     job.wait_for("a first object", |_| !stack.objects().is_empty());
     job.signal(SIGTERM);
     let report = job.wait_for_all().expect_code(143).report();
@@ -70,7 +70,7 @@ crate::cases!(a_stop_among_many_creates_loses_none_of_them:
 
 fn each_stop_signal_becomes_one_interrupt(signal: Signal) {
     let project = slow_project(Terraform);
-    let mut job = project.belay("--grace 1m", "apply -auto-approve -no-color").spawn();
+    let mut job = project.belay("--no-journal --grace 1m", "apply -auto-approve -no-color").spawn();
     job.wait_for_text(blocks::SLOW_STARTED);
     job.signal(signal);
     let finished = job.wait_for_all().expect_code(128 + signal as i32).expect_no_text("Two interrupts");
@@ -109,7 +109,7 @@ crate::cases!(an_engine_that_was_signalled_directly_is_not_interrupted_again: te
 #[test]
 fn a_suspended_engine_is_woken_to_hear_the_interrupt() {
     let project = slow_project(OpenTofu);
-    let mut job = project.belay("--grace 1m", "apply -auto-approve -no-color").spawn();
+    let mut job = project.belay("--no-journal --grace 1m", "apply -auto-approve -no-color").spawn();
     job.wait_for_text(blocks::SLOW_STARTED);
     job.processes().iter().filter(|process| process.is_engine()).for_each(|engine| engine.signal(SIGSTOP));
     job.signal(SIGTERM);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::support::{Engine::*, Storage::*, *};
 
 fn start_until_last_write(stack: &Stack) -> Job {
-    let mut job = stack.start_with(stack.belay("", "apply -auto-approve -no-color"));
+    let mut job = stack.start_with(stack.belay("--no-journal", "apply -auto-approve -no-color"));
     let writes = stack.backend().count("POST");
     stack.backend().set_fault(Fault::HeldWrites);
     stack.stuck.release();

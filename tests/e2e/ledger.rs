@@ -11,7 +11,7 @@ fn set<const N: usize>(addresses: [&str; N]) -> BTreeSet<String> {
 /// Kills the engine when the stuck create is reached. On the `http` backend it has saved nothing by then.
 #[track_caller]
 fn killed(stack: &Stack, args: &str) -> Report {
-    let mut job = stack.start_with(stack.belay("", args));
+    let mut job = stack.start_with(stack.belay("--no-journal", args));
     job.kill_engine();
     job.wait_for_all().expect_code(137).report()
 }
@@ -92,8 +92,9 @@ fn a_replacement_is_untracked_though_its_address_is_in_the_state(create_first: b
     add(&stack, &config, "");
     stack.bare("apply -auto-approve -target=terraform_data.r").run().expect_code(0);
     let old = stack.saved_state().ids()["terraform_data.r"].clone();
-    let mut job =
-        stack.start_with(stack.belay("", &format!("apply -auto-approve -replace=terraform_data.r {flags}")));
+    let mut job = stack.start_with(
+        stack.belay("--no-journal", &format!("apply -auto-approve -replace=terraform_data.r {flags}")),
+    );
     job.wait_for_text("Destruction complete");
     job.wait_for_text("Creation complete");
     job.kill_engine();
@@ -116,7 +117,7 @@ fn reads_updates_and_destroys_make_nothing_untracked() {
                       depends_on = [terraform_data.r]
                     }"#;
     add(&stack, config, "data.local_file.d");
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     job.wait_for_count("Destruction complete", 2);
     job.kill_engine();
     let report =

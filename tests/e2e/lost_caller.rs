@@ -98,7 +98,7 @@ fn closed_standard_streams_do_no_harm() {
 #[test]
 fn the_supervisor_is_killed_and_the_run_still_comes_down() {
     let stack = Stack::new(OpenTofu, Http, 5);
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     let entry = job.pid();
     let processes = job.processes();
     processes.iter().filter(|it| it.name == "tfbelay" && it.pid != entry).for_each(|it| it.signal(SIGKILL));
@@ -111,7 +111,7 @@ fn the_supervisor_is_killed_and_the_run_still_comes_down() {
 /// The engine is dead, and the supervisor waits for a backend that does not answer.
 fn a_supervisor_with_no_engine_does_not_hold_the_pipes(signal: Signal) {
     let stack = Stack::new(OpenTofu, Http, 1);
-    let mut job = stack.start("--grace 1");
+    let mut job = stack.start("--no-journal --grace 1");
     stack.backend().from_nth("GET", 1, Mishap::Hang);
     stack.backend().from_nth("LOCK", 1, Mishap::Hang);
     job.kill_engine();

@@ -6,7 +6,9 @@ use crate::support::{Engine::*, Storage::*, *};
 
 /// Starts an apply whose run directory is `runs`, and waits until a file there holds `learnt()`.
 fn start(stack: &Stack, runs: &str, args: &str, learnt: impl Fn() -> String) -> Job {
-    let mut job = stack.belay(&format!("--run-dir {runs}"), &format!("apply -auto-approve {args}")).spawn();
+    let mut job = stack
+        .belay(&format!("--no-journal --run-dir {runs}"), &format!("apply -auto-approve {args}"))
+        .spawn();
     stack.stuck.wait_until_blocking(&mut job);
     let learnt = learnt();
     job.wait_for("the run's record", |_| {

@@ -26,7 +26,7 @@ fn recover_accounts_for_every_object(engine: Engine, storage: Storage) {
     for seed in 0..SEEDS {
         let mut random = fastrand::Rng::with_seed(seed + 100 * engine as u64 + 10 * storage as u64);
         let stack = Stack::new(engine, storage, FILES);
-        let mut job = stack.belay("", "apply -auto-approve").spawn();
+        let mut job = stack.belay("--no-journal", "apply -auto-approve").spawn();
         if seed == 0 {
             sleep(Duration::from_millis(random.u64(..600)));
         } else {

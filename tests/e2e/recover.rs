@@ -8,7 +8,7 @@ const STATE: &str = "terraform.tfstate";
 
 /// Kills every process as if in mid-write, and returns the state that the engine had last written.
 fn torn_down(stack: &Stack) -> String {
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     let written = stack.read(STATE);
     job.wait_for("the checkpoint", |_| stack.run_files_with(".tfstate", &written) > 0);
     job.kill_everything();
@@ -108,7 +108,7 @@ fn a_new_run_recovers_a_dead_one_first() {
 #[test]
 fn a_new_run_releases_a_dead_one_s_lock_and_names_its_objects() {
     let stack = Stack::new(OpenTofu, Http, 2);
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     stack.stuck.release();
     stack.belay("", "plan").run().expect_code(0).expect_said("local_file.f[1]");
     assert!(!stack.is_locked());
@@ -127,7 +127,7 @@ fn a_new_run_leaves_a_live_one_alone() {
 
 fn it_stops_and_awaits_a_live_run(engine: Engine, storage: Storage, supervisor_is_dead: bool) {
     let stack = Stack::new(engine, storage, 5);
-    let mut job = stack.start("--grace 1h");
+    let mut job = stack.start("--no-journal --grace 1h");
     if supervisor_is_dead {
         job.kill_tfbelay();
     }
@@ -147,7 +147,7 @@ crate::cases!(it_stops_and_awaits_a_live_run:
 #[test]
 fn it_does_not_interrupt_an_orphaned_engine_a_second_time() {
     let stack = Stack::new(Terraform, Http, 5);
-    let mut job = stack.start("--grace 1h");
+    let mut job = stack.start("--no-journal --grace 1h");
     job.signal(SIGTERM);
     job.wait_for_text("Interrupt received");
     job.kill_tfbelay();
@@ -159,7 +159,7 @@ fn it_does_not_interrupt_an_orphaned_engine_a_second_time() {
 #[test]
 fn an_orphaned_engine_that_finished_needs_nothing() {
     let stack = Stack::new(Terraform, Local, 5);
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     job.kill_tfbelay();
     stack.stuck.release();
     job.wait_for_all();
@@ -171,7 +171,7 @@ fn an_orphaned_engine_that_finished_needs_nothing() {
 #[test]
 fn orphaned_providers_are_killed_before_the_lock_is_released() {
     let stack = Stack::new(Terraform, Http, 2);
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     job.kill_tfbelay();
     job.kill_engine();
     stack.recover("--grace 4").run().expect_code(123);
@@ -214,7 +214,7 @@ fn a_damaged_record_is_reported_and_does_not_hide_the_others() {
 #[test]
 fn two_at_once_do_no_harm() {
     let stack = Stack::new(OpenTofu, Http, 3);
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     for mut job in [stack.recover("").spawn(), stack.recover("").spawn()] {
         assert_eq!(job.wait().expect_code(123).report().untracked().len(), 3);
     }
@@ -226,7 +226,7 @@ fn two_at_once_do_no_harm() {
 fn it_can_be_killed_at_any_step_and_run_again() {
     for step in 0.. {
         let stack = Stack::new(Terraform, Http, 2);
-        let mut job = stack.start("");
+        let mut job = stack.start("--no-journal");
         stack.backend().set_fault(Fault::Forbidden);
         stack.stuck.release();
         job.wait_for("the rescued state", |_| stack.run_files_with(".tfstate", "stuck.fifo") > 0);

@@ -15,7 +15,7 @@ fn twin(ours: Option<Value>) -> Option<Value> {
 
 fn ours_is_released_when_the_engine_is_killed(engine: Engine) {
     let stack = Stack::new(engine, Http, 2);
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     let id = stack.backend().lock_id().unwrap();
     job.kill_engine();
     job.wait().expect_code(137).report().expect("/lock/status", "released").expect("/lock/id", id);
@@ -50,7 +50,7 @@ fn a_killed_plan_s_lock_is_released_too() {
 /// Someone breaks our dead lock by hand and starts an apply, as the same user on the same host.
 fn one_taken_after_ours_stays_and_is_named(engine: Engine) {
     let stack = Stack::new(engine, Http, 2);
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     stack.backend().set_lock(None);
     let mut theirs = stack.bare("apply -auto-approve").spawn();
     stack.stuck.wait_until_blocking(&mut theirs);
@@ -69,7 +69,7 @@ crate::cases!(one_taken_after_ours_stays_and_is_named: terraform(Terraform), ope
 #[test]
 fn one_that_replaced_ours_during_the_run_stays() {
     let stack = Stack::new(Terraform, Http, 2);
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     stack.backend().set_lock(twin(stack.backend().lock()));
     job.kill_engine();
     job.wait_for_all().expect_code(137).expect_said(THEIRS);
@@ -79,7 +79,7 @@ fn one_that_replaced_ours_during_the_run_stays() {
 /// Their lock is taken after our run starts, by the same user, host, version and operation.
 fn one_met_with_locking_off_stays(args: &str, variable: &str) {
     let stack = Stack::new(Terraform, Http, 2);
-    let mut ours = stack.belay("", args).env("TF_CLI_ARGS_apply", variable).spawn();
+    let mut ours = stack.belay("--no-journal", args).env("TF_CLI_ARGS_apply", variable).spawn();
     ours.wait_for_text("Enter a value");
     let mut theirs = stack.bare("apply").spawn();
     theirs.wait_for_text("Enter a value");
@@ -113,7 +113,7 @@ fn ours_is_learnt_after_waiting_for_someone_else_s() {
     let stack = Stack::new(Terraform, Http, 2);
     let mut theirs = stack.bare("apply").spawn();
     theirs.wait_for_text("Enter a value");
-    let mut ours = stack.belay("", "apply -auto-approve -lock-timeout=10m").spawn();
+    let mut ours = stack.belay("--no-journal", "apply -auto-approve -lock-timeout=10m").spawn();
     ours.wait_for_text("Acquiring state lock");
     theirs.send("no\n");
     stack.stuck.wait_until_blocking(&mut ours);
@@ -150,7 +150,7 @@ fn a_saved_plan_for_another_backend_does_not_mix_their_locks_up() {
 #[test]
 fn recover_does_not_follow_the_data_directory_to_another_backend() {
     let (stack, other) = (Stack::new(Terraform, Http, 2), Backend::start());
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     drop(repoint(&stack, &other));
     // Even the same ID there would be another lock.
     other.set_lock(stack.backend().lock());
@@ -208,8 +208,9 @@ fn ours_is_released_behind_a_wrapper_that_hides_the_kill(code: u8) {
     let wrapper =
         format!("#!/bin/sh\n'{}' \"$@\"\nend=$?\nexit $((end > 128 ? {code} : end))\n", engine.display());
     stack.write_executable("../wrapper/terraform", &wrapper);
-    let mut job =
-        stack.start_with(stack.command("tfbelay ../wrapper/terraform apply -auto-approve").reporting());
+    let mut job = stack.start_with(
+        stack.command("tfbelay --no-journal ../wrapper/terraform apply -auto-approve").reporting(),
+    );
     let youngest = job.processes().into_iter().rfind(|it| it.is_engine() && it.name != "sh");
     youngest.unwrap().signal(Signal::SIGKILL);
     let finished = job.wait_for_all();

@@ -11,7 +11,7 @@ fn print(project: &Project, args: &str) -> String {
 #[test]
 fn every_format_names_the_objects_and_changes_nothing() {
     let stack = Stack::new(OpenTofu, Http, 2);
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     job.kill_engine();
     let written = job.wait_for_all().report();
     let id = &written.untracked_ids()["local_file.f[1]"];
@@ -32,7 +32,7 @@ fn every_format_names_the_objects_and_changes_nothing() {
 #[test]
 fn a_killed_run_is_reported_before_anyone_has_recovered_it() {
     let stack = Stack::new(OpenTofu, Http, 2);
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     let report = stack.report("").expect("/outcome", "killed").expect("/lock/status", "held");
     stack.assert_accounted_for(&stack.saved_state(), &report);
     assert!(stack.is_locked() && print(&stack, "").contains("tfbelay recover"));

@@ -131,7 +131,7 @@ fn a_push_by_hand_settles_it() {
 fn an_errored_state_from_before_the_run_is_not_ours_to_push() {
     let stack = Stack::new(Terraform, Http, 3);
     stack.write("errored.tfstate", blocks::state("stale", 99));
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     stack.recover("").run().expect_code(123);
     assert!(stack.saved_state().addresses().is_empty());
     assert_eq!(stack.read("errored.tfstate"), blocks::state("stale", 99));
@@ -140,7 +140,7 @@ fn an_errored_state_from_before_the_run_is_not_ours_to_push() {
 #[test]
 fn it_is_found_when_tfbelay_died_before_it_could_take_a_copy() {
     let stack = Stack::new(OpenTofu, Http, 3);
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     job.kill_tfbelay();
     stack.backend().set_fault(Fault::Forbidden);
     stack.stuck.release();

@@ -7,7 +7,7 @@ fn it_is_refused_after_a_kill(engine: Engine, storage: Storage, recover_first: b
     let stack = Stack::new(engine, storage, 3);
     stack.bare("apply -auto-approve -target=local_file.f[0]").run().expect_code(0);
     stack.bare("plan -out=saved").run().expect_code(0);
-    stack.start_with(stack.belay("", "apply saved")).kill_everything();
+    stack.start_with(stack.belay("--no-journal", "apply saved")).kill_everything();
     stack.stuck.release();
     if recover_first {
         stack.recover("").run().expect_code(123);
@@ -32,7 +32,7 @@ crate::cases!(it_is_refused_after_a_kill:
 fn it_is_refused_after_only_the_engine_was_killed() {
     let stack = Stack::new(OpenTofu, Local, 3);
     stack.bare("plan -out=saved").run().expect_code(0);
-    let mut job = stack.start_with(stack.belay("", "apply saved"));
+    let mut job = stack.start_with(stack.belay("--no-journal", "apply saved"));
     job.kill_engine();
     job.wait_for_all().expect_code(137);
     stack.stuck.release();

@@ -138,8 +138,8 @@ fn the_files_of_a_remote_backend_are_not_local_state(engine: Engine) {
     stack.write("terraform.tfstate.backup", blocks::state("old", 3));
     stack.write("ignored.tfstate", "not a state");
     let before = Project::files_under(&stack.path(""));
-    let mut job =
-        stack.start_with(stack.belay("", "apply -auto-approve -state=ignored.tfstate -state-out=out"));
+    let mut job = stack
+        .start_with(stack.belay("--no-journal", "apply -auto-approve -state=ignored.tfstate -state-out=out"));
     job.kill_engine();
     job.wait_for_all().expect_code(137);
     assert_eq!(Project::files_under(&stack.path("")), before);

@@ -104,7 +104,7 @@ fn the_first_ctrl_c_waits_for_as_long_as_the_engine_needs() {
 #[test]
 fn the_second_ctrl_c_kills_the_providers_and_loses_nothing() {
     let stack = Stack::new(Terraform, Http, 5);
-    let mut job = stack.start_with(stack.belay("", "apply -auto-approve").terminal(24, 80));
+    let mut job = stack.start_with(stack.belay("--no-journal", "apply -auto-approve").terminal(24, 80));
     job.send(CTRL_C);
     job.wait_for_text("Interrupt received");
     job.wait_for_text("Ctrl-C");

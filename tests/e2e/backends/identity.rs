@@ -115,7 +115,7 @@ fn the_report_says_when_the_backend_is_not_a_tested_one() {
     project.configure(&[backend, &project.files("f", 1), &stuck.config_after("local_file.f")]);
     expect_no_report(project.belay("", "plan").run().expect_code(0));
 
-    let mut job = project.belay("", APPLY).spawn();
+    let mut job = project.belay("--no-journal", APPLY).spawn();
     stuck.wait_until_blocking(&mut job);
     job.kill_everything();
     project.recover("").run().expect_code(123).expect_said("has not been tested on the `inmem` backend");

@@ -82,7 +82,7 @@ crate::cases!(a_digest_that_was_refused_fails_the_run: terraform(Engine::Terrafo
 fn a_kill_between_the_state_and_its_digest_is_named(engine: Engine) {
     let scene = with_a_digest(engine, "blue", Verdict::Hold);
     let stuck = scene.objects_then_stuck(2, "last");
-    let mut job = scene.start(scene.belay("", APPLY), &stuck);
+    let mut job = scene.start(scene.belay("--no-journal", APPLY), &stuck);
     stuck.release();
     job.wait_for("the write of the digest", |_| scene.site.front().is_holding());
     job.kill_everything();
@@ -121,7 +121,7 @@ fn a_state_that_may_be_torn_between_secrets_is_not_called_valid() {
 
     // This kill cuts no write. tfbelay cannot know that, and the check that it prints can.
     let stuck = scene.objects_then_stuck(1, "last");
-    scene.start(scene.belay("", APPLY), &stuck).kill_everything();
+    scene.start(scene.belay("--no-journal", APPLY), &stuck).kill_everything();
     recover_and_check().expect_code(0);
     scene.command("tfbelay recover --dismiss").run().expect_code(0);
 
@@ -130,7 +130,7 @@ fn a_state_that_may_be_torn_between_secrets_is_not_called_valid() {
         let writes_second_part = request.method == "PUT" && request.path().ends_with("-part-1");
         if writes_second_part { Verdict::Hold } else { Verdict::Pass }
     });
-    let mut job = scene.start(scene.belay("", APPLY), &stuck);
+    let mut job = scene.start(scene.belay("--no-journal", APPLY), &stuck);
     stuck.release();
     job.wait_for("the write of the second Secret", |_| scene.site.front().is_holding());
     job.kill_everything();

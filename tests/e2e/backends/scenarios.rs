@@ -28,7 +28,7 @@ on_every_backend!(a_clean_apply_is_silent_and_a_cancel_loses_nothing);
 fn a_total_kill_in_a_named_workspace_is_recovered_also_of_a_saved_plan(kind: Kind, engine: Engine) {
     let scene = Scene::new(kind, engine, "blue");
     let stuck = scene.objects_then_stuck(2, "first");
-    scene.start(scene.belay("", APPLY), &stuck).kill_everything();
+    scene.start(scene.belay("--no-journal", APPLY), &stuck).kill_everything();
     // By the time that `recover` runs, a later step has selected another workspace.
     // The file is missing on `http`, which has no workspaces.
     let selected = std::fs::read(scene.path(".terraform/environment")).unwrap_or_else(|_| "default".into());
@@ -37,11 +37,23 @@ fn a_total_kill_in_a_named_workspace_is_recovered_also_of_a_saved_plan(kind: Kin
     assert_eq!(scene.read(".terraform/environment"), "other");
     scene.write(".terraform/environment", selected);
 
-    // The same objects are made again.
+    // The same objects are made again, this time with a journal.
     scene.command("tfbelay recover --dismiss").run().expect_code(0);
     scene.bare("plan -input=false -out=saved").run().expect_code(0);
-    scene.start(scene.belay("", "apply -input=false saved"), &stuck).kill_everything();
-    recover_and_expect_each_object_named(&scene);
+    scene.start(scene.belay("--journal", "apply -input=false saved"), &stuck).kill_everything();
+    if kind.is_hcp() {
+        recover_and_expect_each_object_named(&scene);
+        return;
+    }
+    let recovered = scene.recover("").run().expect_code(123);
+    let report = recovered.report();
+    assert_eq!(
+        (report.untracked(), report.uncertain()),
+        ([].into(), [stuck.address()].into()),
+        "{recovered}"
+    );
+    scene.assert_nothing_lost(&scene.site.state());
+    assert_eq!(scene.site.lock(), None, "{recovered}");
 }
 on_every_backend!(a_total_kill_in_a_named_workspace_is_recovered_also_of_a_saved_plan);
 

@@ -20,7 +20,7 @@ fn killed_after(resource: &str) -> (Project, Backend) {
     let stuck = project.stuck("stuck");
     project.configure(&[&backend.config(), resource, &stuck.config_after("terraform_data.named")]);
     project.on_github();
-    let mut job = project.belay("", "apply -auto-approve").spawn();
+    let mut job = project.belay("--no-journal", "apply -auto-approve").spawn();
     stuck.wait_until_blocking(&mut job);
     backend.wait_for_known_lock(&project, &mut job);
     job.kill_everything();

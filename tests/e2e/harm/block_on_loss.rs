@@ -10,7 +10,7 @@ fn killed(storage: Storage) -> (Stack, String) {
     stack
         .write("main.tf", stack.read("main.tf").replace("[local_file.f]", "[random_uuid.made]") + IMPORTABLE);
     stack.bare(&stack.init_args()).run().expect_code(0);
-    let mut job = stack.start("--block-on-loss");
+    let mut job = stack.start("--no-journal --block-on-loss");
     job.kill_engine();
     let id = job.wait_for_all().expect_code(137).report().untracked_ids()["random_uuid.made"].clone();
     stack.stuck.release();
@@ -50,7 +50,7 @@ fn uncertain_objects_and_terraform_data_do_not_block() {
         "main.tf",
         stack.read("main.tf").replace("[local_file.f]", "[terraform_data.first]") + blocks::FIRST,
     );
-    let mut job = stack.start("--block-on-loss");
+    let mut job = stack.start("--no-journal --block-on-loss");
     job.kill_engine();
     let report = job.wait_for_all().report().expect("/lock/status", "released");
     assert_eq!((report.untracked().len(), report.uncertain().len()), (1, 1));
@@ -61,7 +61,7 @@ fn uncertain_objects_and_terraform_data_do_not_block() {
 #[test]
 fn without_it_the_report_says_what_a_re_run_would_do() {
     let stack = Stack::new(OpenTofu, Http, 1);
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     job.kill_engine();
     job.wait_for_all().expect_said("a re-run of this job, would create the untracked objects again");
 }

@@ -47,7 +47,7 @@ fn a_provisioners_daemon_is_not_taken_for_the_engine() {
 fn runs_that_have_named_their_losses_cost_a_plan_nothing() {
     let stack = Stack::new(Terraform, Http, 1);
     for _ in 0..3 {
-        stack.start("").kill_everything();
+        stack.start("--no-journal").kill_everything();
     }
     stack.recover("").run().expect_code(123);
     let reads_of = |launch: Launch| {
@@ -66,7 +66,9 @@ fn runs_that_have_named_their_losses_cost_a_plan_nothing() {
 fn a_dead_run_whose_directory_is_gone_stops_no_later_one() {
     let stack = Stack::new(Terraform, Local, 2);
     stack.write("out/state.tfstate", blocks::state("one", 1));
-    stack.start_with(stack.belay("", "apply -auto-approve -state=out/state.tfstate")).kill_everything();
+    stack
+        .start_with(stack.belay("--no-journal", "apply -auto-approve -state=out/state.tfstate"))
+        .kill_everything();
     stack.command("rm -r out").run().expect_code(0);
     stack.stuck.release();
     stack.belay("", "plan -lock=false -state=out/state.tfstate").run().expect_code(0);
@@ -79,7 +81,7 @@ fn a_dead_run_whose_directory_is_gone_stops_no_later_one() {
 #[test]
 fn the_way_on_works_from_the_checkout_that_was_refused() {
     let stack = Stack::new(OpenTofu, Http, 1);
-    let mut job = stack.start("--block-on-loss");
+    let mut job = stack.start("--no-journal --block-on-loss");
     stack.command("cp -a . ../second").run().expect_code(0);
     stack.recover("").dir("../second").run().expect_code(0);
     assert!(job.is_running(), "a recover in another checkout stopped a live run");

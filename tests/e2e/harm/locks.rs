@@ -6,7 +6,7 @@ use crate::support::{Engine::*, Storage::*, *};
 /// Starts an apply, and returns when it is blocked and tfbelay's probe is on its way to the backend.
 fn start_with_late_probe(stack: &Stack) -> Job {
     stack.backend().on_nth("LOCK", 2, Mishap::ArriveLate);
-    let mut job = stack.belay("", "apply -auto-approve").spawn();
+    let mut job = stack.belay("--no-journal", "apply -auto-approve").spawn();
     stack.stuck.wait_until_blocking(&mut job);
     stack.backend().wait_until_hanging(&mut job);
     job
@@ -86,7 +86,7 @@ fn a_server_that_wants_the_locks_id_gets_the_push_after_the_unlock() {
 #[test]
 fn an_unlock_whose_answer_is_lost_is_not_repeated_on_the_next_jobs_lock() {
     let stack = Stack::new(Terraform, Http, 0);
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     stack.backend().on_next("UNLOCK", Mishap::LoseReply);
     stack.backend().on_nth("LOCK", 2, Mishap::HolderChanges(Backend::rival_lock("rival")));
     let unlocks = stack.backend().count("UNLOCK");
@@ -100,7 +100,7 @@ fn an_unlock_whose_answer_is_lost_is_not_repeated_on_the_next_jobs_lock() {
 #[test]
 fn an_unlock_that_a_signal_kills_is_not_repeated_without_a_look() {
     let stack = Stack::new(Terraform, Http, 0);
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     stack.backend().on_next("UNLOCK", Mishap::AnswerLate);
     let mut recover = stack.recover("").spawn();
     stack.backend().wait_until_hanging(&mut recover);

@@ -7,7 +7,7 @@ const STATE: &str = "terraform.tfstate";
 const UNRELATED: &str = r#"resource "terraform_data" "unrelated" {}"#;
 
 fn killed_with_a_checkpoint(stack: &Stack) {
-    let mut job = stack.start("");
+    let mut job = stack.start("--no-journal");
     let written = stack.read(STATE);
     job.wait_for("the checkpoint", |_| stack.run_files_with(".tfstate", &written) > 0);
     job.kill_everything();
@@ -110,7 +110,7 @@ fn a_state_is_kept_when_its_directory_has_got_a_remote_backend() {
 #[test]
 fn another_projects_unreadable_state_is_not_cleared_away() {
     let stack = Stack::new(OpenTofu, Local, 0);
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     stack.write("main.tf", UNRELATED);
     stack.write(STATE, "\0GITCRYPT\0");
     stack.belay("", "apply -auto-approve").run().expect_code(125);

@@ -75,7 +75,8 @@ fn a_cancel_during_a_hung_push_names_the_rescued_state() {
 #[test]
 fn a_dismissal_reaches_the_report_of_a_whole_script() {
     let stack = Stack::new(Terraform, Local, 1);
-    let mut job = stack.command("tfbelay sh -c 'terraform apply -auto-approve; terraform plan'").spawn();
+    let mut job =
+        stack.command("tfbelay --no-journal sh -c 'terraform apply -auto-approve; terraform plan'").spawn();
     stack.stuck.wait_until_blocking(&mut job);
     job.kill_engine();
     job.wait_for_all();
@@ -104,7 +105,7 @@ fn read_back_does_not_blame_a_run_for_the_next_jobs_destroy() {
 #[test]
 fn no_state_is_not_called_a_valid_one() {
     let stack = Stack::new(Terraform, Http, 2);
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     let recovered = stack.recover("").run().expect_code(123).expect_said("No state was saved");
     recovered.report().expect("/state/action", "none");
 }
@@ -112,7 +113,7 @@ fn no_state_is_not_called_a_valid_one() {
 #[test]
 fn what_an_earlier_recover_did_is_not_told_as_news() {
     let stack = Stack::new(Terraform, Http, 1);
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     stack.recover("").run().expect_said("Released the run's lock").expect_not_told("done-earlier");
     let again = stack.recover("").run().expect_code(123).report().expect("/lock/status", "released");
     let notes: Vec<_> =
@@ -130,7 +131,7 @@ fn an_object_that_is_back_in_the_state_is_no_longer_listed(storage: Storage, pre
         "main.tf",
         stack.read("main.tf").replace("[local_file.f]", "[terraform_data.first]") + blocks::FIRST,
     );
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     let lost = stack.recover("").run().expect_code(123).report().untracked_ids();
     let import = format!("{prefix} tofu import terraform_data.first {}", lost["terraform_data.first"]);
     stack.command(&import).run().expect_code(0);

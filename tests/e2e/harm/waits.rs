@@ -17,7 +17,7 @@ fn a_read_back_that_hangs_is_announced_and_given_up() {
 #[test]
 fn a_cancelled_recover_leaves_with_a_report_of_what_it_did() {
     let stack = Stack::new(Terraform, Http, 2);
-    stack.start("").kill_everything();
+    stack.start("--no-journal").kill_everything();
     stack.backend().from_nth("GET", 1, Mishap::Hang);
     let mut recover = stack.recover("--grace 2").spawn();
     stack.backend().wait_until_hanging(&mut recover);
@@ -31,7 +31,7 @@ fn a_cancelled_recover_leaves_with_a_report_of_what_it_did() {
 fn a_probe_that_hangs_does_not_delay_the_stop_of_an_orphaned_engine() {
     let stack = Stack::new(Terraform, Http, 1);
     stack.backend().from_nth("LOCK", 2, Mishap::Hang);
-    let mut job = stack.belay("", "apply -auto-approve").spawn();
+    let mut job = stack.belay("--no-journal", "apply -auto-approve").spawn();
     stack.stuck.wait_until_blocking(&mut job);
     job.kill_tfbelay();
     let mut recover = stack.recover("--grace 4").spawn();

@@ -10,7 +10,8 @@ fn start(project: &Project, options: &str, script: &str) -> Job {
 fn start_with(project: &Project, script: &str, launch: Launch) -> Job {
     project.configure(&[&project.files("f", 3), blocks::SLOW]);
     project.write("test.sh", script);
-    let mut job = launch.reporting().spawn();
+    // With a journal, the create would get most of the long grace period to finish in.
+    let mut job = launch.env("TFBELAY_JOURNAL", "false").reporting().spawn();
     job.wait_for_text(blocks::SLOW_STARTED);
     job
 }

@@ -98,7 +98,7 @@ fn one_recover_covers_every_engine_of_a_killed_script() {
     project.find_providers_offline();
     let script = "for unit in */; do (cd $unit; terraform init; terraform apply -auto-approve) & done; wait";
     project.write("deploy.sh", script);
-    let mut job = project.command("tfbelay -- bash deploy.sh").spawn();
+    let mut job = project.command("tfbelay --no-journal -- bash deploy.sh").spawn();
     units.wait_until_blocking(&mut job);
     units.backends().for_each(|backend| drop(backend.wait_for_known_lock(&project, &mut job)));
 
