@@ -14,6 +14,9 @@ pub struct Object {
     /// What the engine prints for it: its `id`, or else its `name`.
     #[serde(skip)]
     pub label: Option<String>,
+    /// The state marks its `id` or its `name` as sensitive, so no report may show the label.
+    #[serde(skip)]
+    pub is_label_secret: bool,
     /// A hash of its label, or of its attributes when it has none. It lasts through an update.
     pub identity: u64,
     /// A hash of its attributes, with [`Detail::Content`].
@@ -51,6 +54,7 @@ struct Instance<'a> {
     status: Option<String>,
     #[serde(borrow, alias = "attributes_flat")]
     attributes: Option<&'a RawValue>,
+    sensitive_attributes: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -103,8 +107,10 @@ impl Inventory {
                 None => String::new(),
             };
             let tainted = instance.status.as_deref() == Some("tainted");
-            let object =
+            let mut object =
                 Object::new(instance.attributes.and_then(label), instance.attributes, tainted, detail);
+            let secret_paths = instance.sensitive_attributes.map_or("", RawValue::get);
+            object.is_label_secret = secret_paths.contains(r#""id""#) || secret_paths.contains(r#""name""#);
             self.add(&format!("{module}{}.{}{key}", resource.kind, resource.name), object);
         }
     }
@@ -190,7 +196,7 @@ impl Object {
             _ => 0,
         };
         let identity = label.as_ref().map_or(content, |label| hash(label.as_bytes()));
-        Self { label, identity, content, tainted }
+        Self { label, is_label_secret: false, identity, content, tainted }
     }
 
     /// It works for a stored object too, which has only the hash of its label.

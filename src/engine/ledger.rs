@@ -25,6 +25,18 @@ pub struct Ledger {
     doubtful: BTreeSet<String>,
     /// The plan invokes one of Terraform's `action` blocks.
     pub has_actions: bool,
+    /// How many of the planned actions have not started. The plan is not printed when a saved one is applied.
+    pub actions_not_started: usize,
+    /// The address of each action that started and did not complete.
+    pub unfinished_actions: Vec<String>,
+    /// Lines of progress could not be read, and no closing summary came after them.
+    pub has_unread_steps: bool,
+    /// What each new object is to be called, by its address. No name here is sensitive.
+    pub planned_names: BTreeMap<String, String>,
+    /// From a journal: when each create was passed to its provider.
+    pub create_times: BTreeMap<String, jiff::Timestamp>,
+    /// From a journal: the changes that reached a provider, which never answered.
+    pub unanswered: BTreeSet<(String, Action)>,
     /// Who held the lock, if the engine could not take it and said so.
     pub lock_refused_by: Option<Holder>,
     pub problems: Vec<Problem>,
@@ -67,10 +79,11 @@ impl Ledger {
             }
             Event::ActionBlock(stage) => {
                 (self.has_actions, self.working) = (true, true);
-                if stage == ActionStage::Failed {
-                    self.kinds.insert(ProblemKind::ActionFailed);
-                }
+                self.action(stage);
             }
+            Event::UnreadStep => self.has_unread_steps = true,
+            Event::UnreadCompletion => self.has_unread_steps = false,
+            Event::NamePlanned { address, name } => drop(self.planned_names.insert(address, name)),
             Event::Failure(failure) => drop(self.first_failure.get_or_insert(failure)),
             Event::ReplacementPlanned(address) => drop(self.to_replace.insert(address)),
             Event::Moved { from, to } => drop(self.moved.insert(to, from)),
@@ -84,6 +97,8 @@ impl Ledger {
             Event::Planned => self.epoch += 1,
             Event::Completed(counts) => {
                 self.forget_doubtful();
+                self.unfinished_actions.clear();
+                (self.has_unread_steps, self.actions_not_started) = (false, 0);
                 (self.completed, self.counts, self.epoch) = (true, counts, self.epoch + 1)
             }
             Event::OutputPlanned { certain } => {
@@ -94,6 +109,22 @@ impl Ledger {
             Event::Abandoned => self.abandoned = true,
             Event::RemoteRun(url) => self.remote_run = Some(url),
             Event::Working => {}
+        }
+    }
+
+    fn action(&mut self, stage: ActionStage) {
+        match stage {
+            ActionStage::Planned(count) => self.actions_not_started += count,
+            ActionStage::Started(address) => {
+                self.actions_not_started = self.actions_not_started.saturating_sub(1);
+                self.unfinished_actions.push(address);
+            }
+            ActionStage::Completed(address) => {
+                if let Some(index) = self.unfinished_actions.iter().position(|started| *started == address) {
+                    self.unfinished_actions.remove(index);
+                }
+            }
+            ActionStage::Failed => drop(self.kinds.insert(ProblemKind::ActionFailed)),
         }
     }
 
@@ -254,6 +285,61 @@ mod tests {
         assert_eq!(merged.created.keys().collect::<Vec<_>>(), ["x.b"]);
         assert_eq!(merged.open_creates().collect::<Vec<_>>(), ["x.a", "x.c"]);
         assert!(of(error).created.is_empty(), "stderr alone carries no progress");
+    }
+
+    #[test]
+    fn progress_that_cannot_be_read_is_remembered_until_the_apply_completes() {
+        for line in ["[prod] x.a: Creating...\n", "    x.a: Creation complete after 1s\n", "x.a\u{203f}b: Creating...\n"] {
+            assert!(of(line).has_unread_steps, "{line}");
+            assert!(!of(&format!("{line}[prod] Apply complete! Resources: 1 added.\n")).has_unread_steps);
+        }
+        for quoted in [
+            "x.a (local-exec): q.b: Creating...\n",
+            "  # x.a will be created\n      + input = \"q.b: Creating...\"\n",
+            "Error: failed\nOutput: q.b: Creating...\n",
+            "Outputs:\nlog = \"q.b: Creating...\"\n",
+        ] {
+            assert!(!of(quoted).has_unread_steps, "{quoted}");
+        }
+    }
+
+    #[test]
+    fn only_an_outputs_heredoc_hides_progress() {
+        let heredoc = "a = <<EOT\nx.a: Creating...\n";
+        assert!(of(heredoc).started_a_change());
+        assert!(!of(&format!("Outputs:\n\n{heredoc}")).started_a_change());
+    }
+
+    #[test]
+    fn names_are_read_from_the_plan_unless_the_engine_hides_them() {
+        let plan = r#"
+  # x.plain will be created
+  + resource "x" "plain" {
+      + name = "one"
+    }
+
+  # x.hidden will be created
+  + resource "x" "hidden" {
+      + name = (sensitive value)
+      + rule {
+          + name = "not its own"
+        }
+    }
+
+  # x.tagged must be replaced
+-/+ resource "x" "tagged" {
+      ~ tags = {
+          ~ "Name" = "old" -> "new" # forces replacement
+        }
+    }
+
+  # x.updated will be updated in-place
+  ~ resource "x" "updated" {
+        name = "not new"
+    }
+"#;
+        let expected = [("x.plain", "one"), ("x.tagged", "new")];
+        assert_eq!(of(plan).planned_names, expected.map(|(at, name)| (at.into(), name.into())).into());
     }
 
     const ACTION_SPEAKS: &str = "Action started: action.a.b (triggered by x.a)\n\

@@ -19,11 +19,11 @@ impl Actions {
     /// Returns `None` if the line is not the engine's own word about an action.
     pub fn read(&mut self, line: &str) -> Option<Event> {
         let rest = line.strip_prefix("Action ")?;
-        let stage = if rest.strip_prefix("started: ").and_then(invocation).is_some() {
-            ActionStage::Started
+        let stage = if let Some(name) = rest.strip_prefix("started: ").and_then(invocation) {
+            ActionStage::Started(address_in(name))
         } else if let Some(name) = rest.strip_prefix("complete: ").and_then(invocation) {
             self.speaking.remove(name);
-            ActionStage::Completed
+            ActionStage::Completed(address_in(name))
         } else if let Some(name) = rest.strip_prefix("failed: ").and_then(invocation) {
             self.speaking.remove(name);
             self.one_failed = true;
@@ -47,6 +47,10 @@ impl Actions {
 
 pub fn is_about_an_action(line: &str) -> bool {
     Actions::default().read(line).is_some()
+}
+
+fn address_in(invocation: &str) -> String {
+    invocation.split(" (triggered by ").next().unwrap_or(invocation).to_owned()
 }
 
 /// The `action.type.name (triggered by x.y)` at the start of `text`.

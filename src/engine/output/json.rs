@@ -83,7 +83,7 @@ pub(super) fn read(line: &str, diagnostics: &Collector, emit: &mut dyn FnMut(Eve
     };
     let event = match &*record.kind {
         "apply_start" | "apply_progress" | "apply_complete" => {
-            record.hook.and_then(|hook| step(hook, &record.kind))
+            record.hook.and_then(|hook| step(hook, &record.kind)).or(Some(Event::UnreadStep))
         }
         "refresh_start" => Some(Event::Working),
         "log" | "change_summary" => progress::notice(record.message.trim_start()),
@@ -93,9 +93,9 @@ pub(super) fn read(line: &str, diagnostics: &Collector, emit: &mut dyn FnMut(Eve
             }
             record.change.and_then(moved)
         }
-        "planned_action_invocation" => Some(Event::ActionBlock(ActionStage::Planned)),
-        "action_start" => Some(Event::ActionBlock(ActionStage::Started)),
-        "action_complete" => Some(Event::ActionBlock(ActionStage::Completed)),
+        "planned_action_invocation" => Some(Event::ActionBlock(ActionStage::Planned(1))),
+        "action_start" => Some(Event::ActionBlock(ActionStage::Started(action_address(record.hook)))),
+        "action_complete" => Some(Event::ActionBlock(ActionStage::Completed(action_address(record.hook)))),
         "action_errored" => Some(Event::ActionBlock(ActionStage::Failed)),
         "diagnostic" => {
             if let Some(error) = record.diagnostic.filter(Diagnostic::is_error) {
@@ -107,6 +107,11 @@ pub(super) fn read(line: &str, diagnostics: &Collector, emit: &mut dyn FnMut(Eve
         _ => None,
     };
     event.map(emit);
+}
+
+fn action_address(hook: Option<Hook>) -> String {
+    let action = hook.and_then(|hook| hook.action).unwrap_or_default();
+    action["addr"].as_str().unwrap_or("an action").to_owned()
 }
 
 fn replaced_address(change: &Change) -> Option<String> {

@@ -15,6 +15,7 @@ pub mod saved_log;
 
 use super::{errors::Retryability, failure::Failure, lock_info::Holder};
 pub use diagnostic::{Problem, ProblemKind, Subject};
+pub use planned::{NAME_ATTRIBUTES, NESTED_NAME_ATTRIBUTES};
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -53,12 +54,13 @@ pub struct Counts {
     pub imported: usize,
 }
 
-/// How far one of Terraform's `action` blocks has come.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// How far Terraform's `action` blocks have come. The text is an action's address.
+#[derive(Clone, Debug, PartialEq)]
 pub enum ActionStage {
-    Planned,
-    Started,
-    Completed,
+    /// The plan invokes this many more actions.
+    Planned(usize),
+    Started(String),
+    Completed(String),
     Failed,
 }
 
@@ -67,7 +69,17 @@ pub enum Event {
     Step(Step),
     /// A step that an action may have printed, and not the engine.
     DoubtfulStep(Step),
+    /// A line that looks like the start or the end of a change, and that cannot be read. A wrapper may
+    /// have put a prefix before it.
+    UnreadStep,
+    /// The same for an apply's closing summary.
+    UnreadCompletion,
     ActionBlock(ActionStage),
+    /// The plan shows what the object at this address is to be called.
+    NamePlanned {
+        address: String,
+        name: String,
+    },
     /// The plan replaces the object at this address.
     ReplacementPlanned(String),
     /// The plan gives an object a new address.
@@ -109,9 +121,8 @@ pub struct Reader {
     provisioners: provisioners::Echoes,
     /// The word that ends the output value now being printed.
     heredoc: Option<String>,
-    /// Between a plan or a change and the heading `Outputs:`. The engine prints no heredoc there, so what looks
-    /// like the start of one is part of an id or of a message.
-    is_applying: bool,
+    /// The engine is listing its outputs, which is the only place where it starts a heredoc in the first column.
+    in_outputs: bool,
     in_planned_outputs: bool,
     /// It reads a saved log, which often goes on with another run after an error.
     many_runs: bool,
@@ -147,7 +158,6 @@ impl Reader {
     /// Reads a line that nothing suggests is anyone's but the engine's.
     fn own_line(&mut self, line: &str, emit: &mut dyn FnMut(Event)) {
         self.provisioners.note(line);
-        self.is_applying &= line != "Outputs:";
         self.in_planned_outputs =
             line == "Changes to Outputs:" || (self.in_planned_outputs && line.starts_with(' '));
         if self.in_planned_outputs {
@@ -158,12 +168,29 @@ impl Reader {
             emit(Event::Abandoned);
         } else if let Some(event) = self.plan.read(line).or_else(|| progress::read(line)) {
             self.diagnostics.close(emit);
-            self.is_applying |= matches!(event, Event::Planned | Event::Step(_));
-            if event == Event::Planned && progress::plans_actions(line) {
-                emit(Event::ActionBlock(ActionStage::Planned));
+            self.in_outputs = false;
+            if event == Event::Planned
+                && let Some(count) = progress::planned_actions(line)
+            {
+                emit(Event::ActionBlock(ActionStage::Planned(count)));
             }
             emit(event);
-        } else if !self.diagnostics.line(line, emit) && (self.many_runs || !self.is_applying) {
+        } else {
+            self.other_line(line, emit);
+        }
+    }
+
+    /// Reads a line that means nothing by itself: part of a diagnostic, of a value, or of unknown text.
+    fn other_line(&mut self, line: &str, emit: &mut dyn FnMut(Event)) {
+        self.in_outputs |= line == "Outputs:";
+        let is_in_diagnostic = self.diagnostics.line(line, emit);
+
+        // The reader of a saved log finds progress behind a prefix by itself.
+        let is_quoted = line.starts_with('│') || self.diagnostics.is_in_error() || self.plan.is_in_body();
+        if !self.many_runs && !is_quoted && !self.in_outputs {
+            progress::unread(line).map(emit);
+        }
+        if !is_in_diagnostic && (self.in_outputs || self.many_runs) {
             self.heredoc = line
                 .split_once(" = <<")
                 .filter(|(name, _)| !name.contains(' '))

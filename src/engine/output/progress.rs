@@ -83,9 +83,24 @@ pub fn notice(line: &str) -> Option<Event> {
     }
 }
 
-/// Whether a plan's summary ends in `Actions: 1 to invoke.`
-pub fn plans_actions(summary: &str) -> bool {
-    summary.contains(" Actions: ") && !summary.contains(" Actions: 0 ")
+/// For a line that [`read`] made nothing of: whether it has the words of the engine's progress all the same.
+pub fn unread(line: &str) -> Option<Event> {
+    // A provisioner may run another engine, whose lines come behind the provisioner's name.
+    let own_part = line.split_once("-exec): ").map_or(line, |(before, _)| before);
+    let has_verb = |(at, _): (usize, &str)| VERBS.iter().any(|verb| own_part[at + 2..].starts_with(verb.0));
+    if own_part.match_indices(": ").any(has_verb) {
+        Some(Event::UnreadStep)
+    } else if own_part.contains("Apply complete!") || own_part.contains("Destroy complete!") {
+        Some(Event::UnreadCompletion)
+    } else {
+        None
+    }
+}
+
+/// The number in a plan's summary that ends in `Actions: 1 to invoke.`, unless it is 0.
+pub fn planned_actions(summary: &str) -> Option<usize> {
+    let (_, rest) = summary.split_once(" Actions: ")?;
+    rest.split(' ').next()?.parse().ok().filter(|count| *count > 0)
 }
 
 /// From `Resources: 1 imported, 2 added, 0 changed, 0 destroyed.`
