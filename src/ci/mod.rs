@@ -2,8 +2,10 @@
 
 pub mod action;
 pub mod deadline;
+mod job_url;
 mod systems;
 
+pub use job_url::job_url;
 use std::time::Duration;
 pub use systems::System;
 

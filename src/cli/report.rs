@@ -8,7 +8,7 @@ use crate::{
     exit::{OrRefuse, Refusal},
     recover::stored,
     repair::{self, RepairOptions},
-    report::{self, from_log, imports, markdown, text},
+    report::{self, from_log, imports, markdown, steps::Reader, text},
     rundir::{
         Run,
         format::{
@@ -67,7 +67,9 @@ pub fn render(args: &Args) -> Result<String, Refusal> {
         (Format::Json, report) => report::json(&report.unwrap_or_else(|| Report::merge(Vec::new()))),
         (Format::Imports, report) => report.iter().flat_map(imports::blocks).collect(),
         (_, None) => "No run is recorded for this directory.\n".to_owned(),
-        (Format::Text, Some(report)) => text::lines(&report, usize::MAX).join("\n") + "\n",
+        (Format::Text, Some(report)) => {
+            text::lines(&report, usize::MAX, Reader::OnTheRunsMachine).join("\n") + "\n"
+        }
         (Format::Markdown, Some(report)) => markdown::render(&report, usize::MAX),
     })
 }

@@ -199,6 +199,11 @@ impl Object {
         Self { label, is_label_secret: false, identity, content, tainted }
     }
 
+    /// Whether its attributes were hashed, so that [`Inventory::holds`] can see a change in them.
+    pub fn has_content(&self) -> bool {
+        self.content != 0
+    }
+
     /// It works for a stored object too, which has only the hash of its label.
     pub fn has_label(&self, label: &str) -> bool {
         self.identity == hash(label.as_bytes())

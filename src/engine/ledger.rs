@@ -37,6 +37,8 @@ pub struct Ledger {
     pub create_times: BTreeMap<String, jiff::Timestamp>,
     /// From a journal: the changes that reached a provider, which never answered.
     pub unanswered: BTreeSet<(String, Action)>,
+    /// From a journal: the types of the creates that reached a provider for an address that is not known.
+    pub nameless_creates: BTreeSet<String>,
     /// Who held the lock, if the engine could not take it and said so.
     pub lock_refused_by: Option<Holder>,
     pub problems: Vec<Problem>,
@@ -289,7 +291,11 @@ mod tests {
 
     #[test]
     fn progress_that_cannot_be_read_is_remembered_until_the_apply_completes() {
-        for line in ["[prod] x.a: Creating...\n", "    x.a: Creation complete after 1s\n", "x.a\u{203f}b: Creating...\n"] {
+        for line in [
+            "[prod] x.a: Creating...\n",
+            "    x.a: Creation complete after 1s\n",
+            "x.a\u{203f}b: Creating...\n",
+        ] {
             assert!(of(line).has_unread_steps, "{line}");
             assert!(!of(&format!("{line}[prod] Apply complete! Resources: 1 added.\n")).has_unread_steps);
         }

@@ -14,7 +14,7 @@ use crate::{
         signaller::DYING_TIME,
     },
     repair::{self, RepairOptions, RepairPurpose, death, orphans},
-    report::stored::NOT_INITIALISED,
+    report::{stored::NOT_INITIALISED, verdict::Verdict},
     rundir::{
         Claim, Run, Unreadable,
         format::{
@@ -290,8 +290,7 @@ impl Recovery<'_> {
                 (report.outcome, report.exit_code) = (Outcome::Killed, Some(killed));
                 killed
             }
-            (None, None) if report.needs_person => exit::NEEDS_PERSON,
-            (None, None) => 0,
+            (None, None) => Verdict::of(&report).exit_code(),
         };
         if has_nothing && self.wanted.only_supervisor.is_none() {
             match (self.has_searched_store, self.knows_a_run, &self.options.store) {

@@ -43,8 +43,7 @@ pub struct RepairOptions {
     pub halt: Flag,
     /// The user named the run directory, and must name it to `recover` too.
     pub named_root: bool,
-    /// Keep the run's lock while the state lacks objects that the run created.
-    pub keep_lock_on_loss: bool,
+    /// Refuse an apply, and keep a dead run's lock, while that run's objects may exist outside the state.
     pub block_on_loss: bool,
     /// A person has said that nobody else is working on the runs, so a stored one needs no lease.
     pub assume_dead: bool,
@@ -61,8 +60,6 @@ impl RepairOptions {
             verify_timeout: session.options.verify_timeout,
             halt: session.halt(),
             named_root: session.options.run_dir.is_some(),
-            // With a store, the next job learns of the loss there, on any machine.
-            keep_lock_on_loss: session.options.block_on_loss && session.options.store.is_none(),
             block_on_loss: session.options.block_on_loss,
             assume_dead: false,
             store: session.options.store.clone(),

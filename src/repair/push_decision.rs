@@ -8,10 +8,8 @@ use crate::{
         snapshot::Snapshot,
         state::Summary,
     },
-    rundir::format::{
-        finding::Conflict,
-        losses::{Evidence, Losses},
-    },
+    report::compare::Evidence,
+    rundir::format::{finding::Conflict, losses::Losses},
 };
 use std::collections::BTreeSet;
 

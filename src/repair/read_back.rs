@@ -2,10 +2,8 @@
 
 use crate::{
     engine::{ledger::Ledger, output::Counts, snapshot::Snapshot},
-    rundir::format::{
-        finding::Finding,
-        losses::{Evidence, Losses},
-    },
+    report::compare::Evidence,
+    rundir::format::{finding::Finding, losses::Losses},
 };
 use std::time::Duration;
 

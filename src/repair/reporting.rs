@@ -44,6 +44,7 @@ pub(super) fn known<'a>(
         ledger,
         end,
         output_lost: run.is_marked(Mark::OutputLost) || disk_is_full,
+        has_journal: run.path(RunFile::Journal).exists() && !run.path(RunFile::JournalCut).exists(),
         right_after_exit: options.is_right_after_exit(),
     }
 }

@@ -1,12 +1,19 @@
-//! What a run has lost, from its ledger and from what is known of its state.
+//! The sum behind every report. Each change that began is either accounted for or listed, and wherever the
+//! list of changes may itself be short, that is a blind spot. Only a sum with no blind spot is `checked`.
 
+use super::{compare::Evidence, duplicates};
 use crate::{
-    engine::{args::Role, inventory::Inventory, ledger::Ledger, output::ProblemKind},
+    engine::{
+        args::Role,
+        inventory::Inventory,
+        ledger::Ledger,
+        output::{Action, ProblemKind},
+    },
     rundir::format::{
         engine_end::EngineEnd,
         finding::{BlindSpot, Finding, Obstacle},
         history::{Assessment, Death, History},
-        losses::{Evidence, Losses},
+        losses::Losses,
         record::Record,
     },
 };
@@ -30,6 +37,8 @@ pub struct RunEvidence<'a> {
     pub ledger: &'a Ledger,
     pub end: EngineEnd,
     pub output_lost: bool,
+    /// The run had a journal to its end, so every create that reached a provider is on record.
+    pub has_journal: bool,
     /// Nobody else has had the time to write the state.
     pub right_after_exit: bool,
 }
@@ -68,26 +77,70 @@ impl RunEvidence<'_> {
                     losses
                         .uncertain
                         .retain(|it| self.ledger.open.contains_key(&(it.address.clone(), it.action)));
-                } else if !self.ledger.created.is_empty() {
+                } else if self.ledger.finished_a_change() {
                     assessment.findings.push(Finding::Incomplete(BlindSpot::StateUnread(obstacle)));
                 }
                 (losses, false)
             }
         };
-        // A provider may store another id than the one that it printed.
-        assessment.losses.untracked.retain(|object| !self.history.imported.contains(object));
+        self.finish_lists(&mut assessment.losses);
         assessment.findings.extend(self.blind_spots().into_iter().map(Finding::Incomplete));
+        assessment.findings.extend(self.work_without_a_list());
+    }
+
+    /// Adds what the comparison with the state cannot know.
+    fn finish_lists(&self, losses: &mut Losses) {
+        // The state may show an imported object under another id than the one that was printed or given.
+        let imported = &self.history.imported;
+        losses.untracked.retain(|object| !imported.contains(object));
+        losses.uncertain.retain(|change| !imported.iter().any(|object| object.address == change.address));
+
+        for create in losses.uncertain.iter_mut().filter(|change| change.action == Action::Create) {
+            create.started.get_or_insert(self.record.started);
+        }
+        if !self.was_cut_short() {
+            losses.forget_what_only_a_stop_leaves();
+        }
+        let is_blind = self.record.applies() && !self.has_journal && !self.blind_spots().is_empty();
+        let has_nameless =
+            self.ledger.nameless_creates.iter().any(|kind| duplicates::makes_a_real_object(kind));
+        losses.may_have_unnamed = is_blind || has_nameless;
+    }
+
+    /// Work that was cut short, and that has no address to be listed by.
+    fn work_without_a_list(&self) -> Option<Finding> {
+        let Self { record, ledger, end, .. } = self;
+        if record.applies() {
+            let count = ledger.actions_not_started;
+            let may_be_due = count > 0 && ledger.finished_a_change() && self.was_cut_short();
+            return may_be_due.then_some(Finding::ActionsNotStarted { count });
+        }
+        // `import`, `state mv` and the like print nothing between their start and their one write.
+        let writes = matches!(record.role, Role::Writes | Role::Replaces | Role::Migrates);
+        (writes && !end.exited_normally()).then_some(Finding::WriteUnconfirmed)
+    }
+
+    fn was_stopped(&self) -> bool {
+        self.ledger.interrupted || self.history.stop.is_some()
+    }
+
+    fn was_cut_short(&self) -> bool {
+        !self.end.succeeded() && (self.was_stopped() || !self.end.exited_normally())
     }
 
     /// Why the ledger may have missed something that the state has missed too.
     pub fn blind_spots(&self) -> Vec<BlindSpot> {
         let Self { record, ledger, end, .. } = self;
-        let stopped = ledger.interrupted || self.history.stop.is_some();
+        let stopped = self.was_stopped();
         let mut spots = Vec::new();
         if record.applies() && !self.runs_at_a_server() && !end.succeeded() {
             let unclear = ledger.problems.iter().any(|problem| problem.unclear);
-            if record.concise && (!end.saved() || stopped || unclear) {
+            let may_have_lost = !end.saved() || stopped || unclear;
+            if record.concise && may_have_lost {
                 spots.push(BlindSpot::Concise);
+            }
+            if ledger.has_unread_steps && may_have_lost {
+                spots.push(BlindSpot::OutputUnread);
             }
             if self.output_lost && !ledger.saw(ProblemKind::LockRefused) {
                 spots.push(BlindSpot::OutputLost);
@@ -108,9 +161,20 @@ impl RunEvidence<'_> {
             && self.ledger.remote_run.is_some()
     }
 
+    /// Whether the run may have changed anything, as far as can be told without its state.
+    pub fn may_have_changed_anything(&self) -> bool {
+        let has_calls = self.ledger.started_a_change() || !self.ledger.nameless_creates.is_empty();
+        has_calls || !self.blind_spots().is_empty()
+    }
+
     /// Whether applying the run's saved plan again could create objects twice.
     pub fn has_spent_its_plan(&self) -> bool {
-        let may_have_changed = self.ledger.started_a_change() || !self.blind_spots().is_empty();
-        self.record.plan.is_some() && !self.end.succeeded() && may_have_changed
+        self.record.plan.is_some() && !self.end.succeeded() && self.may_have_changed_anything()
     }
+}
+
+/// Whether the sum adds up: the engine is dead, its state was compared, and nothing was out of sight.
+pub(super) fn is_checked(assessment: &Assessment) -> bool {
+    let is_gap = |finding: &Finding| matches!(finding, Finding::Incomplete(_) | Finding::WriteUnconfirmed);
+    assessment.losses_known && !assessment.findings.iter().any(is_gap)
 }

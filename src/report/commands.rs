@@ -26,10 +26,4 @@ impl<'a> RunPlace<'a> {
         words.extend(more);
         command_line(words)
     }
-
-    /// The same command for another machine, which can reach the run only if it is stored.
-    pub fn command_elsewhere(self, name: &str, more: &[&str]) -> Option<String> {
-        self.store?;
-        Some(Self { run_dir: None, ..self }.command(name, more))
-    }
 }

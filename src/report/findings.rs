@@ -35,20 +35,17 @@ impl Wording {
 
     /// A task that `recover` does, once `obstacle` is out of the way.
     fn by_recover(&self, text: String, obstacle: &Obstacle) -> Todo {
-        let (next, command) = match obstacle {
-            Obstacle::DeathUnproved => {
-                ("When you know that its processes are gone:", self.recover(&["--assume-dead"]))
+        let (first, options): (&str, &[&str]) = match obstacle {
+            Obstacle::DeathUnproved => (" Make sure that its processes are gone.", &["--assume-dead"]),
+            Obstacle::Engine(failure) if failure.kind == FailureKind::NeedsVariables => {
+                (" Give the variables as the run had them.", &["--", "-var=NAME=VALUE", "-var-file=FILE"])
             }
-            Obstacle::Engine(failure) if failure.kind == FailureKind::NeedsVariables => (
-                "Give the variables as the run had them:",
-                self.recover(&["--", "-var=NAME=VALUE", "-var-file=FILE"]),
-            ),
             Obstacle::Engine(failure) if failure.kind == FailureKind::Credentials => {
-                ("With fresh credentials:", self.recover(&[]))
+                (" Get fresh credentials.", &[])
             }
-            _ => ("When that is put right:", self.recover(&[])),
+            _ => ("", &[]),
         };
-        Todo::new(format!("{text} {next}"), Some(command))
+        Todo::new(text + first, Some(self.recover(options)))
     }
 }
 
@@ -116,6 +113,14 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
 /// Adds the finding to the report's notes, tasks or blind spots.
 pub fn add(finding: &Finding, wording: &Wording, report: &mut Report) {
     report.add_code(finding.code());
+    let earlier_tasks = report.todo.len();
+    add_words(finding, wording, report);
+    for task in &mut report.todo[earlier_tasks..] {
+        task.code = finding.code().to_owned();
+    }
+}
+
+fn add_words(finding: &Finding, wording: &Wording, report: &mut Report) {
     match finding {
         Finding::FileNotRepaired { file, why, copy } => {
             let copy = copy.as_ref().map(|copy| format!(" Its newest good copy is {}.", copy.display()));
@@ -132,11 +137,11 @@ pub fn add(finding: &Finding, wording: &Wording, report: &mut Report) {
         Finding::PathTaken { file, copy, serial } => {
             let text = format!(
                 "Another run has used {} since, so nothing was restored there. This run's state (serial {serial}) is kept \
-                 as {}. When you have what you need from it:",
+                 as {}. Take what you need from it.",
                 file.display(),
                 copy.display()
             );
-            report.add(Todo::new(text, Some(wording.recover(&["--dismiss"]))).only_here());
+            report.add(Todo::new(text, None).only_here());
         }
         Finding::BackendChanged { copy, serial } => report.add_todo(
             format!(
@@ -163,6 +168,10 @@ pub fn add(finding: &Finding, wording: &Wording, report: &mut Report) {
             report.note("The engine may have died while saving. A backend can finish such a write later.");
         }
         Finding::NoStateSaved => report.note("No state was saved."),
+        Finding::NotUnlocked { id: Some(id), obstacle: Obstacle::RescueFirst } => {
+            report.note(format!("The run's lock {id} stays: {}.", obstacle(&Obstacle::RescueFirst)));
+            report.add(unlock_once_the_job_has_ended(id, wording));
+        }
         Finding::NotUnlocked { id, obstacle: cause } => report.add(not_unlocked(id.as_deref(), cause, wording)),
         Finding::LockMayBeOurs(holder) => {
             let text = format!(
@@ -181,17 +190,13 @@ pub fn add(finding: &Finding, wording: &Wording, report: &mut Report) {
             holder.id
         )),
         Finding::LockKept { id } => {
-            let text = format!(
-                "The run's lock {id} stays because of --block-on-loss: it stops other machines from creating the \
-                 untracked objects again. `recover --import` and `recover --dismiss` release it. If this machine is gone, \
-                 release it by hand and import the objects before the next apply."
-            );
-            let elsewhere = format!(
-                "The run's lock {id} stays, so that no job creates the untracked objects again. Add the import blocks to \
-                 the configuration, and then release it from a checkout that is initialised for this backend:"
-            );
             let command = wording.client.shell_command(&["force-unlock", id]);
-            report.add(Todo::new(text, Some(command.clone())).or_elsewhere(elsewhere, Some(command)));
+            report.note(format!(
+                "The run's lock {id} stays, so that no other machine creates these objects again. The steps below \
+                 release it. If this machine is gone, add import blocks for the objects, and then run `{command}`."
+            ));
+            let text = format!("Release the run's lock {id}, in a checkout that is initialised for this backend:");
+            report.add_todo(text, Some(command));
         }
         Finding::LockLapses { seconds } => report.note(format!(
             "The run may have left its lock. The backend frees it by itself, at most {seconds}s after the engine's end."
@@ -226,6 +231,16 @@ pub fn add(finding: &Finding, wording: &Wording, report: &mut Report) {
         )),
         Finding::RunsAtServer { url } => report.note(format!("The run may go on at the server: {url}")),
         Finding::Incomplete(spot) => report.incomplete.push(blind_spot(spot)),
+        Finding::WriteUnconfirmed => report.note(
+            "The command was cut short, so the state may or may not have its change. A new plan will show which.",
+        ),
+        Finding::ActionsNotStarted { count } => report.add_todo(
+            format!(
+                "{count} of the plan's actions never began. The next apply does not invoke one whose trigger has \
+                 finished. Find those in the plan, and run `apply -invoke=ADDRESS` for each."
+            ),
+            None,
+        ),
         Finding::NotComparedAgain => report.note(format!(
             "The objects below are as tfbelay last found them. `{}` compares them with the state again.",
             wording.recover(&[])
@@ -233,7 +248,7 @@ pub fn add(finding: &Finding, wording: &Wording, report: &mut Report) {
         Finding::LogNotSaved { why } => report.note(format!(
             "The run's log could not be written ({why}), so a later `recover` or `report` may know less than this."
         )),
-        Finding::Unrepaired(pending) => report.add(unsettled(pending, wording)),
+        Finding::Unrepaired(pending) => report.add(unrepaired(pending, wording)),
     }
 }
 
@@ -275,10 +290,7 @@ fn rescue_conflicts(copy: &Path, conflict: Conflict, differences: &[String], wor
         copy.display(),
         some_of(differences, 50)
     );
-    let here = format!(
-        "{text} Import or move what the backend's lacks, and then run `{}`. To see the backend's:",
-        wording.recover(&["--dismiss"])
-    );
+    let here = format!("{text} Compare that file with the backend's state, which this prints:");
     Todo::new(here, Some(wording.client.shell_command_from_anywhere(&["state", "pull"])))
         .or_elsewhere(format!("{text} {COPY_GOES_WITH_MACHINE}"), None)
 }
@@ -290,16 +302,14 @@ fn not_unlocked(id: Option<&str>, cause: &Obstacle, wording: &Wording) -> Todo {
         return wording.by_recover(text, cause).or_elsewhere(elsewhere, None);
     };
     let text = format!("The run's lock {id} is not released: {}.", obstacle(cause));
-    let elsewhere = format!(
-        "{text} Once the job has ended, release it from a checkout that is initialised for this backend:"
-    );
-    let by_hand = Some(wording.client.shell_command(&["force-unlock", id]));
-    if *cause == Obstacle::RescueFirst {
-        let text = format!("{text} To push it by hand, release the lock first:");
-        return Todo::new(text, Some(wording.client.shell_command_from_anywhere(&["force-unlock", id])))
-            .or_elsewhere(elsewhere, by_hand);
-    }
-    wording.by_recover(text, cause).or_elsewhere(elsewhere, by_hand)
+    let by_hand = unlock_once_the_job_has_ended(id, wording);
+    wording.by_recover(text.clone(), cause).or_elsewhere(format!("{text} {}", by_hand.text), by_hand.command)
+}
+
+fn unlock_once_the_job_has_ended(id: &str, wording: &Wording) -> Todo {
+    let text =
+        "Once the job has ended, release its lock from a checkout that is initialised for this backend:";
+    Todo::new(text, Some(wording.client.shell_command(&["force-unlock", id])))
 }
 
 fn blind_spot(spot: &BlindSpot) -> String {
@@ -307,6 +317,9 @@ fn blind_spot(spot: &BlindSpot) -> String {
         BlindSpot::Concise => "with -concise the engine prints no progress, so what it created is not known".into(),
         BlindSpot::OutputLost => {
             "some of the engine's output may be missing from the run directory, as when that has no space left".into()
+        }
+        BlindSpot::OutputUnread => {
+            "some of the engine's progress lines cannot be read, as when a wrapper puts a prefix before them, so look in the job's log for more objects".into()
         }
         BlindSpot::EndNotStored => "the run's last second of output may not have been stored, and no journal covers all of its changes".into(),
         BlindSpot::Test => "`test` keeps its state in memory and prints no progress, so it may have left objects".into(),
@@ -316,28 +329,26 @@ fn blind_spot(spot: &BlindSpot) -> String {
     }
 }
 
-fn unsettled(pending: &Pending, wording: &Wording) -> Todo {
-    let (text, next) = match pending {
-        Pending::NotRecovered => ("Nothing has been repaired or unlocked yet.".to_owned(), "First:"),
-        Pending::EngineStillSaving => (
-            "The engine was still saving when the grace period ended. That goes on in the background.".to_owned(),
-            "To wait for it:",
-        ),
-        Pending::StillRepairing => (
-            "tfbelay was still waiting for the backend when the grace period ended. That goes on in the background.".to_owned(),
-            "To wait for it:",
-        ),
-        Pending::AnotherTfbelay => {
-            ("Another tfbelay is still working on this run. Nothing was changed.".to_owned(), "When that has ended:")
+fn unrepaired(pending: &Pending, wording: &Wording) -> Todo {
+    let text = match pending {
+        Pending::NotRecovered => "Nothing has been repaired or unlocked yet.".to_owned(),
+        Pending::EngineStillSaving => {
+            "The engine was still saving when the grace period ended. That goes on in the background.".to_owned()
         }
-        Pending::EngineOutOfReach => (
-            "Its engine is still running, or may be, in a container that cannot be reached from here. Nothing was changed.".to_owned(),
-            "When that container has ended:",
-        ),
-        Pending::DirectoryNotUsable { why } => (format!("{why}. Nothing was changed."), "When that is put right:"),
+        Pending::StillRepairing => {
+            "tfbelay was still waiting for the backend when the grace period ended. That goes on in the background.".to_owned()
+        }
+        Pending::AnotherTfbelay => {
+            "Another tfbelay is still working on this run, so nothing was changed. Wait for it to end.".to_owned()
+        }
+        Pending::EngineOutOfReach => {
+            "Its engine is still running, or may be, in a container that cannot be reached from here, so nothing was \
+             changed. Wait for that container to end.".to_owned()
+        }
+        Pending::DirectoryNotUsable { why } => format!("{why}. Nothing was changed."),
     };
     let elsewhere = format!(
-        "{text} A later step of this job may have finished it. If none did, check the lock and the objects below."
+        "{text} A later step of this job may have finished it. If none did, check the lock and the objects."
     );
-    Todo::new(format!("{text} {next}"), Some(wording.recover(&[]))).or_elsewhere(elsewhere, None)
+    Todo::new(text, Some(wording.recover(&[]))).or_elsewhere(elsewhere, None)
 }

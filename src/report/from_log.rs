@@ -1,5 +1,6 @@
 //! A report from a saved CI log, when that is all that is left of a run.
 
+use super::compare::Evidence;
 use crate::{
     engine::{
         address::MASK,
@@ -14,9 +15,10 @@ use crate::{
     },
     rundir::format::{
         import::{self, NotImported},
-        losses::{Evidence, Losses},
+        losses::Losses,
         report::{Change, Object, Outcome, Report},
     },
+    sys::say::command_line,
 };
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use std::{
@@ -85,18 +87,21 @@ pub fn report(log: impl Read, state: Option<&Inventory>) -> io::Result<Report> {
         report.outcome = Outcome::Unknown;
     }
     if unreadable.count > 0 {
+        report.add_code("incomplete-output-unread");
         report.incomplete.push(format!(
             "line {} of the log looks like the engine's progress and cannot be read ({} such in all), so look there for more objects",
             unreadable.first_line, unreadable.count
         ));
     } else if blind {
+        report.add_code("incomplete-no-progress");
         report
             .incomplete
             .push("the log has no progress lines of an apply, so it cannot tell what was created".into());
     }
     if state.is_none() && !report.untracked.is_empty() {
         let note = "No state was given, so all that an unfinished apply created is listed. Add --state FILE to compare.";
-        report.notes.push(note.into());
+        report.add_code("no-state-given");
+        report.note(note);
     }
     Ok(report.with_needs_person())
 }
@@ -120,7 +125,11 @@ fn of_unit(ledger: &Ledger, state: Option<&Inventory>) -> Report {
     }
     let not_imported =
         losses.untracked.iter().filter_map(|object| with_taken_address(object, ledger, state?)).collect();
-    Report { not_imported, ..Report::new(outcome, None).with_losses(losses) }
+    if !matches!(outcome, Outcome::Killed | Outcome::Stopped) {
+        losses.forget_what_only_a_stop_leaves();
+    }
+    let untaint = |address: &str| command_line(["terraform", "untaint", address]);
+    Report { not_imported, ..Report::new(outcome, None).with_losses(losses, untaint) }
 }
 
 /// An import block for an address that the state already has would do nothing.
@@ -159,18 +168,13 @@ fn without_doubtful_id(line: &str) -> &str {
     }
 }
 
-/// As UTF-8. UTF-16 is known by its byte-order mark, or else by its zero bytes.
+/// As UTF-8. UTF-16 is known by its byte-order mark.
 fn decoded(log: impl Read) -> io::Result<impl Read> {
     let mut log = BufReader::new(log);
-    let mark: &[u8] = match log.fill_buf()? {
-        [1..=0x7f, 0, 1..=0x7f, 0, ..] => b"\xff\xfe",
-        [0, 1..=0x7f, 0, 1..=0x7f, ..] => b"\xfe\xff",
-        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => {
-            return Err(io::Error::other("it is compressed; unpack it first"));
-        }
-        _ => b"",
-    };
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(mark.chain(log)))
+    if let [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] = log.fill_buf()? {
+        return Err(io::Error::other("it is compressed; unpack it first"));
+    }
+    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(log))
 }
 
 #[cfg(test)]

@@ -1,6 +1,10 @@
 //! GitHub Actions: step outputs always, and annotations and a summary when something needs attention.
 
-use super::{markdown, text};
+use super::{
+    markdown,
+    steps::{self, Reader},
+    text,
+};
 use crate::{
     ci::{
         action::{self, PostStep},
@@ -106,17 +110,17 @@ fn annotations(report: &Report, level: Level) -> String {
         Level::Error => "error",
         Level::Warning => "warning",
     };
-    let lists = text::lists(report).into_iter().filter(|list| !list.items.is_empty());
+    let lists = text::lists(report).into_iter();
     let lists = lists.map(|list| format!("{} ({}): {}", list.title, list.meaning, some_of(&list.items, 20)));
     let refusals = report
         .notes
         .iter()
         .filter(|_| report.outcome == Outcome::Refused)
         .map(|note| note.replace('\n', " "));
-    let tasks = report.todo.iter().map(|todo| todo.without_the_machine.as_deref().unwrap_or(todo));
+    let tasks = steps::of(report, Reader::Elsewhere).into_iter();
     let tasks = tasks.map(|todo| format!("{} {}", todo.text, todo.command.as_deref().unwrap_or_default()));
     let incomplete = report.incomplete.iter().map(|why| format!("The record is incomplete: {why}."));
-    let messages = refusals.chain(lists).chain(tasks).chain(incomplete).take(ANNOTATIONS);
+    let messages = refusals.chain(lists).chain(incomplete).chain(tasks).take(ANNOTATIONS);
     let annotation = |message: String| {
         let data = escape_for_log(&message).replace('%', "%25");
         format!("::{command} title=tfbelay::{}\n", &data[..data.floor_char_boundary(ANNOTATION_BYTES)])

@@ -1,6 +1,6 @@
 //! The words for imports: `import` blocks for the untracked objects, and why an object gets none.
 
-use super::commands::RunPlace;
+use super::{commands::RunPlace, duplicates};
 use crate::{
     engine::{
         address,
@@ -61,7 +61,7 @@ pub fn advice(report: &Report) -> Vec<Todo> {
     }
     addresses
         .into_iter()
-        .map(|(why, names)| Todo::new(format!("{}: {why}", some_of(names, NAMED)), None))
+        .map(|(why, names)| Todo::coded("import-by-hand", format!("{}: {why}", some_of(names, NAMED)), None))
         .collect()
 }
 
@@ -119,13 +119,17 @@ pub fn stopped(failure: &Failure, report: &Report) -> Todo {
     let mut words = vec!["--import"];
     let way_on = if failure.kind == FailureKind::NeedsVariables {
         words.extend(["--", "-var=NAME=VALUE", "-var-file=FILE"]);
-        "Give the variables as the run had them:"
+        "Give the variables as the run had them."
     } else {
-        "When that is put right:"
+        "Put that right."
     };
     let what = format!("The import stopped: {}.", failure.heading.trim_end_matches('.'));
-    Todo::new(format!("{what} {way_on}"), Some(RunPlace::of(report).command("recover", &words)))
-        .or_elsewhere(what, None)
+    Todo::coded(
+        "import-stopped",
+        format!("{what} {way_on}"),
+        Some(RunPlace::of(report).command("recover", &words)),
+    )
+    .or_elsewhere(what, None)
 }
 
 /// Pieces of HCL, each ending in a blank line. An object that must not be imported gets a comment.
@@ -144,7 +148,7 @@ pub fn blocks(report: &Report) -> impl Iterator<Item = String> {
         };
         pieces.push(format!("{}{piece}\n", place(&object.unit)));
     }
-    for change in report.uncertain.iter().filter(|change| change.needs_person()) {
+    for change in report.uncertain.iter().filter(|change| duplicates::may_exist(change)) {
         let text = format!("{}{} may exist outside the state.", change.address, with_id(&change.id));
         pieces.push(format!("{}{}\n", place(&change.unit), comment(&text)));
     }

@@ -20,7 +20,7 @@ pub fn add(finding: &JournalFinding, recover: &dyn Fn(&[&str]) -> String, report
         JournalFinding::Withheld { addresses } => {
             let text = format!(
                 "The journal was not written, because someone may have changed the state on purpose since the run, as \
-                 with `state rm`. It has changes that the state lacks at {}. To leave them out, run `{}`. To put them back:",
+                 with `state rm`. It has changes that the state lacks at {}. Check that you want them back. If you do not, run `{}` and stop here.",
                 some_of(addresses, 20),
                 recover(&["--dismiss"])
             );
@@ -42,9 +42,9 @@ pub fn add(finding: &JournalFinding, recover: &dyn Fn(&[&str]) -> String, report
         JournalFinding::Unplaced { type_name, addresses, id, .. } if addresses.is_empty() => {
             let id = id.as_ref().map(|id| format!(" with the id {id}")).unwrap_or_default();
             let text = format!(
-                "The run may have created a {type_name}{id}, and its address is not known. Import it or delete it, and then:"
+                "The run may have created a {type_name}{id}, and its address is not known. Import it or delete it."
             );
-            report.add_todo(text, Some(recover(&["--dismiss"])));
+            report.add_todo(text, None);
         }
         JournalFinding::Unplaced { action, addresses, id, cause, .. } => {
             let why = match cause {

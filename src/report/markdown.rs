@@ -1,42 +1,52 @@
 //! The report as Markdown. Names and commands go in code blocks, and all other text is escaped.
 
-use super::{imports, text};
-use crate::{
-    rundir::format::report::{Report, Todo},
-    sys::say::escape_for_log,
+use super::{
+    imports,
+    steps::{self, Reader},
+    text,
 };
+use crate::{rundir::format::report::Report, sys::say::escape_for_log};
 
 /// Long lists are cut so that the whole takes about `budget` bytes at most.
 pub fn render(report: &Report, budget: usize) -> String {
-    with_steps(report, text::next_steps(report), budget)
+    render_for(Reader::OnTheRunsMachine, report, budget)
 }
 
 /// For a job's summary, which people read when its runner is gone.
 pub fn render_for_later(report: &Report, budget: usize) -> String {
-    with_steps(report, text::next_steps_without_the_machine(report), budget)
+    render_for(Reader::Elsewhere, report, budget)
 }
 
-fn with_steps(report: &Report, steps: Vec<Todo>, budget: usize) -> String {
+fn render_for(reader: Reader, report: &Report, budget: usize) -> String {
     let mut page = format!("### tfbelay: {}\n\n", escape(&text::headline(report)));
     let share = budget / 8;
-    let incomplete = report.incomplete.iter().map(|why| format!("This record is incomplete: {why}."));
-    let notes = report.notes.iter().cloned().chain(incomplete);
-    page += &up_to(share, notes.map(|note| format!("{}\n\n", escape(&note)))).0;
+    let notes = report.notes.iter().map(|note| format!("{}\n\n", escape(note)));
+    page += &up_to(share, notes).0;
 
-    for list in text::lists(report).into_iter().filter(|list| !list.items.is_empty()) {
+    // A refused command has nothing of its own to list.
+    let merged = (!report.blocked_by.is_empty()).then(|| Report::merge(report.blocked_by.clone()));
+    let report = merged.as_ref().unwrap_or(report);
+    let incomplete = report.incomplete.iter().map(|why| format!("This record is incomplete: {why}."));
+    let facts = text::origins(report).into_iter().chain(incomplete);
+    page += &up_to(share / 2, facts.map(|fact| format!("{}\n\n", escape(&fact)))).0;
+    let lists = text::lists(report);
+    let share_of_a_list = 4 * share / lists.len().max(4);
+    for list in lists {
         page += &format!("**{}, {}:** {}\n\n", list.title, list.items.len(), list.meaning);
-        page += &code("text", share, list.items.iter().map(|item| escape_for_log(item) + "\n"));
+        page += &code("text", share_of_a_list, list.items.iter().map(|item| escape_for_log(item) + "\n"));
     }
-    let steps = steps.into_iter().map(|step| {
+    let steps = steps::of(report, reader);
+    let imports_next = steps.iter().any(|step| step.code == "import-untracked");
+    let steps = steps.into_iter().enumerate().map(|(index, step)| {
         let command =
             step.command.map(|command| code("sh", share, [escape_for_log(&command) + "\n"].into_iter()));
-        format!("{}\n\n{}", escape(&step.text), command.unwrap_or_default())
+        format!("**{}.** {}\n\n{}", index + 1, escape(&step.text), command.unwrap_or_default())
     });
     let steps = up_to(share, steps).0;
     if !steps.is_empty() {
         page += &format!("#### What to do\n\n{steps}");
     }
-    if imports::has_blocks(report) {
+    if imports_next && imports::has_blocks(report) {
         page +=
             &format!("#### Import blocks\n\n{}", code("hcl", share * 2 - share / 8, imports::blocks(report)));
     }

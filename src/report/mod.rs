@@ -3,6 +3,9 @@
 pub mod assess;
 mod backends;
 mod commands;
+pub mod compare;
+pub mod duplicates;
+mod failed_calls;
 pub mod findings;
 pub mod from_log;
 pub mod github;
@@ -10,12 +13,15 @@ pub mod imports;
 mod journal;
 pub mod markdown;
 mod run;
+pub mod steps;
 pub mod stored;
 pub mod text;
+pub mod verdict;
 
 pub use run::run_report;
 
 use crate::{
+    ci,
     rundir::format::report::Report,
     sys::{
         files,
@@ -23,19 +29,31 @@ use crate::{
     },
 };
 use std::{io::Cursor, path::Path};
+use steps::Reader;
 
 /// Names past this many in one list stay out of a job's log.
 const LOG_LIST_LIMIT: usize = 50;
 
 pub fn json(report: &Report) -> String {
-    let report = Report { codes: text::codes(report), ..report.clone() };
+    let report =
+        Report { codes: text::codes(report), steps: steps::of(report, reader(report)), ..report.clone() };
     break_commands(&serde_json::to_string_pretty(&report).unwrap_or_default(), "#\\u0023") + "\n"
+}
+
+/// The log of a throw-away runner is read when the runner is gone. A stored run can be reached without it.
+fn reader(report: &Report) -> Reader {
+    let is_stored = report.store.is_some() || report.blocked_by.iter().any(|run| run.store.is_some());
+    if is_stored && ci::is_throw_away(&ci::process_env) {
+        Reader::Elsewhere
+    } else {
+        Reader::OnTheRunsMachine
+    }
 }
 
 /// Says what there is to say, which after an ordinary run is nothing.
 pub fn tell(report: &Report) {
     if text::is_noteworthy(report) {
-        say::marked(text::lines(report, LOG_LIST_LIMIT).join("\n"));
+        say::marked(text::lines(report, LOG_LIST_LIMIT, reader(report)).join("\n"));
     }
 }
 

@@ -1,6 +1,9 @@
 //! A run's report, worked out from its history.
 
-use super::findings::{self, Wording};
+use super::{
+    assess,
+    findings::{self, Wording},
+};
 use crate::{
     exit,
     rundir::format::{
@@ -67,7 +70,12 @@ fn of_assessment(record: &Record, history: &History, wording: &Wording) -> Repor
         unit: Some(record.unit()),
         run_dir: wording.run_dir.clone(),
         store: wording.store.clone(),
-        checked: assessment.losses_known,
+        started: Some(record.started),
+        host: record.host.clone(),
+        job_url: record.job_url.clone(),
+        // Only the machine on which a run began knows its engine's lock file.
+        taken_over: history.stored_in.is_some() && record.lock_identity.is_none(),
+        checked: assess::is_checked(&assessment),
         state: assessment.state.clone(),
         lock: assessment.lock.clone(),
         ..Report::new(outcome, assessment.end.map(|end| end.exit_code))
@@ -78,11 +86,13 @@ fn of_assessment(record: &Record, history: &History, wording: &Wording) -> Repor
     for finding in &assessment.findings {
         findings::add(finding, wording, &mut report);
     }
-    for object in &assessment.losses.untracked {
-        let tried = history.not_imported.get(&(object.address.clone(), object.id.clone()));
-        report.not_imported.extend(tried.cloned());
+    let untracked = assessment.losses.untracked.iter().map(|object| (&object.address, &object.id));
+    let uncertain = assessment.losses.uncertain.iter().map(|change| (&change.address, &change.id));
+    for (address, id) in untracked.chain(uncertain) {
+        report.not_imported.extend(history.not_imported.get(&(address.clone(), id.clone())).cloned());
     }
-    report.with_losses(assessment.losses.clone())
+    report
+        .with_losses(assessment.losses.clone(), |address| wording.client.shell_command(&["untaint", address]))
 }
 
 fn add_recovered(report: &mut Report, record: &Record, history: &History) {

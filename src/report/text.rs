@@ -1,8 +1,14 @@
 //! The report in plain words: what happened, what was done, and what to do next.
 
-use super::{commands::RunPlace, imports};
+use super::{
+    steps::{self, Reader},
+    verdict::Verdict,
+};
 use crate::{
-    rundir::format::report::{Change, Outcome, Report, StateAction, Todo, Unsettled},
+    rundir::format::{
+        losses::HalfDoneKind,
+        report::{Change, HalfDone, Object, Outcome, Report, StateAction, Todo, Unsettled},
+    },
     sys::say::escape_for_log,
 };
 
@@ -15,10 +21,7 @@ pub struct List {
 
 pub fn is_noteworthy(report: &Report) -> bool {
     let ordinary = matches!(report.outcome, Outcome::Completed | Outcome::Failed);
-    !ordinary
-        || report.needs_person
-        || !report.notes.is_empty()
-        || lists(report).iter().any(|list| !list.items.is_empty())
+    !ordinary || report.needs_person || !report.notes.is_empty() || !report.names_nothing()
 }
 
 pub fn headline(report: &Report) -> String {
@@ -38,7 +41,11 @@ pub fn headline(report: &Report) -> String {
         Outcome::Killed if report.from_log => "was cut off",
         Outcome::Killed => "was killed",
     };
-    let place = report.unit.as_ref().map(|unit| format!(" in {unit}")).unwrap_or_default();
+    let place = match (&report.unit, &report.host) {
+        (_, Some(host)) if report.taken_over => format!(" on {host}"),
+        (Some(unit), _) if !report.taken_over => format!(" in {unit}"),
+        _ => String::new(),
+    };
     let state = match (report.state.action, report.state.serial) {
         (StateAction::Kept, Some(serial)) => format!(" Its state is valid, at serial {serial}."),
         _ => String::new(),
@@ -49,8 +56,20 @@ pub fn headline(report: &Report) -> String {
 
 fn says_nothing_was_lost(report: &Report) -> bool {
     let ended_early = !matches!(report.outcome, Outcome::Completed | Outcome::Running | Outcome::Refused);
-    let names_nothing = lists(report).iter().all(|list| list.items.is_empty());
-    ended_early && report.checked && names_nothing && !report.needs_person && !report.dismissed
+    ended_early && Verdict::of(report) == Verdict::AllClear
+}
+
+/// Which run this is, for each run that someone may have to find again.
+pub fn origins(report: &Report) -> Vec<String> {
+    let mut lines: Vec<String> = report.runs.iter().flat_map(origins).collect();
+    if let (Some(id), Some(started)) = (&report.run, report.started)
+        && (report.needs_person || report.taken_over)
+    {
+        let host = report.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+        let job = report.job_url.as_ref().map_or(".".to_owned(), |url| format!(", in the job {url}"));
+        lines.push(format!("Run {id} began at {started:.0}{host}{job}"));
+    }
+    lines
 }
 
 /// The report's own codes, and the headline's.
@@ -59,126 +78,110 @@ pub fn codes(report: &Report) -> Vec<String> {
     report.codes.iter().cloned().chain(verdict).collect()
 }
 
-pub fn lists(report: &Report) -> [List; 4] {
-    let item = |address: &str, details: [Option<String>; 3]| {
-        let details: Vec<String> = details.into_iter().flatten().collect();
-        if details.is_empty() { address.to_owned() } else { format!("{address}  ({})", details.join(", ")) }
-    };
-    let id = |id: &Option<String>| id.as_ref().map(|id| format!("id {id}"));
-    let unit = |unit: &Option<String>| unit.as_ref().map(|unit| format!("in {unit}"));
-    let change = |it: &Change| {
-        let since = it.superseded.then(|| {
-            "the state has an object here now; if that is a new one, the first may exist too".to_owned()
-        });
-        item(&it.address, [Some(it.action.name().to_owned()), since.or(id(&it.id)), unit(&it.unit)])
-    };
-    let unsettled = |it: &Unsettled| {
-        let attributes =
-            (!it.attributes.is_empty()).then(|| format!("because of {}", it.attributes.join(" and ")));
-        item(&it.address, [Some(it.action.clone()), attributes, None])
-    };
-    [
+/// The lists that are not empty.
+pub fn lists(report: &Report) -> Vec<List> {
+    let lists = [
         List {
             title: "Untracked",
             meaning: "created, and not in the state",
-            items: report
-                .untracked
-                .iter()
-                .map(|it| item(&it.address, [id(&it.id), unit(&it.unit), None]))
-                .collect(),
+            items: report.untracked.iter().map(object_item).collect(),
         },
         List {
             title: "Uncertain",
             meaning: "started, with an outcome that is not known to be in the state",
-            items: report.uncertain.iter().map(change).collect(),
+            items: report.uncertain.iter().map(change_item).collect(),
         },
         List {
             title: "Unrecorded",
-            meaning: "destroyed, and still in the state",
-            items: report.unrecorded.iter().map(change).collect(),
+            meaning: "destroyed or changed, and in the state as they were before",
+            items: report.unrecorded.iter().map(change_item).collect(),
+        },
+        List {
+            title: "Tainted",
+            meaning: "cut short, so the next apply replaces them",
+            items: report.tainted.iter().map(|tainted| object_item(&tainted.object)).collect(),
+        },
+        List {
+            title: "Half done",
+            meaning: "stopped between two steps",
+            items: report.half_done.iter().map(half_done_item).collect(),
         },
         List {
             title: "Unsettled",
             meaning: "a new plan would change them again",
-            items: report.unsettled.iter().map(unsettled).collect(),
+            items: report.unsettled.iter().map(unsettled_item).collect(),
         },
-    ]
+    ];
+    lists.into_iter().filter(|list| !list.items.is_empty()).collect()
 }
 
-/// The report's own tasks, then those that follow from its lists.
-pub fn next_steps(report: &Report) -> Vec<Todo> {
-    let place = RunPlace::of(report);
-    let command = |name, more: &[&str]| Some(place.command(name, more));
-    let mut steps = report.todo.clone();
-    if report.outcome == Outcome::Running || report.dismissed {
-        return steps;
-    }
-    if !report.untracked.is_empty() {
-        let warning = "Another apply, or a re-run of this job, would create the untracked objects again.";
-        if report.from_log && imports::has_blocks(report) {
-            steps.push(Todo::new(format!("{warning} For import blocks, add --format imports."), None));
-        } else if !report.from_log && imports::has_untried(report) {
-            let elsewhere =
-                format!("{warning} To adopt them, add the import blocks to the configuration first.");
-            let adopt = Todo::new(format!("{warning} To adopt them:"), command("recover", &["--import"]));
-            steps.push(adopt.or_elsewhere(elsewhere, None));
-        } else {
-            steps.push(Todo::new(warning, None));
-        }
-        if !report.from_log && imports::has_blocks(report) {
-            let blocks = command("report", &["--format", "imports"]);
-            steps.push(Todo::new("Or, to get import blocks:", blocks).only_here());
-        }
-    }
-    let by_hand = imports::advice(report);
-    let needs_work_by_hand = !by_hand.is_empty();
-    steps.extend(by_hand);
-    let has_uncertain_create = report.uncertain.iter().any(Change::needs_person);
-    if has_uncertain_create {
-        let text =
-            "Each uncertain create may exist already. Look for it at the provider, and import it if it does.";
-        steps.push(Todo::new(text, None));
-    }
-    if (needs_work_by_hand || has_uncertain_create || !report.incomplete.is_empty()) && !report.from_log {
-        let text = "When you have seen to all of this:";
-        let dismiss = Todo::new(text, command("recover", &["--dismiss"]));
-        // A stored run outlives its machine, and every job repeats its warning until it is dismissed.
-        steps.push(match place.command_elsewhere("recover", &["--dismiss"]) {
-            Some(elsewhere) => dismiss.or_elsewhere(text, Some(elsewhere)),
-            None => dismiss.only_here(),
-        });
-    }
-    steps
+fn item(address: &str, details: impl IntoIterator<Item = Option<String>>) -> String {
+    let details: Vec<String> = details.into_iter().flatten().collect();
+    if details.is_empty() { address.to_owned() } else { format!("{address}  ({})", details.join(", ")) }
 }
 
-/// As [`next_steps`], for someone who reads them when the run's machine is gone.
-pub fn next_steps_without_the_machine(report: &Report) -> Vec<Todo> {
-    let steps = next_steps(report).into_iter().map(|step| match step.without_the_machine {
-        Some(other) => *other,
-        None => step,
-    });
-    steps.filter(|step| !step.text.is_empty()).collect()
+fn detail(label: &str, value: &Option<String>) -> Option<String> {
+    value.as_ref().map(|value| format!("{label} {value}"))
+}
+
+fn object_item(object: &Object) -> String {
+    item(&object.address, [detail("id", &object.id), detail("in", &object.unit)])
+}
+
+fn change_item(change: &Change) -> String {
+    let superseded = "the state has an object here now; if that is a new one, the first may exist too";
+    let details = [
+        Some(change.action.name().to_owned()),
+        if change.superseded { Some(superseded.to_owned()) } else { detail("id", &change.id) },
+        detail("named", &change.name),
+        change.started.map(|time| format!("begun at or after {time:.0}")),
+        detail("in", &change.unit),
+    ];
+    item(&change.address, details)
+}
+
+fn half_done_item(work: &HalfDone) -> String {
+    let state = match work.kind {
+        HalfDoneKind::OldObjectGone => "the old object is destroyed, and the next apply creates the new one",
+        HalfDoneKind::OldObjectLeft => "the new object is created, and the next apply destroys the old one",
+        HalfDoneKind::ActionUnfinished => "the action began, and did not complete",
+    };
+    item(&work.address, [Some(state.to_owned()), detail("in", &work.unit)])
+}
+
+fn unsettled_item(change: &Unsettled) -> String {
+    let cause =
+        (!change.attributes.is_empty()).then(|| format!("because of {}", change.attributes.join(" and ")));
+    item(&change.address, [Some(change.action.clone()), cause])
 }
 
 /// Each line is safe to print. A list shows at most `limit` items.
-pub fn lines(report: &Report, limit: usize) -> Vec<String> {
+pub fn lines(report: &Report, limit: usize, reader: Reader) -> Vec<String> {
     let is_of_no_run = report.outcome == Outcome::Unknown && report.run.is_none() && !report.from_log;
     let note_says_all = (report.outcome == Outcome::Refused || is_of_no_run) && report.runs.is_empty();
     let mut lines: Vec<String> = (!note_says_all).then(|| headline(report)).into_iter().collect();
     lines.extend(report.notes.iter().flat_map(|note| note.lines().map(str::to_owned)));
-    for List { title, meaning, items } in lists(report).into_iter().filter(|list| !list.items.is_empty()) {
-        lines.push(format!("{title}, {}: {meaning}", items.len()));
-        lines.extend(items.iter().take(limit).map(|item| format!("  {item}")));
-        lines.extend(
-            (items.len() > limit).then(|| format!("  and {} more, in `tfbelay report`", items.len() - limit)),
-        );
+    for report in [report].into_iter().chain(&report.blocked_by) {
+        lines.extend(origins(report));
+        for list in lists(report) {
+            lines.extend(list_lines(&list, limit));
+        }
+        lines.extend(report.incomplete.iter().map(|why| format!("This record is incomplete: {why}.")));
     }
-    lines.extend(report.incomplete.iter().map(|why| format!("This record is incomplete: {why}.")));
-    let steps = next_steps(report);
+    let steps = steps::of(report, reader);
     lines.extend((!steps.is_empty()).then(|| "What to do:".to_owned()));
-    for Todo { text, command, .. } in steps {
-        lines.push(format!("- {text}"));
-        lines.extend(command.map(|command| format!("    {command}")));
+    for (index, Todo { text, command, .. }) in steps.into_iter().enumerate() {
+        lines.push(format!("{}. {text}", index + 1));
+        lines.extend(command.map(|command| format!("     {command}")));
     }
     lines.iter().map(|line| escape_for_log(line)).collect()
+}
+
+fn list_lines(List { title, meaning, items }: &List, limit: usize) -> Vec<String> {
+    let mut lines = vec![format!("{title}, {}: {meaning}", items.len())];
+    lines.extend(items.iter().take(limit).map(|item| format!("  {item}")));
+    if items.len() > limit {
+        lines.push(format!("  and {} more, in `tfbelay report`", items.len() - limit));
+    }
+    lines
 }

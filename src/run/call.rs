@@ -1,7 +1,7 @@
 //! What to call: the engine, its arguments and its environment.
 
 use crate::{
-    ci::process_env,
+    ci::{self, process_env},
     engine::{
         self,
         args::{Invocation, VARIABLES},
@@ -97,6 +97,7 @@ impl EngineCall {
             remote,
             old_errored: files::stamp(&location.work_dir.join(ERRORED)),
             host: Some(host::name()),
+            job_url: ci::job_url(&process_env),
             process_namespace: host::process_namespace(),
             detailed_exit_code: self.invocation.is_on("detailed-exitcode"),
         }

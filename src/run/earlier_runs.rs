@@ -2,6 +2,7 @@
 
 use crate::{
     engine::args::Role,
+    report::duplicates,
     rundir::format::{finding::Finding, history::History, record::Record},
 };
 
@@ -55,7 +56,7 @@ pub fn is_worth_repairing(earlier: &History, new: &Record, block_on_loss: bool) 
         | Finding::LockKept { .. } => true,
         _ => false,
     };
-    let may_block = block_on_loss && new.applies() && assessment.losses.blocking().next().is_some();
+    let may_block = block_on_loss && new.applies() && duplicates::are_possible(&assessment.losses);
     earlier.report_of_version_1.is_some()
         || !assessment.losses_known
         || may_block
@@ -87,8 +88,8 @@ pub fn blocker(earlier: &History, new: &Record, left: Left) -> Option<Blocker> {
     if assessment.findings.iter().any(|finding| matches!(finding, Finding::JournalNotWritten(_))) {
         return Some(Blocker::JournalUnwritten);
     }
-    let lost: Vec<_> = assessment.losses.blocking().map(str::to_owned).collect();
-    (left.block_on_loss && !lost.is_empty()).then_some(Blocker::ObjectsLost(lost))
+    let lost: Vec<_> = duplicates::addresses(&assessment.losses).into_iter().map(str::to_owned).collect();
+    (left.block_on_loss && duplicates::are_possible(&assessment.losses)).then_some(Blocker::ObjectsLost(lost))
 }
 
 #[cfg(test)]

@@ -60,7 +60,7 @@ pub fn events(record: Changing, report: Option<Report>, summary: Option<Report>)
             end: report.exit_code.map(|exit_code| Conclusion { outcome: report.outcome, exit_code }),
             state: report.state.clone(),
             lock: report.lock.clone(),
-            losses: Losses { untracked, uncertain, unrecorded },
+            losses: Losses { untracked, uncertain, unrecorded, ..Losses::default() },
             losses_known: record.progress.losses_known,
             findings: Vec::new(),
         })));

@@ -96,6 +96,7 @@ fn local_record(id: &str, stored: Record, root: &Root, place: &Place) -> Result<
         plan: stored.plan,
         remote: stored.remote,
         host: stored.host,
+        job_url: stored.job_url,
         detailed_exit_code: stored.detailed_exit_code,
     })
 }

@@ -5,10 +5,11 @@ use crate::{
     engine::{
         instance::Address,
         ledger::Ledger,
-        output::{Action, Event, Step},
+        output::{Action, Event, NAME_ATTRIBUTES, NESTED_NAME_ATTRIBUTES, Step},
     },
-    journal::format::records::Record,
+    journal::format::records::{Call, Record},
 };
+use serde_json::Value;
 use std::collections::BTreeSet;
 
 impl Replay<'_> {
@@ -41,6 +42,7 @@ impl Replay<'_> {
                 add(address, doubt.action, id, is_certain && doubt.action == Action::Create);
             }
         }
+        self.add_calls_without_an_outcome(&mut ledger);
         if is_whole {
             self.drop_changes_never_asked_for(&mut ledger);
         }
@@ -54,15 +56,89 @@ impl Replay<'_> {
         changes.filter(|(entry, action)| !self.context.has_finished(&entry.address, *action))
     }
 
+    fn changing_calls(&self) -> impl Iterator<Item = (&Call, Action)> {
+        self.records.iter().filter_map(|record| match record {
+            Record::Call(call) => Some((&**call, call.request.change()?)),
+            _ => None,
+        })
+    }
+
+    /// Adds what only the journal knows of the calls that did not succeed.
+    fn add_calls_without_an_outcome(&self, ledger: &mut Ledger) {
+        for doubt in &self.doubts {
+            match &doubt.addresses[..] {
+                [] if doubt.action == Action::Create => {
+                    drop(ledger.nameless_creates.insert(doubt.type_name.clone()))
+                }
+                addresses if doubt.cause == Cause::InFlight => {
+                    ledger
+                        .unanswered
+                        .extend(addresses.iter().map(|address| (address.to_string(), doubt.action)));
+                }
+                _ => {}
+            }
+        }
+        for (call, action) in self.changing_calls() {
+            match (self.context.answers.get(&call.number), &call.addresses[..]) {
+                (Some(answer), [address]) if answer.not_sent => {
+                    drop(ledger.open.remove(&(address.clone(), action)))
+                }
+                (Some(answer), _) if answer.not_sent || !answer.failed => {}
+                _ if action == Action::Create => self.describe_create(call, ledger),
+                _ => {}
+            }
+        }
+    }
+
+    /// Adds what a person needs to find the object at its provider.
+    fn describe_create(&self, call: &Call, ledger: &mut Ledger) {
+        let millis = i64::try_from(call.started_millis).ok().filter(|millis| *millis > 0);
+        if let Some(time) = millis.and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok()) {
+            for address in &call.addresses {
+                ledger.create_times.entry(address.clone()).or_insert(time);
+            }
+        }
+        if let [address] = &call.addresses[..]
+            && let Some(name) = self.planned_name(call, address)
+        {
+            ledger.planned_names.entry(address.clone()).or_insert(name);
+        }
+    }
+
+    /// `None` unless the name is known not to be sensitive.
+    fn planned_name(&self, call: &Call, address: &str) -> Option<String> {
+        let (context, address) = (&self.context, Address::parse(address)?);
+        if context.resource(&address).is_none() && context.planned(&address).is_none() {
+            return None;
+        }
+        let schema = context.schema(address.type_name())?;
+        let planned = context.unpack(&call.request.type_name, &call.request.planned).ok()??.value();
+        let mut entry = Entry::at(address);
+        entry.set("attributes", Some(&planned));
+        context.set_sensitive(&mut entry);
+        let sensitive_paths: Vec<Value> = entry.get("sensitive_attributes")?;
+
+        let shown = |attribute: &str| {
+            let is_marked =
+                sensitive_paths.iter().any(|path| path[0].is_null() || path[0]["value"] == attribute);
+            let is_secret = is_marked || schema.object.attribute(attribute).is_some_and(|it| it.sensitive);
+            planned.get(attribute).filter(|_| !is_secret)
+        };
+        let at_top = NAME_ATTRIBUTES.iter().filter_map(|attribute| shown(attribute));
+        let nested = NESTED_NAME_ATTRIBUTES.iter().filter_map(|(parent, key)| {
+            // A block is a list of one object.
+            shown(parent).and_then(|parent| parent.get(0).unwrap_or(parent).get(key))
+        });
+        at_top.chain(nested).find_map(Value::as_str).map(str::to_owned)
+    }
+
     /// The engine prints that a change starts before it calls the provider, and may have died in between.
     fn drop_changes_never_asked_for(&self, ledger: &mut Ledger) {
         let mut unclear_types = BTreeSet::new();
-        for record in self.records {
-            if let Record::Call(call) = record
-                && let Some(action) = call.request.change()
-                && self.context.answers.get(&call.number).is_some_and(|answer| answer.failed)
+        for (call, action) in self.changing_calls() {
+            // Whether a failed call changed anything is for its error to say.
+            if self.context.answers.get(&call.number).is_some_and(|answer| answer.failed && !answer.not_sent)
             {
-                // Whether a failed call changed anything is for its error to say.
                 unclear_types.insert((call.request.type_name.as_str(), action));
             }
         }

@@ -106,10 +106,10 @@ pub fn settle(
 
 fn first_facts(run: &Run, known: &RunEvidence, backend: &Behaviour, options: &RepairOptions) -> Facts {
     let is_first_round = known.history.known_losses().is_none();
-    // A lock that was kept once stays, even for a plan or a `recover` that lacks --block-on-loss.
-    let was_kept = known.history.found(|finding| matches!(finding, Finding::LockKept { .. }));
-    let keeps_lock = (options.keep_lock_on_loss || was_kept) && !options.purpose.releases_kept_lock();
-    let may_have_lost = keeps_lock && !known.ledger.created.is_empty();
+    // A stored run needs no lock to stop a duplicate: the next job finds it in the store, on any machine.
+    let keeps_lock =
+        options.block_on_loss && known.history.stored_in.is_none() && !options.purpose.releases_kept_lock();
+    let may_have_lost = keeps_lock && known.may_have_changed_anything();
     Facts {
         backend: *backend,
         death: known.history.death,

@@ -20,7 +20,7 @@ use crate::{
     },
     report::{
         assess::{RunEvidence, StateView},
-        findings,
+        duplicates, findings,
     },
     rundir::{
         Run, RunFile, client,
@@ -237,7 +237,7 @@ impl<'a> Steps<'a> {
         let (history, mut assessment) = (self.run.history(), Assessment::default());
         RunEvidence { history: &history, ..*self.known }
             .assess_losses(StateView::Read { before, now }, &mut assessment);
-        StepResult::LossesCounted { any: assessment.losses.blocking().next().is_some() }
+        StepResult::LossesCounted { any: duplicates::are_possible(&assessment.losses) }
     }
 
     fn push(&mut self, proof: PushProof, facts: &mut Facts) -> Result<StepResult, Obstacle> {

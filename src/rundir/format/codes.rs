@@ -47,6 +47,8 @@ impl Finding {
             Self::WrittenAgain { .. } => "written-again",
             Self::RunsAtServer { .. } => "runs-at-server",
             Self::Incomplete(inner) => inner.code(),
+            Self::WriteUnconfirmed => "write-unconfirmed",
+            Self::ActionsNotStarted { .. } => "actions-not-started",
             Self::NotComparedAgain => "not-compared-again",
             Self::LogNotSaved { .. } => "log-not-saved",
             Self::Unrepaired(inner) => inner.code(),
@@ -83,6 +85,7 @@ impl BlindSpot {
         match self {
             Self::Concise => "incomplete-concise",
             Self::OutputLost => "incomplete-output-lost",
+            Self::OutputUnread => "incomplete-output-unread",
             Self::EndNotStored => "incomplete-end-not-stored",
             Self::Test => "incomplete-test",
             Self::StateUnread(_) => "incomplete-state-unread",

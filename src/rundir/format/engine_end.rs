@@ -42,7 +42,8 @@ impl EngineEnd {
         // A wrapper can turn a killed engine's end into 0 or 1. An engine that ends by itself prints a result.
         let printed_result = ledger.completed || ledger.declined || !ledger.problems.is_empty();
         let left_work_open = !ledger.open.is_empty() || ledger.has_unread_steps;
-        let succeeded = (exit_code == 0 || plan_has_changes) && (printed_result || !left_work_open || output_lost);
+        let succeeded =
+            (exit_code == 0 || plan_has_changes) && (printed_result || !left_work_open || output_lost);
         // If the second of 0.11's two processes is killed, the first starts over and meets its lock.
         let restarted = ledger.started_a_change() && ledger.saw(ProblemKind::LockRefused);
         let had_begun = ledger.started_a_change() || ledger.working;

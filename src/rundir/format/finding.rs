@@ -124,7 +124,7 @@ pub enum Finding {
     ForeignLock(Holder),
     /// The engine could not take the lock, and no run that tfbelay knows of holds it.
     UnknownLock(Holder),
-    /// `--block-on-loss` keeps the lock, since nothing else would stop an apply on another machine.
+    /// The lock stays, since nothing else would stop an apply on another machine.
     LockKept {
         id: String,
     },
@@ -159,6 +159,12 @@ pub enum Finding {
         url: String,
     },
     Incomplete(BlindSpot),
+    /// A command such as `import` or `state mv` was cut short, before or after its one write.
+    WriteUnconfirmed,
+    /// The plan invokes this many actions that never began, and their triggers may have passed.
+    ActionsNotStarted {
+        count: usize,
+    },
     /// The lists are those of the last round of repair.
     NotComparedAgain,
     LogNotSaved {
@@ -273,6 +279,8 @@ pub enum Conflict {
 pub enum BlindSpot {
     Concise,
     OutputLost,
+    /// Some lines look like progress, and cannot be read.
+    OutputUnread,
     /// The machine is gone, and the run's last output may not have reached the store.
     EndNotStored,
     Test,

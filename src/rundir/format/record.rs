@@ -50,6 +50,9 @@ pub struct Record {
     /// The host's name, as the engine puts it into its lock.
     #[serde(default)]
     pub host: Option<String>,
+    /// The page of the CI job that the run is part of.
+    #[serde(default)]
+    pub job_url: Option<String>,
     /// Processes with the same value can see each other.
     #[serde(default)]
     pub process_namespace: Option<String>,

@@ -1,7 +1,7 @@
-//! The report, as it is stored and as `--report` writes it. It holds addresses and the ids that
-//! the engine printed, and no other value.
+//! The report, as it is stored and as `--report` writes it. It holds addresses, and the ids and
+//! names of objects where those are not sensitive, and no other value.
 
-pub use super::losses::{Change, Object};
+pub use super::losses::{Change, HalfDone, Object};
 use super::{import::NotImported, losses::Losses, record::Cause};
 use crate::exit::Refusal;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,16 @@ pub struct Report {
     pub command: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started: Option<jiff::Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    /// The page of the CI job that the run was part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_url: Option<String>,
+    /// The run was fetched from a store, so `unit` is the directory of the job that fetched it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub taken_over: bool,
     /// The `--run-dir` that `recover` needs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_dir: Option<String>,
@@ -43,6 +53,10 @@ pub struct Report {
     pub not_imported: Vec<NotImported>,
     pub uncertain: Vec<Change>,
     pub unrecorded: Vec<Change>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tainted: Vec<Tainted>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub half_done: Vec<HalfDone>,
     /// The changes that the state got from the journal.
     pub recovered: Vec<Change>,
     /// Why the lists above may be missing something.
@@ -50,6 +64,9 @@ pub struct Report {
     /// What tfbelay did or noticed.
     pub notes: Vec<String>,
     pub todo: Vec<Todo>,
+    /// The way on, in order. It follows from the other fields, and is filled in only when the report is written.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Todo>,
     /// A stable name for each thing that `incomplete`, `notes` and `todo` put into words.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub codes: Vec<String>,
@@ -62,6 +79,18 @@ pub struct Report {
     pub unsettled: Vec<Unsettled>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<Report>,
+    /// The earlier runs because of which this command was refused.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub blocked_by: Vec<Report>,
+}
+
+/// An object that the stop left tainted, and that the next apply therefore replaces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tainted {
+    #[serde(flatten)]
+    pub object: Object,
+    /// The command that keeps it instead.
+    pub untaint: String,
 }
 
 /// In each of these enums, a later variant speaks for a merged report.
@@ -117,6 +146,8 @@ pub enum LockStatus {
 /// Something that a person has to see to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Todo {
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub code: String,
     pub text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
@@ -127,7 +158,11 @@ pub struct Todo {
 
 impl Todo {
     pub fn new(text: impl Into<String>, command: Option<String>) -> Self {
-        Self { text: text.into(), command, without_the_machine: None }
+        Self::coded("", text, command)
+    }
+
+    pub fn coded(code: &str, text: impl Into<String>, command: Option<String>) -> Self {
+        Self { code: code.to_owned(), text: text.into(), command, without_the_machine: None }
     }
 
     /// For a task that means nothing once the machine is gone.
@@ -168,8 +203,20 @@ impl Report {
         }
     }
 
-    pub fn with_losses(self, Losses { untracked, uncertain, unrecorded }: Losses) -> Self {
-        Self { untracked, uncertain, unrecorded, ..self }
+    /// `untaint` gives the engine's command for an address.
+    pub fn with_losses(self, losses: Losses, untaint: impl Fn(&str) -> String) -> Self {
+        let Losses { untracked, uncertain, unrecorded, tainted, half_done, may_have_unnamed: _ } = losses;
+        let tainted = tainted.into_iter().map(|object| Tainted { untaint: untaint(&object.address), object });
+        Self { untracked, uncertain, unrecorded, tainted: tainted.collect(), half_done, ..self }
+    }
+
+    pub fn names_nothing(&self) -> bool {
+        self.untracked.is_empty()
+            && self.uncertain.is_empty()
+            && self.unrecorded.is_empty()
+            && self.tainted.is_empty()
+            && self.half_done.is_empty()
+            && self.unsettled.is_empty()
     }
 
     pub fn stopped_by(&mut self, cause: Cause) {
@@ -196,14 +243,19 @@ impl Report {
     }
 
     pub fn add(&mut self, todo: Todo) {
+        if !todo.code.is_empty() {
+            self.add_code(&todo.code);
+        }
         push_new(&mut self.todo, todo);
     }
 
     /// Works `needs_person` out. An uncertain update or destroy needs nobody: the next plan finds out.
     pub fn with_needs_person(self) -> Self {
         let doubt = self.uncertain.iter().any(Change::needs_person) || !self.incomplete.is_empty();
-        let work =
-            !self.untracked.is_empty() || !self.todo.is_empty() || self.lock.status == LockStatus::Held;
+        let work = !self.untracked.is_empty()
+            || self.half_done.iter().any(HalfDone::needs_person)
+            || !self.todo.is_empty()
+            || self.lock.status == LockStatus::Held;
         Self { needs_person: (doubt || work) && !self.dismissed, ..self }
     }
 
@@ -244,9 +296,13 @@ impl Report {
         let own = |inner: &Option<String>| inner.as_ref().or(unit).cloned();
         let placed = |text: &String| unit.map_or_else(|| text.clone(), |unit| format!("{unit}: {text}"));
         let change = |change: &Change| Change { unit: own(&change.unit), ..change.clone() };
-        self.untracked.extend(
-            other.untracked.iter().map(|object| Object { unit: own(&object.unit), ..object.clone() }),
-        );
+        let object = |object: &Object| Object { unit: own(&object.unit), ..object.clone() };
+        self.untracked.extend(other.untracked.iter().map(object));
+        self.tainted
+            .extend(other.tainted.iter().map(|it| Tainted { object: object(&it.object), ..it.clone() }));
+        self.half_done
+            .extend(other.half_done.iter().map(|it| HalfDone { unit: own(&it.unit), ..it.clone() }));
+        self.blocked_by.extend_from_slice(&other.blocked_by);
         self.uncertain.extend(other.uncertain.iter().map(change));
         self.unrecorded.extend(other.unrecorded.iter().map(change));
         self.recovered.extend(other.recovered.iter().map(change));
@@ -267,7 +323,7 @@ impl Report {
                 .without_the_machine
                 .as_ref()
                 .map(|it| Box::new(Todo::new(placed(&it.text), it.command.clone())));
-            self.add(Todo { text: placed(&todo.text), command: todo.command.clone(), without_the_machine });
+            self.add(Todo { text: placed(&todo.text), without_the_machine, ..todo.clone() });
         }
     }
 

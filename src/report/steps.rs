@@ -1,0 +1,256 @@
+//! The way on: numbered steps that a person takes in order, with never two ways to do one thing.
+//!
+//! While `recover` still has work to do, it is the only command. The objects that the report lists may come
+//! back into the state by that, so the steps for them wait for the report that it prints.
+
+use super::{commands::RunPlace, duplicates, imports};
+use crate::{
+    rundir::format::report::{Change, HalfDone, Outcome, Report, Todo, some_of},
+    sys::say::command_line,
+};
+
+/// Where the person who takes the steps is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reader {
+    OnTheRunsMachine,
+    /// The machine is gone, as when they read a job's summary.
+    Elsewhere,
+}
+
+/// How many objects one step names.
+const NAMED: usize = 20;
+
+/// Findings that `recover` cannot see a person put right, so the run stays open until it is dismissed.
+const ENDED_ONLY_BY_DISMISSAL: &[&str] = &[
+    "actions-not-started",
+    "backend-changed",
+    "file-is-another",
+    "journal-unplaced",
+    "needs-check-secrets",
+    "path-taken",
+    "rescue-conflicts",
+];
+
+pub fn of(report: &Report, reader: Reader) -> Vec<Todo> {
+    if !report.blocked_by.is_empty() {
+        return of(&Report::merge(report.blocked_by.clone()), reader);
+    }
+    if report.outcome == Outcome::Running || report.dismissed {
+        return report.todo.clone();
+    }
+    let place = RunPlace::of(report);
+    match (reader, place.store) {
+        _ if report.from_log => without_the_run(report),
+        (Reader::OnTheRunsMachine, _) => with_the_run(report, place, reader),
+        (Reader::Elsewhere, Some(_)) => with_the_run(report, RunPlace { run_dir: None, ..place }, reader),
+        (Reader::Elsewhere, None) => without_the_run(report),
+    }
+}
+
+/// The steps for someone whose `recover` can reach the run.
+fn with_the_run(report: &Report, place: RunPlace, reader: Reader) -> Vec<Todo> {
+    let (repairs, tasks): (Vec<&Todo>, Vec<&Todo>) = report.todo.iter().partition(|todo| is_repair(todo));
+    let mut steps: Vec<Todo> = Vec::new();
+    for task in tasks.into_iter().filter(|task| !is_unlock_that_recover_does(task)) {
+        steps.extend(task_for(task, reader));
+    }
+    if !repairs.is_empty() {
+        steps.push(repair(&repairs, report, place));
+        return steps;
+    }
+
+    if imports::has_untried(report) {
+        let text = "Import the untracked objects, so that no apply creates them again:";
+        steps.push(Todo::coded("import-untracked", text, Some(place.command("recover", &["--import"]))));
+    }
+    steps.extend(imports::advice(report));
+    steps.extend(find_uncertain(report, Some(place)));
+    steps.extend(invoke_actions(report));
+    steps.extend(dismiss(report, place));
+    steps.extend(untaint(report));
+    steps
+}
+
+/// The steps for someone who has only the configuration and the engine.
+fn without_the_run(report: &Report) -> Vec<Todo> {
+    let mut steps = Vec::new();
+    if imports::has_blocks(report) {
+        let source = if report.from_log { "that `--format imports` prints" } else { "below" };
+        let text = format!(
+            "Add the import blocks {source} to the configuration, so that no apply creates the untracked objects again."
+        );
+        steps.push(Todo::coded("import-untracked", text, None));
+    }
+    steps.extend(imports::advice(report));
+    steps.extend(find_uncertain(report, None));
+    // A lock is released only now, since until here it keeps other jobs from creating those objects again.
+    steps.extend(report.todo.iter().filter_map(|task| task_for(task, Reader::Elsewhere)));
+    steps.extend(invoke_actions(report));
+    steps.extend(untaint(report));
+    steps
+}
+
+fn is_repair(task: &Todo) -> bool {
+    task.command.as_ref().is_some_and(|it| it.starts_with("tfbelay recover"))
+}
+
+/// Unlocking by hand is only for someone who cannot run `recover`.
+fn is_unlock_that_recover_does(task: &Todo) -> bool {
+    matches!(&*task.code, "lock-kept" | "not-unlocked")
+}
+
+fn task_for(task: &Todo, reader: Reader) -> Option<Todo> {
+    let wording = match (reader, &task.without_the_machine) {
+        (Reader::Elsewhere, Some(other)) => other,
+        _ => task,
+    };
+    (!wording.text.is_empty()).then(|| Todo::coded(&task.code, &wording.text, wording.command.clone()))
+}
+
+/// One step for all that a `recover` would finish. Its command is the one with the most options.
+fn repair(tasks: &[&Todo], report: &Report, place: RunPlace) -> Todo {
+    let mut sentences: Vec<&str> = tasks.iter().map(|task| &*task.text).collect();
+    sentences.push("Then run this, which finishes the repair and says what is left:");
+
+    let command = tasks.iter().filter_map(|task| task.command.as_deref()).max_by_key(|it| it.len());
+    let (on_the_machine, for_reader) =
+        (RunPlace::of(report).command("recover", &[]), place.command("recover", &[]));
+    let command = command.map(|command| command.replacen(&on_the_machine, &for_reader, 1));
+    Todo::coded("repair", sentences.join(" "), command)
+}
+
+fn find_uncertain(report: &Report, place: Option<RunPlace>) -> Option<Todo> {
+    let creates: Vec<&Change> = report.uncertain.iter().filter(|it| duplicates::may_exist(it)).collect();
+    if creates.is_empty() {
+        return None;
+    }
+    let look = "Look for each uncertain create at its provider.";
+    let Some(place) = place else {
+        let text = format!("{look} Delete each that exists, or add an import block for it.");
+        return Some(Todo::coded("find-uncertain", text, None));
+    };
+    let pairs: Vec<String> = creates.iter().take(NAMED).map(|it| format!("{}=ID", it.address)).collect();
+    let options: Vec<&str> = pairs.iter().flat_map(|pair| ["--import", pair]).collect();
+    let text = format!("{look} Import those that exist, each with its own id in place of ID:");
+    Some(Todo::coded("find-uncertain", text, Some(place.command("recover", &options))))
+}
+
+fn invoke_actions(report: &Report) -> impl Iterator<Item = Todo> {
+    report.half_done.iter().filter(|it| it.needs_person()).take(NAMED).map(|action| {
+        let text = format!("If {} has to finish, invoke it again. The next apply may not:", action.address);
+        let command = command_line(["terraform", "apply", &format!("-invoke={}", action.address)]);
+        Todo::coded("invoke-action", text, Some(command))
+    })
+}
+
+/// `None` if the steps before it close the run by themselves.
+fn dismiss(report: &Report, place: RunPlace) -> Option<Todo> {
+    let stays_open = report.uncertain.iter().any(Change::needs_person)
+        || report.half_done.iter().any(HalfDone::needs_person)
+        || !report.incomplete.is_empty()
+        || !imports::advice(report).is_empty()
+        || report.todo.iter().any(|task| ENDED_ONLY_BY_DISMISSAL.contains(&&*task.code));
+    let ids = open_run_ids(report).join(",");
+    if ids.is_empty() || (!stays_open && report.untracked.is_empty()) {
+        return None;
+    }
+    let when = if stays_open {
+        "When nothing that you need is left outside the state"
+    } else {
+        "Only if you have deleted those objects instead"
+    };
+    let text = format!(
+        "{when}, close the run. If you can only run the pipeline, give its next job TFBELAY_DISMISS={ids}, and an \
+         import block for each object that is to stay. Otherwise:"
+    );
+    Some(Todo::coded("dismiss", text, Some(place.command("recover", &["--dismiss", &ids]))))
+}
+
+fn open_run_ids(report: &Report) -> Vec<&str> {
+    let own = report.run.as_deref().filter(|_| report.needs_person);
+    own.into_iter().chain(report.runs.iter().flat_map(open_run_ids)).collect()
+}
+
+fn untaint(report: &Report) -> impl Iterator<Item = Todo> {
+    report.tainted.chunk_by(|a, b| a.object.unit == b.object.unit).map(|tainted| {
+        let names = some_of(tainted.iter().map(|it| &it.object.address), NAMED);
+        let place = tainted[0].object.unit.as_ref().map(|unit| format!(", in {unit}")).unwrap_or_default();
+        let text = format!(
+            "The next apply replaces {names}. To keep one that has come up whole, untaint it{place}:"
+        );
+        let commands: Vec<&str> = tainted.iter().take(NAMED).map(|it| &*it.untaint).collect();
+        Todo::coded("untaint", text, Some(commands.join("; ")))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        engine::output::Action,
+        rundir::format::report::{Object, Tainted},
+    };
+
+    fn object(address: &str) -> Object {
+        Object { address: address.to_owned(), id: Some("i-1".into()), unit: None }
+    }
+
+    fn killed(store: Option<&str>) -> Report {
+        let report = Report {
+            run: Some("RUN".into()),
+            run_dir: Some("/runs".into()),
+            store: store.map(str::to_owned),
+            untracked: vec![object("x.lost")],
+            uncertain: ["x.open[0]", "time_sleep.open"]
+                .map(|at| Change::new(at, Action::Create, None))
+                .into(),
+            tainted: vec![Tainted { object: object("x.cut"), untaint: "tofu untaint x.cut".into() }],
+            todo: vec![Todo::coded("lock-kept", "Unlock:", Some("tofu force-unlock 1".into()))],
+            ..Report::new(Outcome::Killed, Some(137))
+        };
+        report.with_needs_person()
+    }
+
+    fn commands(report: &Report, reader: Reader) -> Vec<String> {
+        let line = |step: Todo| format!("{}: {}", step.code, step.command.unwrap_or_default());
+        of(report, reader).into_iter().map(line).collect()
+    }
+
+    #[test]
+    fn a_stored_run_is_put_right_through_its_store_from_any_machine() {
+        let expected = [
+            "import-untracked: tfbelay recover --store s3://b --import",
+            "find-uncertain: tfbelay recover --store s3://b --import 'x.open[0]=ID'",
+            "dismiss: tfbelay recover --store s3://b --dismiss RUN",
+            "untaint: tofu untaint x.cut",
+        ];
+        assert_eq!(commands(&killed(Some("s3://b")), Reader::Elsewhere), expected);
+    }
+
+    #[test]
+    fn without_the_run_its_lock_goes_only_after_the_imports() {
+        let expected = [
+            "import-untracked: ",
+            "find-uncertain: ",
+            "lock-kept: tofu force-unlock 1",
+            "untaint: tofu untaint x.cut",
+        ];
+        assert_eq!(commands(&killed(None), Reader::Elsewhere), expected);
+    }
+
+    #[test]
+    fn while_recover_has_work_left_it_is_the_only_step() {
+        let mut report = killed(Some("s3://b"));
+        let recover = |more: &[&str]| Some(RunPlace::of(&killed(Some("s3://b"))).command("recover", more));
+        report.add(Todo::coded("not-pushed", "Not pushed.", recover(&["--assume-dead"])));
+        report.add(Todo::coded("not-unlocked", "Not unlocked.", recover(&[])));
+        assert_eq!(
+            commands(&report, Reader::OnTheRunsMachine),
+            ["repair: tfbelay recover --run-dir /runs --store s3://b --assume-dead"]
+        );
+        assert_eq!(
+            commands(&report, Reader::Elsewhere),
+            ["repair: tfbelay recover --store s3://b --assume-dead"]
+        );
+    }
+}
