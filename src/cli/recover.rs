@@ -4,6 +4,7 @@ use crate::{
     ci::process_env,
     engine::args::{Invocation, VARIABLES},
     exit::Refusal,
+    journal::relay::sockets,
     process::options::{self, Options},
     recover::{self, RecoverOptions},
     sys::debug,
@@ -92,5 +93,7 @@ pub fn run(args: Args) -> Result<u8, Refusal> {
         variables,
         only_supervisor: args.after,
     };
-    recover::run(options, &wanted)
+    let result = recover::run(options, &wanted);
+    sockets::remove_abandoned();
+    result
 }

@@ -4,6 +4,7 @@
 pub mod eligibility;
 pub mod facts;
 pub mod format;
+pub mod launch;
 pub mod relay;
 mod replay;
 

@@ -99,6 +99,16 @@ pub fn hand_down(command: &mut Command, descriptor: OwnedFd) {
     unsafe { command.pre_exec(keep_open) };
 }
 
+/// Gives `to` the changes that `from` makes to this process's variables.
+pub fn copy_variables(from: &Command, to: &mut Command) {
+    for (name, value) in from.get_envs() {
+        match value {
+            Some(value) => to.env(name, value),
+            None => to.env_remove(name),
+        };
+    }
+}
+
 /// Gives the command's process these soft and hard limits on its open files.
 pub fn limit_open_files(command: &mut Command, (soft, hard): (rlim_t, rlim_t)) {
     let limit = move || Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?);

@@ -21,6 +21,8 @@ pub struct Setup {
     /// `apply` or `destroy`.
     pub command: String,
     pub providers: Vec<Installed>,
+    /// The run has several `provider` blocks, and so may need several processes at once.
+    pub several_configurations: bool,
     /// A private directory for sockets, which the relay removes when it ends.
     pub sockets: PathBuf,
     pub journal: PathBuf,

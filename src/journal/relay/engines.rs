@@ -158,7 +158,7 @@ impl Engines {
                 self.relay.launcher.clone(),
                 surroundings.clone(),
                 reusable.next(),
-                true,
+                setup.several_configurations,
             ))
         });
         let engine = Rc::new(Engine { pools: pools.collect(), journalled, connections_open: Cell::new(0) });

@@ -1,6 +1,8 @@
 //! What a process hands down to its children, apart from its variables: its user, namespaces, umask, limits,
 //! open files and so on. The relay can stand in only for an engine that hands down what the relay does.
 
+use crate::sys::files;
+use nix::libc::O_CLOEXEC;
 use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::PathBuf};
 
 /// Fields of `/proc/PID/status`.
@@ -50,6 +52,24 @@ impl Inheritance {
         ];
         values.extend(others.map(|(name, value)| (name.to_owned(), value)));
         Self(values)
+    }
+
+    /// Adds the files that stay open in a child. A provider gets a stdout and a stderr of its own.
+    pub fn with_open_files_of(mut self, pid: i32) -> Self {
+        for number in files::names_in(&entry(pid, "fd")) {
+            let details = fs::read_to_string(entry(pid, &format!("fdinfo/{number}"))).unwrap_or_default();
+            let flags = field(&details, "flags").and_then(|flags| i32::from_str_radix(flags, 8).ok());
+            if flags.is_some_and(|flags| flags & O_CLOEXEC == 0) && number != "1" && number != "2" {
+                self.0.insert(format!("file descriptor {number}"), link(pid, &format!("fd/{number}")));
+            }
+        }
+        self
+    }
+
+    /// For a child that gets this process's descriptor `number` as its stdin.
+    pub fn with_stdin_from(mut self, pid: i32, number: i32) -> Self {
+        self.0.insert("file descriptor 0".to_owned(), link(pid, &format!("fd/{number}")));
+        self
     }
 
     /// The name of something that this process hands down and `other` does not.

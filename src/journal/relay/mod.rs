@@ -11,6 +11,7 @@
 // In the supervisor.
 pub mod control;
 pub mod link;
+pub mod sockets;
 
 // In both.
 pub mod inheritance;

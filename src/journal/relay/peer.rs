@@ -2,14 +2,14 @@
 //! those and not the relay's: a wrapper may have set `AWS_PROFILE`, and so chosen another account.
 
 use super::nested;
-use crate::rundir::format::seal;
+use crate::{engine::binary, rundir::format::seal, sys::files};
 use std::{
     collections::BTreeMap,
     env,
     ffi::{OsStr, OsString},
     fs, io,
     os::unix::ffi::OsStrExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 pub type Variables = BTreeMap<OsString, OsString>;
@@ -69,6 +69,25 @@ pub fn variables_of(pid: i32) -> io::Result<Variables> {
 
 pub fn directory_of(pid: i32) -> PathBuf {
     format!("/proc/{pid}/cwd").into()
+}
+
+pub fn program_of(pid: i32) -> PathBuf {
+    format!("/proc/{pid}/exe").into()
+}
+
+/// Whether the process has an engine's name, as its file's or as the one that it was started by.
+pub fn is_engine(pid: i32) -> bool {
+    let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let started_as = line.split(|byte| *byte == 0).next().unwrap_or_default();
+    binary::is_engine(OsStr::from_bytes(started_as))
+        || fs::read_link(program_of(pid)).is_ok_and(binary::is_engine)
+}
+
+pub fn has_open(pid: i32, file: &Path) -> bool {
+    let descriptors = PathBuf::from(format!("/proc/{pid}/fd"));
+    let is_the_file =
+        |number: &String| fs::read_link(descriptors.join(number)).is_ok_and(|open| open == file);
+    files::names_in(&descriptors).iter().any(is_the_file)
 }
 
 pub fn stdout_of(pid: i32) -> PathBuf {

@@ -7,6 +7,7 @@ use super::{
     peer::Surroundings,
     provider::Provider,
     recorder::Recorder,
+    sockets,
     state::Relay,
     store_gate::{StoreGate, Stored},
 };
@@ -68,6 +69,7 @@ fn run() -> io::Result<()> {
     });
 
     let directory = setup.sockets.clone();
+    let _in_use = sockets::keep_in_use(&directory)?;
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
     let tasks = task::LocalSet::new();
     if let Err(error) = tasks.block_on(&runtime, serve(setup, outbox.clone(), inputs)) {

@@ -1,6 +1,6 @@
 //! Takes the relay's messages, in a thread of its own.
 
-use super::{WriteAhead, gate::Gate, running::Progress};
+use super::{WriteAhead, gate::Gate, notices::Notices, running::Progress};
 use crate::{
     engine::identity::Engine,
     journal::{
@@ -13,12 +13,11 @@ use crate::{
     process::session::{Event, Sender},
     sys::{
         debug::debug,
-        lock_ignoring_poison,
         say::{self, say},
     },
 };
 use std::{
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, mpsc},
     thread,
 };
 
@@ -26,6 +25,7 @@ pub struct Listener {
     pub link: Link,
     pub progress: Progress,
     pub sender: Sender,
+    pub notices: Notices,
     pub write_ahead: Option<Arc<dyn WriteAhead>>,
     /// `None` once the work at the gate has begun.
     pub gate: Option<Gate>,
@@ -54,13 +54,8 @@ impl Listener {
             }
             FromRelay::NoLongerHolding => self.progress.past_gate.raise(),
             FromRelay::Store(length) => self.store(length),
-            FromRelay::JournalFailed(why) => say(
-                "journal-failed",
-                format!(
-                    "the journal ends here: {why}. The apply goes on, but a kill could now lose what it has not saved."
-                ),
-            ),
-            FromRelay::Bypassed => say_why_there_is_no_journal(&NoJournal::Bypassed),
+            FromRelay::JournalFailed(why) => self.notices.journal_ended(why),
+            FromRelay::Bypassed => self.notices.no_journal(&NoJournal::Bypassed),
             FromRelay::Log(line) => say::unmarked(say::escape_for_log(&line) + "\n"),
             FromRelay::Crashed { provider, trace } => {
                 say("provider-crashed", format!("{provider} has crashed:\n{trace}"))
@@ -72,6 +67,7 @@ impl Listener {
     fn work_at_the_gate(&mut self) {
         let Some(gate) = self.gate.take() else { return };
         let (link, progress, engine) = (self.link.clone(), self.progress.clone(), self.engine.clone());
+        let notices = self.notices.clone();
         thread::spawn(move || {
             let start = match gate.starting_state(&progress) {
                 Ok(state) => Some(StartingState {
@@ -79,10 +75,9 @@ impl Listener {
                     engine_version: engine.version,
                     opentofu: engine.is_opentofu,
                 }),
-                Err(NoJournal::Stopping) => None,
                 Err(_) if progress.engine_ended.is_raised() => None,
                 Err(why) => {
-                    say_why_there_is_no_journal(&why);
+                    notices.no_journal(&why);
                     None
                 }
             };
@@ -98,16 +93,5 @@ impl Listener {
         thread::spawn(move || {
             link.send(&ToRelay::Stored(store.map_or(Ok(()), |store| store.store_up_to(journal_length))));
         });
-    }
-}
-
-/// A retry that has the same reason does not repeat it.
-pub fn say_why_there_is_no_journal(why: &NoJournal) {
-    static LAST_SAID: Mutex<String> = Mutex::new(String::new());
-    let line = format!("this run has no journal: {why}.");
-    let mut last_said = lock_ignoring_poison(&LAST_SAID);
-    if *last_said != line {
-        say("no-journal", &line);
-        *last_said = line;
     }
 }

@@ -4,6 +4,7 @@
 mod gate;
 mod launch;
 mod listener;
+mod notices;
 mod running;
 
 pub use gate::Gate;

@@ -1,17 +1,16 @@
 //! The driver's handle on a running relay.
 
 use crate::{
-    journal::relay::{control::ToRelay, link::Link},
+    journal::relay::{control::ToRelay, link::Link, sockets::SocketDirectory},
     sys::flag::Flag,
 };
 use std::thread;
-use tempfile::TempDir;
 
 pub struct Journalling {
     pub(super) link: Link,
     pub(super) progress: Progress,
     /// The relay removes it too, in case the supervisor is killed.
-    pub(super) _sockets: TempDir,
+    pub(super) _sockets: SocketDirectory,
 }
 
 /// Flags that the supervisor's threads raise for each other.

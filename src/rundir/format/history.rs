@@ -40,6 +40,14 @@ pub enum RunEvent {
     },
     /// The stored run has changes that pass no relay, so one may start before the store has any word of it.
     NothingWrittenAhead,
+    /// The apply has no journal. `reason` completes the sentence "This run has no journal: ...".
+    NoJournal {
+        reason: String,
+    },
+    /// The journal could not be written to the run's end.
+    JournalEnded {
+        reason: String,
+    },
     StopRequested(Cause),
     EngineDied(Death),
     /// Part of the saved plan was applied.
@@ -164,6 +172,8 @@ pub struct History {
 /// What has become of a run's journal.
 #[derive(Clone, Debug, Default)]
 pub struct JournalHistory {
+    pub why_none: Option<String>,
+    pub why_ended: Option<String>,
     /// The changes in a write that is not yet known to have landed.
     pub being_written: Vec<Change>,
     /// The changes that came into the state from the journal.
@@ -192,6 +202,8 @@ impl History {
             RunEvent::LockingCallsCleared => self.locking_call_since = None,
             RunEvent::Stored { url } => self.stored_in = Some(url),
             RunEvent::NothingWrittenAhead => self.nothing_written_ahead = true,
+            RunEvent::NoJournal { reason } => self.journal.why_none = Some(reason),
+            RunEvent::JournalEnded { reason } => self.journal.why_ended = Some(reason),
             RunEvent::StopRequested(cause) => self.stop = self.stop.or(Some(cause)),
             RunEvent::EngineDied(death) => {
                 self.death = self.death.or(Some(death));

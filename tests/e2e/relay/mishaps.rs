@@ -81,7 +81,7 @@ fn a_wrappers_second_engine_ends_the_journal_and_its_creates_are_still_named() {
     let stack = Stack::new(Terraform, Local, 2);
     let real = Terraform.path();
     stack.fake_engine(&format!(
-        "if [ \"$1\" = apply ]; then {real:?} \"$@\" -target='local_file.f[0]'; fi\nexec {real:?} \"$@\""
+        "if [ \"$1\" != version ] && [ \"$1\" != state ]; then {real:?} \"$@\" -target='local_file.f[0]'; fi\nexec {real:?} \"$@\""
     ));
     let mut job = stack.start("--journal");
     job.wait_for_text("the journal ends here: the command has started another engine");

@@ -89,7 +89,7 @@ fn encrypted_state_gets_a_journal_only_with_a_key() {
 #[test]
 fn an_old_engine_gets_none() {
     let project = Project::with_files(Terraform0_12, 1);
-    expect_apply_without_journal(&project, project.belay("--journal", APPLY), "Terraform 1.1 or later");
+    expect_apply_without_journal(&project, project.belay("--journal", APPLY), "no lock file");
 }
 
 #[test]
@@ -97,9 +97,9 @@ fn a_wrapper_that_may_run_init_or_that_drops_the_variable_gets_none() {
     let (project, real) = (Project::with_files(Terraform, 1), Terraform.path());
     let apply = || project.belay("--journal", APPLY);
     project.fake_engine(&format!("test -d .terraform || {real:?} init\nexec {real:?} \"$@\""));
-    expect_apply_without_journal(&project, apply(), "may run `init`");
+    expect_apply_without_journal(&project, apply(), "the word `init`");
     project.fake_engine(&format!("unset TF_REATTACH_PROVIDERS\nexec {real:?} \"$@\""));
-    expect_apply_without_journal(&project, apply(), "did not call its providers through tfbelay");
+    expect_apply_without_journal(&project, apply(), "changes its TF_REATTACH_PROVIDERS");
 }
 
 #[test]

@@ -99,7 +99,7 @@ crate::cases!(a_provisioner_can_run_another_engine:
 
 /// Nothing in the configuration shows that the script starts an engine by its path.
 #[test]
-fn another_engine_that_reaches_the_relay_is_served_and_not_journalled() {
+fn an_engine_below_a_provisioners_program_is_not_journalled() {
     let project = Project::new(Terraform);
     project.write(
         "nested/main.tf",
