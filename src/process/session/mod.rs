@@ -64,6 +64,8 @@ pub struct Session {
     pub stop: Option<Cause>,
     /// Where this is set, the entry process leaves on time with this report, and the supervisor stays.
     pub report_at_deadline: Option<Box<dyn Fn() -> Report>>,
+    /// Called on each stop request, before whoever drives the command hears of it.
+    pub on_stop_request: Option<Box<dyn Fn()>>,
     /// The entry process is PID 1, so the container ends with it.
     pub is_init: bool,
 
@@ -97,6 +99,7 @@ impl Session {
             job: id.clone(),
             stop: None,
             report_at_deadline: None,
+            on_stop_request: None,
             is_init: caller.entry == 1,
             deadlines: Deadlines::new(limits::of(&options), script_limit),
             heartbeat: Heartbeat::of(&options),

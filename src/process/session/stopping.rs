@@ -21,6 +21,9 @@ impl Session {
         }
         self.stop.get_or_insert(request.cause);
         self.halt.raise();
+        if let Some(listener) = &self.on_stop_request {
+            listener();
+        }
         self.terminal.wake_processes();
         if let Some(grace) = request.grace {
             self.deadlines.start_grace(grace, Instant::now());
