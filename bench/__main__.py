@@ -1,7 +1,6 @@
 """The command line of scripts/bench."""
 
 import argparse
-import dataclasses
 import math
 import signal
 import sys
@@ -10,10 +9,11 @@ from pathlib import Path
 
 from bench import parallel, processes, publish
 from bench.faults import crashes, disk
-from bench.kills import campaign, results, tables, trial
-from bench.kills.contenders import CONTENDERS
-from bench.kills.promises import misses
-from bench.kills.scenario import ROUND, from_seed
+from bench.histories import campaign, tables, trial
+from bench.histories.campaign import Case
+from bench.histories.clouds import CLOUDS
+from bench.histories.contenders import CONTENDERS
+from bench.histories.generate import MODES
 from bench.overhead import suite
 from bench.saved import Saved
 from bench.timing import everyday, journal, recovery, store
@@ -43,14 +43,24 @@ def parser() -> argparse.ArgumentParser:
             flag, type=positive, default=default, metavar="N", help=f"{about} ({default})"
         )
 
-    command = benchmark("kills", "stop real applies, and run the next job", side_by_side=True)
-    size(command, "--seeds", 4 * ROUND, "kills of each contender")
-    size(command, "--store-seeds", tables.STORE_KILLS, "kills of tfbelay with a store")
-    command.add_argument("--only", nargs="+", choices=CONTENDERS, help="publishes nothing")
+    command = benchmark("histories", "seeded jobs, edits, stops and outages", side_by_side=True)
+    command.add_argument(
+        "--seeds", type=seed_range, default="0-99", metavar="FIRST-LAST", help="in each mode (0-99)"
+    )
+    command.add_argument("--mode", nargs="+", choices=MODES, default=MODES, help="(both)")
+    command.add_argument("--cloud", choices=CLOUDS, default="simulated", help="(simulated)")
+    command.add_argument(
+        "--contenders", nargs="+", choices=CONTENDERS, default=["tfbelay"], help="(tfbelay)"
+    )
 
-    command = commands.add_parser("replay", help="one kill, with its logs; keeps its directory")
+    command = commands.add_parser("replay", help="one history, as a story; keeps its logs")
     command.add_argument("seed", type=int)
-    command.add_argument("contender", nargs="?", choices=CONTENDERS, default="store")
+    command.add_argument("--mode", choices=MODES, required=True)
+    command.add_argument("--cloud", choices=CLOUDS, default="simulated")
+    command.add_argument("--contender", choices=CONTENDERS, default="tfbelay")
+    command.add_argument(
+        "--shrink", action="store_true", help="find the fewest events that show its first fault"
+    )
 
     command = benchmark("crashes", "kill tfbelay at its own writes", side_by_side=True)
     size(command, "--points", 12, "writes of each story; a large number means all")
@@ -80,30 +90,37 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def kills(args: argparse.Namespace) -> None:
-    seeds = dict.fromkeys(args.only or CONTENDERS, args.seeds)
-    if "store" in seeds:
-        seeds["store"] = max(args.seeds, args.store_seeds)
-    campaign.run(seeds, parallel.Limits(args.jobs, args.minutes))
-
-    everything = results.load(list(seeds))
-    print(tables.totals(results.on_shared_seeds(everything)), end="\n\n")
-    if "store" in seeds:
-        print(tables.store_goals(everything["store"]), end="\n\n")
-    print(tables.our_misses(everything))
-    if not args.no_publish and not args.only:
-        results.publish_all()
+def seed_range(text: str) -> range:
+    first, _, last = text.partition("-")
+    if not (first + last).isdigit() or not first or int(first) > int(last or first):
+        raise argparse.ArgumentTypeError("give one seed, or the first and the last, as in 0-99")
+    return range(int(first), int(last or first) + 1)
 
 
-def replay(seed: int, contender: str) -> None:
-    directory = Path(tempfile.mkdtemp(prefix=f"kill-{seed}-"))
-    outcome = trial.run(contender, from_seed(seed), directory)
-    for log in ("step.log", "next.log"):
-        sys.stdout.buffer.write((max(directory.iterdir()) / log).read_bytes())
-    print(f"\n{from_seed(seed)}")
-    for name, value in dataclasses.asdict(outcome).items():
-        print(f"  {name:<26}{value}")
-    print(f"misses: {'; '.join(misses(outcome)) or 'none'}\nkept in {directory}")
+def histories(args: argparse.Namespace) -> None:
+    """Modes and contenders take turns, so a campaign that is cut short has tried them all alike."""
+    cases = [
+        Case(args.cloud, mode, seed, contender)
+        for seed in args.seeds
+        for mode in args.mode
+        for contender in args.contenders
+    ]
+    saved = Saved("histories")
+    campaign.run(cases, saved, parallel.Limits(args.jobs, args.minutes))
+    trials = campaign.load(saved)
+    print(f"{tables.totals(trials)}\n\ntfbelay's faults:\n\n{tables.faults(trials)}")
+    if not args.no_publish:
+        tables.publish_all(trials)
+
+
+def replay(args: argparse.Namespace) -> None:
+    history = Case(args.cloud, args.mode, args.seed).history()
+    result = trial.run(history, args.contender, keep=True)
+    if args.shrink and args.contender == "tfbelay" and result.faults():
+        print(f"{trial.story(history, result)}\n\nShrinking it...\n", flush=True)
+        history, result = trial.shrink(history, result, result.faults()[0].harm)
+    print(trial.story(history, result), "\nWhat happened:", sep="\n")
+    print(*(f"  {line}" for line in result.record.diary), sep="\n")
 
 
 def measure(args: argparse.Namespace, scratch: Path) -> str:
@@ -129,12 +146,12 @@ def measure(args: argparse.Namespace, scratch: Path) -> str:
 def main() -> None:
     args = parser().parse_args()
     if args.command == "replay":
-        replay(args.seed, args.contender)
+        replay(args)
         return
     if args.afresh:
         Saved(args.command).forget()
-    if args.command == "kills":
-        kills(args)
+    if args.command == "histories":
+        histories(args)
         return
 
     processes.adopt_orphans()

@@ -1,85 +1,105 @@
-"""The same real apply, killed bare and under tfbelay, and what the next job makes of it."""
+"""The same real apply, stopped in a slow create with and without tfbelay, and what follows."""
 
-import dataclasses
+import re
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from bench.kills import trial
-from bench.kills.contenders import LEASE
-from bench.kills.scenario import NEW_OBJECTS, Scenario
-from bench.workload import EXISTING
+from bench.histories.configuration import Edit, Kind, Resource
+from bench.histories.history import Commit, History, Run, Stop
+from bench.histories.play import play
+from bench.histories.record import Record
 
-COMMANDS = {
-    "bare": "terraform apply",
-    "tfbelay": "tfbelay -- terraform apply",
-    "journal": "tfbelay --journal -- terraform apply",
-    "store": f"tfbelay --store auto --lease {LEASE} -- terraform apply",
-}
-WAITING = Scenario(
-    seed=0,
-    stop="vanish",
-    engine="terraform",
-    backend="s3",
-    stuck=True,
-    rival=False,
-    after_objects=NEW_OBJECTS,
-    delay=1.5,
-)
+
+def _add(key: str, kind: Kind = "minted", after: str | None = None) -> Edit:
+    return Edit("add", key, Resource(key, kind, after))
+
+
+EXISTING = (_add("network"),)
+NEW = (_add("web"), _add("worker"), _add("deploy", "secret"), _add("database", after="worker"))
+INTRODUCTION = """\
+Terraform manages a network in a simulated cloud, with its state in S3. An apply adds two servers,
+an access key whose secret is given out only once, and a database that is slow to create.
+The apply is stopped while the database is being created, and the next job runs on a new machine."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    title: str
+    stop: Stop
+    store: bool
+
+    def history(self) -> History:
+        stopped = Run("apply", moment="change", slow=("database",), stop=self.stop)
+        return History(
+            cloud="simulated",
+            store=self.store,
+            engine="terraform",
+            backend="s3",
+            protocol=6,
+            disposable=False,
+            existing=EXISTING,
+            events=(Commit(NEW), stopped),
+        )
+
+    def command(self, contender: str) -> str:
+        ours = "tfbelay --store auto -- " if self.store else "tfbelay -- "
+        return f"{ours if contender == 'tfbelay' else ''}terraform apply"
+
+
 SCENES = [
-    (
-        "The machine vanishes, and the next job runs on another. The state is in S3.",
-        "store",
-        WAITING,
+    Scene(
+        "The job is cancelled: TERM, then KILL at 10 s. The database needs 1.5 s more.",
+        Stop("concourse", reaction="nothing", finishes_after=1.5),
+        store=False,
     ),
-    (
-        "Every process is killed, and `tfbelay recover` runs on the same machine.",
-        "journal",
-        dataclasses.replace(WAITING, stop="kill-all", backend="http"),
-    ),
-    (
-        "The job is cancelled: TERM, then KILL at 10 s.",
-        "tfbelay",
-        dataclasses.replace(WAITING, stop="concourse", backend="http"),
-    ),
+    Scene("The machine vanishes, with every process and file on it.", Stop("vanish"), store=True),
 ]
 
 
 def main() -> None:
-    print(
-        f"Terraform manages {EXISTING} objects and is adding {NEW_OBJECTS}, some of them secrets.\n"
-        "It has made them, and is waiting for one more create, when it is stopped."
-    )
-    for number, (title, ours, scenario) in enumerate(SCENES, 1):
-        print(f"\n{number}. {title}", flush=True)
-        for contender in ("bare", ours):
-            print(f"\n   $ {COMMANDS[contender]}", flush=True)
+    print(INTRODUCTION)
+    for number, scene in enumerate(SCENES, 1):
+        print(f"\n{number}. {scene.title}", flush=True)
+        for contender in ("bare", "tfbelay"):
+            print(f"\n   $ {scene.command(contender)}", flush=True)
             with tempfile.TemporaryDirectory(prefix="demo-") as directory:
-                outcome = trial.run(contender, scenario, Path(directory))
-                _quote_tfbelay(max(Path(directory).iterdir()))
-                print(f"   After the next job: {_describe(outcome)}.", flush=True)
+                record = play(scene.history(), contender, Path(directory))
+                _quote_tfbelay(Path(directory))
+            for line in _describe(record):
+                print(f"   {line}", flush=True)
 
 
-def _describe(outcome: trial.Outcome) -> str:
-    facts = []
-    if outcome.unlocked_by_hand:
-        facts.append("THE LOCK HAD TO BE FREED BY HAND")
-    if outcome.next_job_failed:
-        facts.append("THE JOB FAILED")
-    if outcome.lost:
-        facts.append(f"{outcome.lost} OBJECTS LOST and {outcome.made_twice} made twice")
-    if outcome.secrets_lost:
-        facts.append(f"{outcome.secrets_lost} SECRETS LOST")
-    return "; ".join(facts) or "nothing lost, nothing made twice, and no lock to free"
+def _describe(record: Record) -> list[str]:
+    """Every verdict comes from the cloud's own objects, and none from what tfbelay says."""
+    lines = []
+    for address, exists in record.uncertain_creates.items():
+        answer = "It did." if exists else "It did not."
+        lines += [
+            f"The create of {address} is uncertain: its answer is in no record, so only",
+            f"a look at the cloud can tell whether it made an object. {answer}",
+        ]
+    lines += [f"A person had to: {what}" for what in record.by_hand]
+    harms = {
+        "in no state": record.untracked,
+        "made twice": record.duplicates,
+        "secret lost": record.secrets_lost,
+    }
+    harm = ", ".join(f"{count} {name.upper()}" for name, count in harms.items() if count)
+    if record.count("no-way-on"):
+        harm = ", ".join(filter(None, [harm, "THE APPLY STILL FAILS"]))
+    wanted = len(EXISTING) + len(NEW)
+    verdict = harm or "nothing lost, and nothing made twice"
+    lines.append(f"The cloud ends with {record.objects} objects, for {wanted} wanted: {verdict}.")
+    return lines
 
 
-def _quote_tfbelay(trial_directory: Path) -> None:
-    logs = "".join((trial_directory / name).read_text() for name in ("step.log", "next.log"))
-    said = [line for line in logs.splitlines() if line.startswith("tfbelay:")]
-    for line in said:
-        if line == "tfbelay: What to do:":
-            print("     | ...")
-            break
-        print(f"     | {line}")
+def _quote_tfbelay(directory: Path) -> None:
+    """Quotes the first job in which tfbelay has something to say."""
+    for log in sorted(directory.glob("job*.log")):
+        if said := re.findall("^tfbelay:.*", log.read_text(), re.MULTILINE):
+            print(*(f"     | {line.rstrip()}" for line in said), sep="\n")
+            return
 
 
 if __name__ == "__main__":

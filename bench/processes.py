@@ -6,7 +6,7 @@ import os
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -22,7 +22,7 @@ def read_proc(pid: int, name: str) -> str:
     """A file of /proc/PID, or nothing if the process has gone."""
     try:
         return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
-    except (FileNotFoundError, ProcessLookupError):
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
         return ""
 
 
@@ -63,12 +63,16 @@ def send(pids: Iterable[int], signum: int) -> None:
             os.kill(pid, signum)
 
 
-def kill_descendants() -> None:
+def kill_at_once(find: Callable[[], list[int]]) -> None:
     """Freezes them first, as a container's end does, so that none reacts to another's death."""
-    while pids := descendants():
+    while pids := find():
         send(pids, signal.SIGSTOP)
-        send(reversed(descendants()), signal.SIGKILL)
+        send(reversed(find()), signal.SIGKILL)
         time.sleep(0.005)
+
+
+def kill_descendants() -> None:
+    kill_at_once(descendants)
 
 
 def any_left() -> bool:

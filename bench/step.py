@@ -1,5 +1,6 @@
 """A CI step: its entry process, started on a terminal or on pipes, and the log that it writes."""
 
+import contextlib
 import fcntl
 import os
 import select
@@ -9,19 +10,27 @@ import subprocess
 import termios
 import threading
 import time
+import uuid
 from pathlib import Path
+
+from bench import processes
 
 PATIENCE = 180.0
 """Seconds after which a step that should end by itself is taken to hang."""
 
+_entry_pids: set[int] = set()
+"""Each of these has a thread that waits for its exit code."""
+
 
 class Step:
     def __init__(self, command: list[str], cwd: Path, env: dict[str, str], terminal: bool) -> None:
+        self.command = command
         self.log = bytearray()
         self.terminal = terminal
         self.exited_at: float | None = None
         self._exited = threading.Event()
         self._closing = False
+        self._mark = uuid.uuid4().hex
 
         if terminal:
             output, inner = os.openpty()
@@ -31,13 +40,14 @@ class Step:
         self.entry = subprocess.Popen(
             command,
             cwd=cwd,
-            env=env,
+            env=env | {"BENCH_STEP": self._mark},
             stdin=inner if terminal else subprocess.DEVNULL,
             stdout=inner,
             stderr=inner,
             start_new_session=True,
             preexec_fn=self._prepare_child,
         )
+        _entry_pids.add(self.entry.pid)
         os.close(inner)
         self._reader = threading.Thread(target=self._read, args=(output,), daemon=True)
         self._reader.start()
@@ -46,6 +56,14 @@ class Step:
     def wait(self, seconds: float | None = None) -> bool:
         """Whether the entry process has exited, after waiting that long for it."""
         return self._exited.wait(seconds)
+
+    def processes(self) -> list[int]:
+        """Its live processes, in whatever group or session, parents before their children."""
+        ours = processes.descendants()
+        return [pid for pid in ours if self._mark in processes.read_proc(pid, "environ")]
+
+    def kill_all(self) -> None:
+        processes.kill_at_once(self.processes)
 
     def close_output(self) -> None:
         """On a terminal, this is a hang-up."""
@@ -61,6 +79,7 @@ class Step:
 
     def _await_exit(self) -> None:
         self.entry.wait()
+        _entry_pids.discard(self.entry.pid)
         self.exited_at = time.monotonic()
         self._exited.set()
 
@@ -78,6 +97,15 @@ class Step:
             if last:
                 os.close(output)
                 return
+
+
+def reap_orphans() -> None:
+    """Does init's work. A dead process that nobody has waited for would look alive to tfbelay."""
+    with contextlib.suppress(ChildProcessError):
+        while dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            if dead.si_pid in _entry_pids:
+                return
+            os.waitpid(dead.si_pid, 0)
 
 
 def finish(step: Step) -> bytes:

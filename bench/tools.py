@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import tempfile
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -15,9 +17,17 @@ ENGINES = {
 }
 PLUGINS = CACHE / "tools/providers/plugins"
 LARGE_PLUGINS = CACHE / "tools/large-providers/plugins"
+KUBERNETES_PLUGINS = CACHE / "tools/kubernetes-providers/plugins"
 MOTO = CACHE / "venv/bin/moto_server"
 TERRAGRUNT = CACHE / "tools/terragrunt/bin/terragrunt"
 TINI = CACHE / "tools/tini/bin/tini"
+
+THRIFT = {
+    "GOGC": "400",
+    "TF_DISABLE_PLUGIN_TLS": "1",
+    **{f"TF_LOG_SDK{part}": "off" for part in ("", "_FRAMEWORK", "_PROTO")},
+}
+"""Saves most of an apply's CPU: fewer collections, no certificates, and no unread trace log."""
 
 
 def target_dir() -> Path:
@@ -27,6 +37,30 @@ def target_dir() -> Path:
 def tfbelay() -> Path:
     """The binary under test: $BENCH_BINARY, else cargo's release build."""
     return Path(os.environ.get("BENCH_BINARY", target_dir() / "release/tfbelay")).resolve()
+
+
+def test_provider() -> Path:
+    """The history tester's provider: $BENCH_PROVIDER, else cargo's debug build."""
+    built = target_dir() / "debug/examples/terraform-provider-cloud"
+    return Path(os.environ.get("BENCH_PROVIDER", built)).resolve()
+
+
+def made_once(inputs: str, make: Callable[[Path], None]) -> Path:
+    """A directory that `make` has filled. It is kept for every later call with these inputs."""
+    finished = RESULTS / "templates" / hashlib.sha256(inputs.encode()).hexdigest()[:12]
+    if finished.exists():
+        return finished
+    finished.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=finished.parent) as scratch:
+        directory = Path(scratch) / "template"
+        directory.mkdir()
+        make(directory)
+        try:
+            directory.rename(finished)
+        except OSError:
+            if not finished.exists():  # Else another worker made it first.
+                raise
+    return finished
 
 
 @cache

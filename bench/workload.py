@@ -1,6 +1,5 @@
 """The apply that is killed: a module that makes one file for each resource."""
 
-import hashlib
 import os
 import shutil
 import tempfile
@@ -44,13 +43,6 @@ resource "local_file" "stuck" {
 }
 """
 TYPES = {"object": "local_file", "secret": "local_sensitive_file"}
-TERRAGRUNT_LOCAL_STATE = """
-remote_state {
-  backend  = "local"
-  generate = { path = "backend.tf", if_exists = "overwrite" }
-  config   = { path = "${get_terragrunt_dir()}/terraform.tfstate" }
-}
-"""
 ROOT_MARK = b"@ROOT@"
 
 
@@ -84,15 +76,6 @@ class Workload(Project):
         self.module = Path(home) / "module"
         self._check_out()
 
-    def drop_stuck_create(self) -> None:
-        self.env["TF_VAR_stuck"] = "0"
-
-    def init_terragrunt(self) -> None:
-        settings = self.module / "terragrunt.hcl"
-        if not settings.exists():
-            settings.write_text("" if self.backend else TERRAGRUNT_LOCAL_STATE)
-            self.run([str(tools.TERRAGRUNT), "run", "--", *INIT, "-reconfigure"])
-
     def files(self) -> set[str]:
         return set(os.listdir(self.objects))
 
@@ -114,13 +97,8 @@ def _variables(root: Path, objects: int, stuck: bool) -> dict[str, str]:
 
 def template(engine: str) -> Path:
     """The initialised modules, the existing objects and their state: made once, then copied."""
-    inputs = repr((MODULE, EXISTING, BACKEND_BLOCKS, INIT, tools.ENGINES[engine]))
-    finished = tools.RESULTS / "templates" / hashlib.sha256(inputs.encode()).hexdigest()[:12]
-    if finished.exists():
-        return finished
-    finished.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=finished.parent) as scratch:
-        root = Path(scratch) / "template"
+
+    def make(root: Path) -> None:
         for kind in BACKEND_BLOCKS:
             with Project(root / kind, engine, kind) as project:
                 project.env |= _variables(root, EXISTING, stuck=False)
@@ -131,9 +109,7 @@ def template(engine: str) -> Path:
                     state = project.read_state().replace(bytes(root), ROOT_MARK)
                     (root / "state").write_bytes(state)
                     project.write_state(b"")
-        try:
-            root.rename(finished)
-        except OSError:
-            if not finished.exists():  # Else another worker made it first.
-                raise
-    return finished
+
+    return tools.made_once(
+        repr((MODULE, EXISTING, BACKEND_BLOCKS, INIT, tools.ENGINES[engine])), make
+    )

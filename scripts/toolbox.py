@@ -38,6 +38,7 @@ CONDA: dict[str, list[str]] = {
     ],
     "large-providers": ["terraform-provider-aws==6.46.0", "terraform-provider-tls==4.3.0"],
     "protocol-6-providers": ["terraform-provider-gitlab==16.4.1"],
+    "kubernetes-providers": ["terraform-provider-kubernetes==3.1.0"],
     "act": ["act==0.2.87"],
     "node": ["nodejs==24.16.0"],
     "terragrunt": ["terragrunt==1.0.6", "terraform==1.15.5"],
@@ -79,7 +80,7 @@ CURRENT = [*DEMO, "opentofu-1.11.5", "terragrunt"]
 SERVERS = ["moto", "postgresql", "consul", "kubernetes", "node", "azurite"]
 GROUPS: dict[str, list[str]] = {
     "demo": DEMO,
-    "bench": [*CURRENT, "tini", "moto", "large-providers"],
+    "bench": [*CURRENT, "tini", "moto", "large-providers", "kubernetes-providers"],
     "test": [*CURRENT, "terraform-0.11.14", "terraform-0.12.31", "terraform-1.5.7"]
     + [*SERVERS, "linters", "large-providers", "protocol-6-providers", "act", "schemas", "mise"],
     "lint": ["linters", "python-linters", "node", "js-linters"],

@@ -5,9 +5,8 @@ import sys
 from collections import Counter
 
 from bench import processes
-from bench.audit import Damage, audit
-from bench.kills.contenders import recover_command
-from bench.kills.promises import broken_by
+from bench.faults.audit import Damage, audit, broken_by
+from bench.faults.contenders import recover_command
 from bench.step import Step, finish
 from bench.workload import Workload
 
@@ -17,7 +16,7 @@ def recover(work: Workload, log: bytes) -> tuple[Damage, list[str]]:
     step = Step(recover_command(work), work.module, work.env, terminal=False)
     log += finish(step)
     (work.root / "step.log").write_bytes(log)
-    damage = audit(work, work.files(), log, ours=True)
+    damage = audit(work, work.files(), log)
     checks = {
         "process left": processes.outlast(3),
         "recover failed": step.entry.returncode not in (0, 123),

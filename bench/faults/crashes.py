@@ -14,11 +14,10 @@ from pathlib import Path
 
 from bench import parallel, processes, tools, workload
 from bench.faults import aftermath
-from bench.kills.contenders import CONTENDERS, recover_command
-from bench.kills.stops import STOPS
-from bench.kills.trial import THRIFT
+from bench.faults.contenders import CONTENDERS, recover_command
 from bench.saved import Saved
 from bench.step import PATIENCE, Step, finish
+from bench.stops import STOPS
 from bench.table import markdown
 from bench.workload import Workload
 
@@ -100,7 +99,7 @@ def _workload(story: Story) -> Workload:
     root = Path(tempfile.mkdtemp(prefix="crash-"))
     work = Workload(root, story.engine, story.backend, OBJECTS, stuck=bool(story.stop))
     contender = CONTENDERS[story.contender]
-    work.env |= THRIFT | contender.settings(work) | {"TFBELAY_GRACE": "4s"}
+    work.env |= tools.THRIFT | contender.settings(work) | {"TFBELAY_GRACE": "4s"}
     if contender.store:
         work.env["TFBELAY_STORE"] = f"file://{root}/store"  # Its writes can be halted too.
     return work
@@ -171,7 +170,7 @@ def _judge(story: Story, work: Workload, log: bytes, everything: bool) -> list[s
 
 def _play(story: Story, work: Workload, halter: Halter, everything: bool) -> bytes:
     in_recover = story.stop is not None and STOPS[story.stop].kills_everything
-    command = CONTENDERS[story.contender].prepare(work)
+    command = CONTENDERS[story.contender].command(work)
     step = Step(command, work.module, work.env | ({} if in_recover else halter.env), terminal=False)
     log = b""
     if story.stop:

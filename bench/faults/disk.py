@@ -13,10 +13,9 @@ from functools import partial
 from pathlib import Path
 
 from bench import parallel, processes, tools, workload
-from bench.audit import audit, contents_in
 from bench.faults import aftermath
-from bench.kills.contenders import CONTENDERS
-from bench.kills.trial import THRIFT
+from bench.faults.audit import audit, contents_in
+from bench.faults.contenders import CONTENDERS
 from bench.saved import Saved
 from bench.step import Step, finish
 from bench.table import markdown
@@ -91,9 +90,10 @@ def _trial(label: str, engine: str, seed: int) -> dict[str, object]:
         (disk / name).mkdir()
         (root / name).symlink_to(disk / name)
     with Workload(root, engine, layout.backend, OBJECTS) as work:
-        work.env |= THRIFT | {"XDG_STATE_HOME": str(root / "runs")}
+        work.env |= tools.THRIFT | {"XDG_STATE_HOME": str(root / "runs")}
+        work.env |= CONTENDERS[layout.contender].settings(work)
         try:
-            command = CONTENDERS[layout.contender].prepare(work)
+            command = CONTENDERS[layout.contender].command(work)
             step = Step(command, work.module, work.env, terminal=False)
             instant = random.Random(seed).randrange(1, OBJECTS)
             while work.created() < instant and not step.wait(0.002):
@@ -103,7 +103,7 @@ def _trial(label: str, engine: str, seed: int) -> dict[str, object]:
                     filler.write(bytes(1 << 20))
             log = finish(step)
             unusable = contents_in(work.read_state()) is None
-            left = audit(work, work.files(), log, ours=True)
+            left = audit(work, work.files(), log)
             false_success = not step.entry.returncode and (unusable or left.missing)
 
             (disk / "filler").unlink()

@@ -12,7 +12,6 @@ from statistics import median
 
 from bench import processes, tools
 from bench.job import Job
-from bench.kills.trial import THRIFT
 from bench.project import APPLY, Project
 from bench.saved import Saved
 from bench.step import Step
@@ -89,7 +88,7 @@ def _times(scratch: Path, objects: int, rounds: int) -> list[float]:
 def _kill_at_the_end(project: Project) -> None:
     os.mkfifo(project.module / "fifo")
     # The engine must save nothing on the way, so that every object has to come from the journal.
-    environment = project.env | THRIFT | {"TF_STATE_PERSIST_INTERVAL": "86400"}
+    environment = project.env | tools.THRIFT | {"TF_STATE_PERSIST_INTERVAL": "86400"}
     command = [str(tools.tfbelay()), "--journal", "--", project.engine, *APPLY, "-no-color"]
     step = Step(command, project.module, environment, terminal=False)
     while b"local_file.stuck: Creating..." not in step.log[-10_000:]:

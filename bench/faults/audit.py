@@ -5,12 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.workload import Workload, address_of
+from bench.workload import EXISTING, Workload, address_of
 
 ADDRESS = r"local_(?:file\.object|sensitive_file\.secret)\[\d+\]"
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 FINISHED = re.compile(rf"({ADDRESS}): Creation complete")
-IN_AN_ERROR = re.compile(rf"with ({ADDRESS}),")
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Damage:
     missing: int
     """Objects on disk that the state lacks."""
     unnamed: int
-    """Those of them that tfbelay does not name; for a peer, that no error names."""
+    """Those of them that tfbelay does not name."""
     finished_missing: int
     """Those of them that the engine had announced as complete."""
     falsely_untracked: int
@@ -29,8 +28,6 @@ class Damage:
     lock_left: bool
     lock_named: bool
     """The lock that was left has its ID in the log, beside a `force-unlock` command."""
-    foreign_lock: bool
-    foreign_lock_touched: bool
 
 
 def plain(log: bytes) -> str:
@@ -58,11 +55,8 @@ def backup_of(work: Workload) -> bytes:
     return backup.read_bytes() if backup.exists() else b""
 
 
-def audit(work: Workload, made: set[str], log: bytes, ours: bool, next_log: bytes = b"") -> Damage:
-    """Judges the run that printed `log` and left the files `made`.
-
-    After a machine has vanished only the next job can name anything, and `next_log` is that job's.
-    """
+def audit(work: Workload, made: set[str], log: bytes) -> Damage:
+    """Judges the run that printed `log` and left the files `made`."""
     tracked = contents_in(work.read_state())
     broken = tracked is None
     if tracked is None:
@@ -71,17 +65,10 @@ def audit(work: Workload, made: set[str], log: bytes, ours: bool, next_log: byte
         tracked = contents_in(backup_of(work)) or {}
     missing = {address_of(file) for file in made - set(tracked)}
 
-    text = plain(log + next_log)
+    text = plain(log)
     untracked = _reported(work, "untracked")
-    if ours:
-        # Its report is of its own run. The dead run's objects are listed in its log, one a line.
-        said = re.findall(rf"^tfbelay:   ({ADDRESS})", plain(next_log), re.MULTILINE)
-        named = untracked | _reported(work, "uncertain") | set(said)
-    else:
-        named = set(IN_AN_ERROR.findall(text))
-
-    backend = work.backend
-    lock = backend.own_lock() if backend else None
+    named = untracked | _reported(work, "uncertain")
+    lock = work.backend.lock if work.backend else None
     return Damage(
         on_disk=len(made),
         broken_state=broken,
@@ -92,9 +79,21 @@ def audit(work: Workload, made: set[str], log: bytes, ours: bool, next_log: byte
         second_interrupt="Two interrupts received" in text,
         lock_left=lock is not None,
         lock_named=bool(lock and re.search(f"force-unlock.*{lock['ID']}", text)),
-        foreign_lock=bool(backend and backend.rival_id),
-        foreign_lock_touched=bool(backend and backend.rival_touched),
     )
+
+
+def broken_by(damage: Damage) -> list[str]:
+    """The promises that this damage breaks."""
+    lock = "lock left" if damage.on_disk > EXISTING else "lock left before the first create"
+    checks = {
+        "broken state": damage.broken_state,
+        "unnamed loss": damage.unnamed,
+        "object wrongly called untracked": damage.falsely_untracked,
+        "second interrupt": damage.second_interrupt,
+        f"{lock}, with the command to free it": damage.lock_left and damage.lock_named,
+        lock: damage.lock_left and not damage.lock_named,
+    }
+    return [name for name, failed in checks.items() if failed]
 
 
 def _reported(work: Workload, kind: str) -> set[str]:

@@ -36,8 +36,12 @@ def _github(step: Step, _engine: Path) -> bool:
     return True
 
 
-def _term_all(_step: Step, _engine: Path) -> bool:
-    pids = processes.descendants()
+def _gitlab(step: Step, _engine: Path) -> bool:
+    return _signal_group(step, signal.SIGTERM)
+
+
+def _term_all(step: Step, _engine: Path) -> bool:
+    pids = step.processes()
     processes.send(pids, signal.SIGTERM)
     return bool(pids)
 
@@ -48,8 +52,12 @@ def _hang_up(step: Step, _engine: Path) -> bool:
 
 
 def _kill_group(step: Step, _engine: Path) -> bool:
+    return _signal_group(step, signal.SIGKILL)
+
+
+def _signal_group(step: Step, signum: int) -> bool:
     with contextlib.suppress(ProcessLookupError):
-        os.killpg(step.entry.pid, signal.SIGKILL)
+        os.killpg(step.entry.pid, signum)
         return True
     return False
 
@@ -57,21 +65,22 @@ def _kill_group(step: Step, _engine: Path) -> bool:
 def _kill_engine(step: Step, engine: Path) -> bool:
     """An engine that has not started yet is killed as soon as it has."""
     while not step.wait(0.001):
-        for pid in processes.descendants():
+        for pid in step.processes():
             if processes.runs(pid, engine) and "apply" in processes.argv(pid):
                 processes.send([pid], signal.SIGKILL)
                 return True
     return False
 
 
-def _kill_all(_step: Step, _engine: Path) -> bool:
-    processes.kill_descendants()
+def _kill_all(step: Step, _engine: Path) -> bool:
+    step.kill_all()
     return True
 
 
 STOPS = {
     "concourse": Stop("Concourse", _concourse, True, {"ATC_EXTERNAL_URL": "http://127.0.0.1"}),
     "github": Stop("GitHub", _github, env={"GITHUB_ACTIONS": "true"}),
+    "gitlab": Stop("GitLab", _gitlab, env={"GITLAB_CI": "true"}),
     "term-all": Stop("TERM to all", _term_all),
     "hang-up": Stop("hang-up", _hang_up, terminal=True),
     "kill-group": Stop("KILL group", _kill_group),
