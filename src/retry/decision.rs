@@ -3,7 +3,7 @@
 use crate::{
     engine::{
         address,
-        errors::{Class, PROVIDER_GAVE_UP, Retryability},
+        errors::{Class, Retryability},
         ledger::Ledger,
         output::{Problem, ProblemKind, Subject},
     },
@@ -96,9 +96,7 @@ fn judge(problem: &Problem, ledger: &Ledger, also: &[Class]) -> Result<String, S
             Err(format!("{error} is {what} in a create, which may have gone through"))
         }
         // Such as a rate limit that was met while waiting for the new object.
-        transient @ Retryability::Transient(Class::Throttle, _)
-            if on_a_create && problem.unclear && transient != PROVIDER_GAVE_UP =>
-        {
+        Retryability::Transient(Class::Throttle, _) if on_a_create && problem.unclear => {
             Err(format!("{error} came in a create that may have gone through"))
         }
         Retryability::Transient(Class::Consistency, what) if !also.contains(&Class::Consistency) => {
@@ -153,10 +151,17 @@ mod tests {
     fn a_throttled_create_is_repeated_only_if_it_was_refused() {
         let create = |error: &str| after(&format!("x.y: Creating...\nError: {error}\n\n  with x.y,\n"), 0);
         assert!(create("creating y: Throttling").is_ok());
-        assert!(create("timeout while waiting for state to become 'success'").is_ok());
+        assert!(create("timeout while waiting for state to become 'success'").is_err());
+        assert!(create("Throttling, and then: timeout while waiting for state to become 'success'").is_err());
         assert!(create("polling after CreateOrUpdate: unexpected status 429").is_err());
         assert!(create("creating y: retry quota exceeded, 0 available, 5 requested").is_err());
         assert!(create("creating y: StatusCode: 503, an operation is in progress").is_err());
+    }
+
+    #[test]
+    fn a_timeout_of_the_providers_own_retries_is_retried_outside_a_create() {
+        let error = "Error: timeout while waiting for state to become 'success'\n\n  with x.y,\n";
+        assert!(after(&format!("x.y: Modifying... [id=1]\n{error}"), 0).is_ok());
     }
 
     #[test]

@@ -4,7 +4,6 @@
 mod rules;
 
 use regex_lite::Regex;
-pub use rules::PROVIDER_GAVE_UP;
 use std::{collections::BTreeSet, sync::LazyLock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

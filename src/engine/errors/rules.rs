@@ -14,9 +14,6 @@ type Phrases = &'static [&'static str];
 /// A rule matches when the text has one phrase from each of its lists.
 type Rule = (Retryability, &'static [Phrases]);
 
-/// The provider kept being refused until its own time ran out. That is a timeout, but nothing was made.
-pub const PROVIDER_GAVE_UP: Retryability = Transient(Throttle, "the provider gave up on a refused call");
-
 /// The first match counts, so what only looks transient comes first.
 pub const RULES: &[Rule] = &[
     (Lasting("the credentials are expired or missing"), &[NO_CREDENTIALS]),
@@ -55,7 +52,11 @@ pub const RULES: &[Rule] = &[
     ),
     (Lasting("a daily quota is used up"), &[&["quota", "limit"], &["per day", "dailyLimitExceeded"]]),
     (Transient(Throttle, "AWS rate limit"), &[AWS_RATE_LIMIT]),
-    (PROVIDER_GAVE_UP, &[&["timeout while waiting for state to become 'success'"]]),
+    // Its last try may have gone through, so the word "timeout" keeps a create from being repeated.
+    (
+        Transient(Throttle, "the provider's own retries ran out"),
+        &[&["timeout while waiting for state to become 'success'"]],
+    ),
     (Transient(Throttle, "Google rate limit"), &[GOOGLE_RATE_LIMIT]),
     (Transient(Throttle, "a rate quota"), &[&["quota"], RATE_QUOTA]),
     (Transient(Throttle, "AWS resource busy"), &[AWS_BUSY]),
