@@ -3,8 +3,10 @@
 use crate::{
     engine::binary,
     process::environment::{OUTER, SHIMS},
+    sys::files,
 };
 use std::{
+    collections::BTreeSet,
     env, fs, io,
     os::unix::{fs::symlink, net::UnixListener},
     path::{Path, PathBuf},
@@ -34,7 +36,7 @@ impl Shims {
     pub fn connect(&self, command: &mut Command) -> io::Result<()> {
         let (own, directory) = (env::current_exe()?, self.0.path());
         // Terragrunt and scripts choose an engine by which one exists, so a missing engine gets no shim.
-        for name in binary::NAMES.iter().filter(|name| binary::on_path(name.as_ref()).next().is_some()) {
+        for name in engine_names_on_path() {
             symlink(&own, directory.join(name))?;
         }
         // Where Terragrunt is given the engine's path, it gets a shim that leads to that very engine.
@@ -55,6 +57,17 @@ impl Shims {
         command.env("PATH", paths.map_err(io::Error::other)?).env(OUTER, directory.join(SOCKET));
         Ok(())
     }
+}
+
+/// Such as `terraform`, and `terraform1.5.7` where several versions are installed side by side.
+fn engine_names_on_path() -> BTreeSet<String> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let mut names: BTreeSet<_> = binary::NAMES.map(str::to_owned).into();
+    for directory in env::split_paths(&path) {
+        names.extend(files::names_in(&directory).into_iter().filter(|name| binary::is_engine(name)));
+    }
+    names.retain(|name| binary::on_path(name.as_ref()).next().is_some());
+    names
 }
 
 fn private() -> fs::Permissions {
