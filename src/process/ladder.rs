@@ -121,6 +121,11 @@ impl Ladder {
         times.into_iter().flatten().min()
     }
 
+    /// Whether the engine has had an interrupt, from the ladder or from someone else.
+    pub fn engine_is_interrupted(&self) -> bool {
+        self.heard || self.rung.is_some()
+    }
+
     pub fn rung(&self) -> Option<Act> {
         self.rung
     }

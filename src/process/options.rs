@@ -10,6 +10,7 @@ use std::{
 
 /// Stands for "never", and keeps sums of times from overflowing.
 const LONGEST: Duration = Duration::from_secs(20 * 365 * 24 * 3600);
+const DEFAULT_TIMEOUT_GRACE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Options {
@@ -26,9 +27,10 @@ pub struct Options {
     #[arg(long, env = "TFBELAY_DEADLINE", value_name = "TIME", value_parser = deadline)]
     pub deadline: Option<Deadline>,
 
-    /// As --grace, after --timeout or --deadline. A signal meanwhile can only shorten it
-    #[arg(long, env = "TFBELAY_TIMEOUT_GRACE", value_name = "DURATION", value_parser = duration, default_value = "2m")]
-    pub timeout_grace: Duration,
+    /// As --grace, after --timeout or --deadline. Creates in flight get nearly all of it [default: 2m;
+    /// after --timeout with --deadline auto, all the time until the job's limit]
+    #[arg(long, env = "TFBELAY_TIMEOUT_GRACE", value_name = "DURATION", value_parser = duration)]
+    pub timeout_grace: Option<Duration>,
 
     /// Where snapshots, engine output and records live [default: $XDG_STATE_HOME/tfbelay]
     #[arg(long, env = "TFBELAY_RUN_DIR", value_name = "DIR")]
@@ -42,7 +44,7 @@ pub struct Options {
     #[arg(long, env = "TFBELAY_VERIFY_TIMEOUT", value_name = "DURATION", value_parser = duration, default_value = "30s")]
     pub verify_timeout: Duration,
 
-    /// Say a line after this much silence; 0 never does [default: 5m in CI, else 0]
+    /// Say a line on stderr after this much silence, except while the engine waits at a prompt
     #[arg(long, env = "TFBELAY_HEARTBEAT", value_name = "DURATION", value_parser = duration)]
     pub heartbeat: Option<Duration>,
 
@@ -104,6 +106,10 @@ pub enum Deadline {
 }
 
 impl Options {
+    pub fn timeout_grace(&self) -> Duration {
+        self.timeout_grace.unwrap_or(DEFAULT_TIMEOUT_GRACE)
+    }
+
     pub fn wants_journal(&self) -> bool {
         !self.no_journal && (self.journal || self.store.is_some())
     }
@@ -118,7 +124,7 @@ impl Options {
             ("TFBELAY_DEADLINE", None),
             ("TFBELAY_REPORT", None),
             ("TFBELAY_GRACE", self.grace.map(time)),
-            ("TFBELAY_TIMEOUT_GRACE", Some(time(self.timeout_grace))),
+            ("TFBELAY_TIMEOUT_GRACE", self.timeout_grace.map(time)),
             (
                 "TFBELAY_RUN_DIR",
                 self.run_dir.as_ref().and_then(|path| std::path::absolute(path).ok()).map(Into::into),

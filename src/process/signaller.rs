@@ -18,11 +18,12 @@ pub struct Signaller {
     /// The process that was started, which leads the engine's group. Unknown for an orphan or a stray.
     first: Option<i32>,
     running_at_stop: Option<BTreeSet<i32>>,
+    paused_providers: Vec<i32>,
 }
 
 impl Signaller {
     pub fn new(search: ProcessQuery, first: Option<i32>) -> Self {
-        Self { search, first, running_at_stop: None }
+        Self { search, first, running_at_stop: None, paused_providers: Vec::new() }
     }
 
     /// Call it at the stop request, before any act.
@@ -30,19 +31,40 @@ impl Signaller {
         self.running_at_stop.get_or_insert_with(|| self.search.find().pids());
     }
 
-    /// Has the relay keep the engine's stop request from busy providers until [`Act::StopProviders`].
+    /// The brake of a run that has no relay. A suspended provider finishes no change and plans none, so the
+    /// engine cannot begin another while its interrupt is on the way.
+    pub fn pause_providers(&mut self) {
+        let family = self.search.find();
+        self.paused_providers = self.search.plugins_and_provisioners(&family, self.first, &BTreeSet::new());
+        for pid in &self.paused_providers {
+            signals::send(*pid, Signal::SIGSTOP);
+        }
+    }
+
+    pub fn resume_providers(&mut self) {
+        for pid in self.paused_providers.drain(..) {
+            signals::send(pid, Signal::SIGCONT);
+        }
+    }
+
+    /// Has the relay refuse new changes, and keep the engine's stop request from providers that are creating
+    /// or updating until [`Act::StopProviders`].
     /// Returns whether there is a relay.
     pub fn hold_provider_stops(&self) -> bool {
         self.signal_relay(HOLD_STOPS)
     }
 
     pub fn has_relay(&self) -> bool {
-        self.search.relay(&self.search.find()).is_some()
+        self.relay().is_some()
+    }
+
+    pub fn relay(&self) -> Option<i32> {
+        self.search.relay(&self.search.find())
     }
 
     /// Returns whether there is a relay.
     pub fn signal_relay(&self, signal: Signal) -> bool {
-        let Some(relay) = self.search.relay(&self.search.find()) else { return false };
+        let Some(relay) = self.relay() else { return false };
         signals::send(relay, signal);
         true
     }
@@ -89,13 +111,18 @@ impl Signaller {
         if self.search.command.is_some() {
             groups.extend(engines.iter().map(|engine| engine.group));
         }
-        for signal in [Signal::SIGINT, Signal::SIGCONT] {
-            for group in &groups {
-                signals::send_to_group(*group, signal);
+        for group in &groups {
+            signals::send_to_group(*group, Signal::SIGINT);
+            // Paused providers are in the engine's group, and have to sleep until the engine has heard.
+            if self.paused_providers.is_empty() {
+                signals::send_to_group(*group, Signal::SIGCONT);
             }
-            for engine in engines.iter().filter(|engine| !groups.contains(&engine.group)) {
-                signals::send(engine.pid, signal);
+        }
+        for engine in engines {
+            if !groups.contains(&engine.group) {
+                signals::send(engine.pid, Signal::SIGINT);
             }
+            signals::send(engine.pid, Signal::SIGCONT);
         }
     }
 

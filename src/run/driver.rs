@@ -2,7 +2,10 @@
 
 use super::journalling::Journalling;
 use crate::{
-    engine::{family::ProcessQuery, ledger::Ledger},
+    engine::{
+        family::{HOLD_STOPS, ProcessQuery},
+        ledger::Ledger,
+    },
     process::{
         ladder::{Act, Input, Ladder},
         session::{Event, Session, spoken},
@@ -10,7 +13,12 @@ use crate::{
     },
     repair::orphans,
     rundir::{Mark, Run, format::report::some_of},
-    sys::{child::Ended, lock_ignoring_poison, say::say, signals::Signal},
+    sys::{
+        child::Ended,
+        lock_ignoring_poison,
+        say::say,
+        signals::{self, Signal},
+    },
 };
 use std::{
     sync::Mutex,
@@ -19,6 +27,8 @@ use std::{
 
 /// For engine processes that are not our children.
 const POLL: Duration = Duration::from_millis(20);
+/// How long paused providers wait for the engine to say that it has had the ladder's interrupt.
+const TIME_TO_HEAR: Duration = Duration::from_millis(500);
 const FIRST_WORD: Duration = Duration::from_secs(1);
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
@@ -29,6 +39,10 @@ struct Driver<'a> {
     journalling: Option<&'a Journalling>,
     signaller: Signaller,
     ladder: Ladder,
+    /// The relay's process. It is looked up beforehand, so that it hears of a stop request at once.
+    relay: Option<i32>,
+    has_braked: bool,
+    resume_providers_at: Option<Instant>,
     /// When to say next what is being waited for.
     speak_at: Option<Instant>,
     said_killing: bool,
@@ -44,18 +58,23 @@ pub fn drive(
     journalling: Option<Journalling>,
 ) -> Ended {
     let search = ProcessQuery { command: Some(run.record.command.clone()), ..session.family(&run.record.id) };
+    let signaller = Signaller::new(search, Some(first));
     let mut driver = Driver {
         session,
         run,
         ledger,
         journalling: journalling.as_ref(),
-        signaller: Signaller::new(search, Some(first)),
+        relay: journalling.as_ref().and_then(|_| signaller.relay()),
+        has_braked: false,
+        resume_providers_at: None,
+        signaller,
         ladder: Ladder::new(orphans::profile(run)).with_relay(journalling.is_some()),
         speak_at: None,
         said_killing: false,
         saw_relay_die: false,
     };
     let ended = driver.until_the_engine_ends();
+    driver.signaller.resume_providers();
     if let Some(journalling) = &journalling {
         driver.let_changes_finish(journalling);
     }
@@ -73,7 +92,7 @@ impl Driver<'_> {
         loop {
             self.tend_the_relay();
             let poll_at = ended.map(|_| Instant::now() + POLL);
-            let wakes = [self.ladder.wake_at(), self.speak_at, poll_at];
+            let wakes = [self.ladder.wake_at(), self.speak_at, self.resume_providers_at, poll_at];
             let input = match self.session.next(wakes.into_iter().flatten().min()) {
                 Some(Event::Stop(request)) => {
                     self.prepare_to_stop();
@@ -81,7 +100,10 @@ impl Driver<'_> {
                     Input::Stop { grace: request.grace, broadcast: request.broadcast }
                 }
                 Some(Event::Escalate) => Input::Escalate,
-                Some(Event::EngineInterrupted) => Input::EngineInterrupted,
+                Some(Event::EngineInterrupted) => {
+                    self.signaller.resume_providers();
+                    Input::EngineInterrupted
+                }
                 Some(Event::Ended(end @ Ended::Code(0..=2))) if self.session.stop.is_none() => return end,
                 // It may have been a wrapper, or half of an old engine. The rest must not run on alone.
                 Some(Event::Ended(end)) => {
@@ -101,11 +123,20 @@ impl Driver<'_> {
         }
     }
 
+    /// Keeps new changes from beginning in the time until the engine has had its interrupt.
     fn prepare_to_stop(&mut self) {
-        self.signaller.note_running_processes();
-        if self.journalling.is_some() {
-            self.signaller.hold_provider_stops();
+        if std::mem::replace(&mut self.has_braked, true) {
+            return;
         }
+        if let Some(journalling) = self.journalling {
+            if let Some(relay) = self.relay.filter(|_| !journalling.relay_has_ended()) {
+                signals::send(relay, HOLD_STOPS);
+            }
+        } else if self.run.record.applies() && !self.ladder.engine_is_interrupted() {
+            self.signaller.pause_providers();
+        }
+        self.run.mark(Mark::Stopping);
+        self.signaller.note_running_processes();
     }
 
     fn tend_the_relay(&mut self) {
@@ -125,9 +156,13 @@ impl Driver<'_> {
 
     fn climb(&mut self, input: Input) {
         let rung_before = self.ladder.rung();
+        if self.resume_providers_at.take_if(|at| *at <= Instant::now()).is_some() {
+            self.signaller.resume_providers();
+        }
         for act in self.ladder.step(input, Instant::now()) {
             if act == Act::Interrupt {
                 self.run.mark(Mark::Interrupted);
+                self.resume_providers_at = Some(Instant::now() + TIME_TO_HEAR);
             }
             let found_a_process = self.signaller.act(act);
             if act == Act::KillProviders && found_a_process && !self.said_killing {
@@ -175,7 +210,7 @@ impl Driver<'_> {
         journalling.engine_has_ended();
         let mut input = if self.session.stop.is_none() {
             // Nobody is about to kill the job, so there is as much time as after a timeout.
-            Input::Stop { grace: Some(self.session.options.timeout_grace), broadcast: false }
+            Input::Stop { grace: Some(self.session.options.timeout_grace()), broadcast: false }
         } else if self.ladder.wake_at().is_none() && self.ladder.rung().is_none() {
             // The engine ended just as the request came.
             Input::Stop { grace: Some(self.session.grace()), broadcast: false }

@@ -40,6 +40,8 @@ pub enum RunFile {
 /// Facts that are recorded as empty files, which even a full disk has room for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mark {
+    /// The run has had a stop request, and will soon let go of its state.
+    Stopping,
     Interrupted,
     /// Some of the engine's output may not have been stored.
     OutputLost,
@@ -55,6 +57,7 @@ impl RunFile {
             Self::Output => "output",
             Self::Errors => "errors",
             Self::Terminal => "terminal",
+            Self::Mark(Mark::Stopping) => "stopping",
             Self::Mark(Mark::Interrupted) => "interrupted",
             Self::Mark(Mark::OutputLost) => "gap",
             Self::Baseline => "baseline.json",

@@ -22,14 +22,20 @@ pub fn of(options: &Options) -> Option<Limit> {
     let at =
         |time: SystemTime, grace| Limit { at: now + time.duration_since(wall).unwrap_or_default(), grace };
     let deadline = options.deadline.and_then(|deadline| match deadline {
-        Deadline::At(time) => Some(at(time, options.timeout_grace)),
-        Deadline::Auto => automatic(wall, options.timeout_grace).map(|auto| at(auto.stop_at, auto.grace)),
+        Deadline::At(time) => Some(at(time, options.timeout_grace())),
+        Deadline::Auto => automatic(wall, options.timeout_grace()).map(|auto| at(auto.stop_at, auto.grace)),
     });
     let timeout = options
         .timeout
         .filter(|timeout| !timeout.is_zero())
-        .map(|timeout| at(wall + timeout, options.timeout_grace));
-    deadline.into_iter().chain(timeout).min_by_key(|limit| limit.at)
+        .map(|timeout| at(wall + timeout, options.timeout_grace()));
+    let mut first = deadline.into_iter().chain(timeout).min_by_key(|limit| limit.at)?;
+    // An automatic deadline tells how long the job really has. Changes in flight may use all of that.
+    if let (Some(Deadline::Auto), Some(deadline)) = (options.deadline, deadline) {
+        let spare = deadline.at + deadline.grace - first.at;
+        first.grace = options.timeout_grace.map_or(spare, |chosen| chosen.min(spare));
+    }
+    Some(first)
 }
 
 fn automatic(now: SystemTime, grace: Duration) -> Option<AutoDeadline> {
