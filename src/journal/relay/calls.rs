@@ -2,10 +2,11 @@
 
 use super::{
     addresses::Found,
-    grpc::{self, Call, Reply, Responder, Status},
+    grpc::{self, Call, Reply, Responder},
     pool::Seat,
     provider::Provider,
     recorder::Route,
+    refusal,
     state::Relay,
     stops::Stopping,
 };
@@ -37,6 +38,7 @@ enum Kind {
     IdentitySchemas,
     Plan,
     Recorded(Method),
+    InvokeAction,
     OpenEphemeral,
     CloseEphemeral,
     Other,
@@ -53,6 +55,7 @@ fn kind_of(path: &str) -> Kind {
         "GetSchema" | "GetProviderSchema" => Kind::ResourceSchemas,
         "GetResourceIdentitySchemas" => Kind::IdentitySchemas,
         "PlanResourceChange" => Kind::Plan,
+        "InvokeAction" => Kind::InvokeAction,
         "OpenEphemeralResource" => Kind::OpenEphemeral,
         "CloseEphemeralResource" => Kind::CloseEphemeral,
         _ => Method::of(path).map_or(Kind::Other, Kind::Recorded),
@@ -66,6 +69,13 @@ impl Connection {
         if self.journalled && kind != Kind::Standing && kind != Kind::Stop {
             self.relay.before_any_call().await;
         }
+        if self.journalled
+            && kind == Kind::InvokeAction
+            && let Err(why) = self.check_not_stopping()
+        {
+            self.relay.stops.wait_until_the_engine_knows().await;
+            return refusal::of_action(&why).deliver(responder);
+        }
         let open = &self.seat.ephemeral_resources_open;
         match kind {
             Kind::OpenEphemeral => open.set(open.get() + 1),
@@ -78,7 +88,7 @@ impl Connection {
             Kind::Standing => return drop(poll_fn(|context| responder.poll_reset(context)).await),
             Kind::Shutdown | Kind::Stop | Kind::Configure | Kind::ResourceSchemas => true,
             Kind::CheckSettings | Kind::IdentitySchemas | Kind::Plan | Kind::Recorded(_) => self.journalled,
-            Kind::OpenEphemeral | Kind::CloseEphemeral | Kind::Other => false,
+            Kind::InvokeAction | Kind::OpenEphemeral | Kind::CloseEphemeral | Kind::Other => false,
         };
         if is_read_whole {
             let Ok(call) = Call::read(request).await else { return };
@@ -180,27 +190,29 @@ impl Connection {
         let relay = &self.relay;
         let addresses = self.addresses_of(&request).await;
         relay.wait_at_gate().await;
-        if let Some(refusal) = self.refusal_now() {
-            return Ok(refusal);
-        }
+        let action = request.change();
         let number = relay.recorder.call(route, request, addresses);
+        if let Err(why) = self.wait_for_leave_to_send().await {
+            relay.recorder.not_sent(number);
+            relay.stops.wait_until_the_engine_knows().await;
+            return Ok(refusal::of_change(&why));
+        }
+        let _in_flight = relay.stops.change_starts(provider, action);
+        self.send_and_record(number, Method::Apply, call, provider).await
+    }
+
+    /// For a change whose intent has just been journalled. An error says why the change is refused.
+    async fn wait_for_leave_to_send(&self) -> Result<(), String> {
+        let relay = &self.relay;
+        self.check_not_stopping()?;
         if let Some(gate) = &relay.store_gate {
-            let stored = tokio::select! {
-                stored = gate.wait_until_stored(relay.recorder.length()) => stored,
+            tokio::select! {
+                stored = gate.wait_until_stored(relay.recorder.length()) => stored?,
                 // A store that hangs must not keep the engine from saving.
-                () = relay.stops.reached(Stopping::PassedOn) => Ok(()),
-            };
-            let refusal = match stored {
-                Ok(()) => self.refusal_now(),
-                Err(why) => Some(refusal(&why)),
-            };
-            if let Some(refusal) = refusal {
-                relay.recorder.not_sent(number);
-                return Ok(refusal);
+                () = relay.stops.reached(Stopping::Requested) => {}
             }
         }
-        let _in_flight = relay.stops.change_starts(provider);
-        self.send_and_record(number, Method::Apply, call, provider).await
+        self.check_not_stopping()
     }
 
     /// One address if it is certain, and otherwise several or none. Only a create needs them.
@@ -217,13 +229,11 @@ impl Connection {
         }
     }
 
-    /// A change that has had to wait may no longer be wanted.
-    fn refusal_now(&self) -> Option<Reply> {
-        let relay = &self.relay;
-        let is_too_late = relay.engine_has_ended.get()
-            || relay.stops.has_reached(Stopping::PassedOn)
-            || !relay.gate_is_open();
-        is_too_late.then(|| refusal("the run is stopping"))
+    fn check_not_stopping(&self) -> Result<(), String> {
+        if self.relay.engine_has_ended.get() || self.relay.stops.has_reached(Stopping::Requested) {
+            return Err("the run is stopping".to_owned());
+        }
+        Ok(())
     }
 
     async fn send_and_record(
@@ -243,8 +253,4 @@ impl Connection {
 
 async fn send(call: &Call, provider: &Provider) -> io::Result<Reply> {
     call.send(&provider.client).await.map_err(io::Error::other)
-}
-
-fn refusal(why: &str) -> Reply {
-    Reply::without_message(Status::FailedPrecondition, &format!("tfbelay did not make this change: {why}"))
 }

@@ -97,7 +97,11 @@ impl Call {
 impl Reply {
     /// A success with an empty message.
     pub fn empty() -> Self {
-        Self { body: frame(&[]), ..Self::without_message(Status::Ok, "") }
+        Self::with_message(&[])
+    }
+
+    pub fn with_message(message: &[u8]) -> Self {
+        Self { body: frame(message), ..Self::without_message(Status::Ok, "") }
     }
 
     pub fn without_message(status: Status, text: &str) -> Self {

@@ -31,6 +31,7 @@ mod outbox;
 mod pool;
 mod provider;
 mod recorder;
+mod refusal;
 pub mod server;
 mod state;
 mod stops;

@@ -76,7 +76,7 @@ fn no_change_gets_past_a_store_that_hangs_and_a_cancelled_engine_still_saves() {
         ["g 0", "g 1", "g 2"].iter().all(|it| stack.run_files_with("journal", it) == 1)
     });
     job.signal(Signal::SIGTERM);
-    job.wait_for_text("FailedPrecondition");
+    job.wait_for_text("tfbelay did not make this change");
     wait_until("the engine to unlock", || !stack.is_locked());
 
     job.wait().expect_code(143);

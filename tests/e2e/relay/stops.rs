@@ -1,4 +1,4 @@
-//! The better stop: changes in flight get time to finish.
+//! A stop behind the relay: no change begins, a delete is told at once, and other changes get time to finish.
 
 use super::*;
 use crate::support::{Engine::*, Storage::*};
@@ -92,4 +92,44 @@ fn the_relay_outlives_a_signal_to_every_process() {
     job.wait_for_all().expect_code(130).expect_not_told("relay-died");
     assert!(stack.saved_state().addresses().contains(&stack.stuck.address()));
     stack.assert_whole();
+}
+
+/// Only tfbelay's own processes are signalled, so it waits two seconds for a word from the engine before it
+/// sends the interrupt. The create in flight finishes in that time, and twenty others are waiting for it.
+fn no_change_begins_after_a_stop_request(engine: Engine, options: &str) {
+    let project = Project::new(engine);
+    let stuck = project.stuck("first");
+    let next = project.files("next", 20).replace("count ", "depends_on = [local_file.first]\n count ");
+    project.configure(&[&stuck.config(), &next]);
+    let mut job = project.belay(&format!("{options} --grace 100s"), APPLY).spawn();
+    stuck.wait_until_blocking(&mut job);
+
+    job.processes().iter().filter(|it| it.name == "tfbelay").for_each(|it| it.signal(Signal::SIGTERM));
+    job.wait_for("the brake", |_| !project.run_files("stopping").is_empty());
+    stuck.release();
+
+    let report = job.wait_for_all().expect_code(143).expect_no_text("Two interrupts").report();
+    assert_eq!(project.objects(), [].into());
+    assert_eq!(project.state("terraform.tfstate").addresses(), [stuck.address()].into());
+    assert_eq!((report.uncertain(), report.untracked()), ([].into(), [].into()), "{report}");
+}
+crate::cases!(no_change_begins_after_a_stop_request:
+    terraform(Terraform, "--journal"),
+    opentofu(OpenTofu, "--journal"),
+    with_no_relay(Terraform, "--no-journal"),
+);
+
+/// The delete ends only when its provider is told to stop, and the ladder would not do that for hours.
+#[test]
+fn the_stop_is_not_held_back_from_a_delete() {
+    let project = Project::new(Terraform);
+    project.configure(&[r#"resource "time_sleep" "slow" { destroy_duration = "10h" }"#]);
+    project.bare(APPLY).run().expect_code(0);
+    let mut job = project.belay("--journal --grace 5h", "destroy -auto-approve").spawn();
+    job.wait_for_text("time_sleep.slow: Still destroying");
+
+    job.signal(Signal::SIGTERM);
+
+    job.wait_for_all().expect_code(143).expect_text("context canceled");
+    assert_eq!(project.state("terraform.tfstate").addresses(), ["time_sleep.slow".to_owned()].into());
 }

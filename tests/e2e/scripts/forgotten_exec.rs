@@ -33,3 +33,20 @@ crate::cases!(a_run_put_in_the_background_keeps_going:
     with_an_ampersand("tfbelay -- terraform apply -auto-approve &"),
     with_nohup("nohup tfbelay -- terraform apply -auto-approve"),
 );
+
+/// The CI system takes the step for over, and starts the job's clean-up.
+#[test]
+fn the_next_step_waits_for_the_run_that_is_still_stopping() {
+    let stack = remote_stack(Terraform);
+    let step = stack.shell("tfbelay --grace 1h -- terraform apply -auto-approve; :").env("CI", "true");
+    let mut job = stack.start_with(step);
+    job.signal(Signal::SIGTERM);
+    wait_until("the stop", || job.output().contains("Interrupt received"));
+
+    let mut clean_up = stack.belay("", "destroy -auto-approve").spawn();
+    clean_up.wait_for_text("is being stopped");
+    stack.stuck.release();
+
+    clean_up.wait_for_all().expect_code(0).expect_told("waiting-for-stopping-run");
+    assert_eq!(stack.objects(), [].into());
+}
