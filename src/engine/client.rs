@@ -95,6 +95,23 @@ impl EngineClient {
         self.call(&["state", "pull"], &[], limits)?.into_json()
     }
 
+    /// Lists the objects of a state that is not encrypted, whatever the run's own settings.
+    pub(super) fn list_plain_state(&self, state: &[u8]) -> Result<Reply, Failure> {
+        let mut command = self.command(false);
+        command.env_remove("TF_ENCRYPTION");
+        let args = ["state", "list", "-no-color", "-state=/dev/stdin"];
+        match self.run_once(command, &args, state, &CallLimits::default())? {
+            (_, Ended::Signal(_)) => Err(Failure::other("a signal killed `state list`")),
+            (reply, Ended::Code(_)) => Ok(reply),
+        }
+    }
+
+    /// The same engine, working in a directory of tfbelay's own.
+    pub(super) fn in_scratch(&self, directory: &Path, workspace: &str) -> Self {
+        let (work_dir, data_dir) = (directory.to_owned(), directory.join(".terraform"));
+        Self { work_dir, data_dir, workspace: workspace.to_owned(), ..self.clone() }
+    }
+
     /// A saved plan as JSON.
     pub fn show(&self, plan: &str) -> Result<Vec<u8>, Failure> {
         self.call(&["show", "-json", plan], &[], &CallLimits::default())?.into_json()

@@ -62,10 +62,8 @@ impl Scratch {
             None => word.clone(),
         };
         let client = EngineClient {
-            work_dir: scratch.path().to_owned(),
-            data_dir: scratch.path().join(".terraform"),
             variables: client.variables.iter().map(absolute).collect(),
-            ..client.clone()
+            ..client.in_scratch(scratch.path(), &client.workspace)
         };
         Ok(Self { client, state: directory.join("terraform.tfstate"), _directory: scratch })
     }

@@ -14,6 +14,7 @@ pub mod identity;
 pub mod instance;
 pub mod inventory;
 pub mod ledger;
+pub mod load;
 pub mod location;
 pub mod lock_info;
 pub mod look;

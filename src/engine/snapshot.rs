@@ -37,6 +37,15 @@ impl Snapshot {
         self.serial().filter(|serial| *serial > 0 || !self.is_empty())
     }
 
+    /// Whether nobody has written the state since `earlier`.
+    pub fn is_unchanged_from(&self, earlier: &Self) -> bool {
+        // Opening a new workspace can store an empty state. A later destroy leaves one too, further on.
+        let is_never_used =
+            self.is_empty() && earlier.is_empty() && self.serial() <= earlier.serial().max(Some(1));
+        is_never_used
+            || (self.summary == earlier.summary && self.objects.differences(&earlier.objects).is_empty())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.objects.objects().next().is_none()
     }

@@ -1,12 +1,9 @@
 //! Whether `recover --import` may add to a run's state.
 
-use super::{
-    local,
-    options::RepairOptions,
-    remote::{self, rescue},
-};
+use super::{local, options::RepairOptions, remote::rescue};
 use crate::rundir::{
     Run,
+    client::client_for_run,
     format::finding::{Finding, Obstacle},
 };
 
@@ -35,7 +32,7 @@ pub fn write_access(run: &Run, options: &RepairOptions) -> Result<WriteAccess, O
         let is_in_place = history.files_repaired && !history.path_given_up && !local::has_left_local(run);
         return if is_in_place { Ok(WriteAccess::Locking) } else { Err(Obstacle::StateNotInPlace) };
     }
-    remote::client_for_run(run, &options.variables)?;
+    client_for_run(run, &options.variables)?;
 
     if rescue::is_pending(run) {
         Err(Obstacle::RescueFirst)

@@ -1,6 +1,6 @@
-//! Whether a baseline can stand for the state that the engine read.
+//! Whether the baseline of a stored run that has `pulled_during_the_run` can stand for the state that its engine read.
 //!
-//! Someone can force the engine's lock open and apply, all before a slow pull is answered. The answer is then
+//! Someone may have forced the engine's lock open and applied, all before that pull was answered. The answer is then
 //! their state, and a push over it would undo their work.
 
 use crate::engine::{

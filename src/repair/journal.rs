@@ -1,22 +1,19 @@
-//! Recovery from a run's journal: reads it, and works out the state to write. `local/from_journal.rs` and
-//! `remote/steps.rs` do the writing.
+//! Reads a run's journal, and says what it adds to the run's story. `rebuilt.rs` makes a state of it.
 
 use super::options::{RepairOptions, RepairPurpose};
 use crate::{
     engine::{ledger::Ledger, output::Action},
-    journal::{self, Contents, Ending, Replay, Unreadable, Writer, facts::Encryption},
+    journal::{self, Contents, Ending, Replay, Unreadable},
     report::assess::RunEvidence,
     rundir::{
         Run, RunFile,
         format::{
             finding::{Finding, JournalFinding, Obstacle},
-            history::{Assessment, RunEvent},
+            history::Assessment,
             incomplete::{Cause, Incomplete},
-            report::Change,
             seal::Key,
         },
     },
-    sys::debug::debug,
 };
 use bytes::Bytes;
 use std::{collections::BTreeSet, fs, io};
@@ -55,7 +52,7 @@ pub fn read(run: &Run, known: &RunEvidence) -> Option<Result<Contents, Obstacle>
 
 impl<'a> Journal<'a> {
     /// `None` if the journal has no change to replay. Notes in `assessment` where it ends early.
-    pub fn replay(
+    pub fn of(
         run: &'a Run,
         contents: &'a Result<Contents, Obstacle>,
         known: &RunEvidence,
@@ -103,54 +100,8 @@ impl<'a> Journal<'a> {
             && !options.is_dismissing()
     }
 
-    pub fn starting_state(&self) -> Result<&[u8], Obstacle> {
-        Ok(self.replay.as_ref().map_err(Obstacle::clone)?.starting_state())
-    }
-
-    /// Whether it matters who wrote the backend's state.
-    pub fn needs_writer(&self) -> bool {
-        self.replay.as_ref().is_ok_and(Replay::has_destroyed_anything)
-    }
-
-    pub fn encryption(&self) -> Encryption {
-        self.replay.as_ref().map_or(Encryption::None, Replay::encryption)
-    }
-
-    /// The state to write over `saved`, which is not encrypted. `None` if there is nothing to write, or if
-    /// `saved` is someone else's. Log `JournalWritten` once the write is seen to have landed.
-    pub fn state_over(
-        &self,
-        saved: &[u8],
-        writer: Writer,
-        options: &RepairOptions,
-    ) -> Result<Option<Vec<u8>>, Obstacle> {
-        let replay = self.replay.as_ref().map_err(Obstacle::clone)?;
-        let lineage = new_lineage();
-        if !self.run.history().journal.is_refused {
-            match replay.over(saved, writer, &lineage) {
-                Ok(merged) => return self.begin_write(merged),
-                Err(changed) => self.run.log(RunEvent::JournalRefused { at: changed.at }),
-            }
-        }
-        match (options.purpose == RepairPurpose::RecoverAndImport)
-            .then(|| replay.add_missing(saved, &lineage))
-        {
-            Some(Ok(merged)) => self.begin_write(merged),
-            _ => Ok(None),
-        }
-    }
-
-    fn begin_write(&self, merged: journal::Merged) -> Result<Option<Vec<u8>>, Obstacle> {
-        debug(format_args!("the state lacks {} of the journal's changes", merged.recovered.len()));
-        if merged.state.is_none() {
-            self.run.log(RunEvent::JournalWritten);
-            return Ok(None);
-        }
-        let changes = merged.recovered.iter().map(|(address, action)| Change::new(address, *action, None));
-        self.run
-            .log_first(RunEvent::JournalWriteBegan(changes.collect()))
-            .map_err(|_| Obstacle::LogNotSaved)?;
-        Ok(merged.state)
+    pub fn replay(&self) -> Result<&Replay<'a>, Obstacle> {
+        self.replay.as_ref().map_err(Obstacle::clone)
     }
 
     /// Says why objects that the assessment names did not come back from the journal.
@@ -187,14 +138,13 @@ pub fn is_only_copy(run: &Run) -> bool {
             Finding::JournalNotWritten(_)
                 | Finding::FileNotRepaired { .. }
                 | Finding::NotRestored { .. }
-                | Finding::Journal(JournalFinding::Refused { .. } | JournalFinding::Unplaced { .. })
+                | Finding::Journal(
+                    JournalFinding::Refused { .. }
+                        | JournalFinding::Withheld { .. }
+                        | JournalFinding::Unloadable { .. }
+                        | JournalFinding::Unplaced { .. }
+                )
         )
     };
     run.history().assessment.is_none_or(|assessment| assessment.findings.iter().any(is_such))
-}
-
-/// A random UUID, as the engine makes for a first state.
-fn new_lineage() -> String {
-    let digits = format!("{:032x}", fastrand::u128(..));
-    [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..]].join("-")
 }

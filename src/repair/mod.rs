@@ -1,23 +1,26 @@
 //! After an engine has gone: leaves its state and lock whole, and finds out what it lost.
 //!
-//! This folder gathers facts and carries decisions out. `report` has the words.
+//! `round.rs` is one round of that. `writer/` is the only code that writes a state from a journal or a rescue, or
+//! unlocks. `report` has the words.
 
 mod access;
-pub mod baseline_trust;
+mod baseline_trust;
 pub mod death;
 mod dismiss;
 mod journal;
 pub mod local;
-pub mod local_decision;
-pub mod next_step;
+mod local_decision;
+mod next_step;
 mod options;
 pub mod orphans;
-pub mod push_decision;
-pub mod read_back;
+mod push_decision;
+mod read_back;
+mod rebuilt;
 pub mod remote;
 mod reporting;
 mod round;
 mod scope;
+mod writer;
 
 pub use access::{WriteAccess, write_access};
 pub use dismiss::dismiss;

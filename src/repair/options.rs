@@ -28,6 +28,10 @@ impl RepairPurpose {
         matches!(self, Self::BeforeNewRun | Self::BeforeImport)
     }
 
+    pub fn is_asked_for(self) -> bool {
+        matches!(self, Self::Recover | Self::RecoverAndImport)
+    }
+
     pub fn releases_kept_lock(self) -> bool {
         matches!(self, Self::BeforeImport | Self::Dismiss)
     }

@@ -1,12 +1,10 @@
-//! Whether rescued state may be pushed over what the backend holds now.
+//! Whether rescued state fits what the backend holds now. The writer also asks who can have written that.
 
-use super::baseline_trust::{self, Pulled};
 use crate::{
     engine::{
         inventory::{Inventory, is_output},
         ledger::Ledger,
         snapshot::Snapshot,
-        state::Summary,
     },
     report::compare::Evidence,
     rundir::format::{finding::Conflict, losses::Losses},
@@ -18,75 +16,44 @@ pub enum PushDecision {
     AlreadyThere,
     /// A person pushed it, and the state has moved on from there.
     Overtaken,
-    Differs(Pushable),
+    /// The backend's state looks like one that the run read, or saved on its way.
+    Fits,
+    Conflicts(Conflict),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pushable {
-    /// The backend holds a state that the run read or wrote.
-    Yes,
-    /// The state looks like one that the run saved on its way. So does one from which someone has
-    /// removed the run's objects again, so nobody else may have had the chance to write.
-    IfUndisturbed,
-    /// The state from before the run is not known, so only the run's own lock shows whose this one is.
-    UnderOwnLock,
-    No(Conflict),
-}
-
-#[derive(Clone, Copy)]
-pub struct States<'a> {
-    /// From just before the run.
-    pub baseline: Option<&'a Snapshot>,
-    pub baseline_pulled: Pulled,
-    pub current: &'a Snapshot,
-    pub rescued: &'a Snapshot,
-    /// A state that the backend was seen to hold while only this run can have written.
-    pub last_own: Option<&'a Summary>,
-}
-
-pub fn judge(states: &States, ledger: &Ledger) -> PushDecision {
-    let mut states = *states;
-    states.baseline = states.baseline.filter(|baseline| {
-        baseline_trust::is_trusted(baseline, states.baseline_pulled, states.rescued, ledger)
-    });
-    let pushable = match compare(&states) {
-        PushDecision::Differs(Pushable::No(conflict)) => {
-            return PushDecision::Differs(Pushable::No(conflict));
-        }
-        PushDecision::Differs(pushable) => pushable,
-        repaired => return repaired,
+/// `baseline` is the state from just before the run.
+pub fn judge(
+    baseline: Option<&Snapshot>,
+    current: &Snapshot,
+    rescued: &Snapshot,
+    ledger: &Ledger,
+) -> PushDecision {
+    let decision = compare(baseline, current, rescued);
+    let is_first_state = current.is_empty() && baseline.is_none_or(Snapshot::is_empty);
+    let is_this_runs = || {
+        has_all_created(&rescued.objects, ledger)
+            && (!is_first_state || is_recognisable(&rescued.objects, ledger))
     };
-    let is_first_state = states.current.is_empty() && states.baseline.is_none_or(Snapshot::is_empty);
-    let rescued = &states.rescued.objects;
-    if !has_all_created(rescued, ledger) || (is_first_state && !is_recognisable(rescued, ledger)) {
-        return PushDecision::Differs(Pushable::No(Conflict::MayBeAnotherWorkspace));
+    if decision == PushDecision::Fits && !is_this_runs() {
+        return PushDecision::Conflicts(Conflict::MayBeAnotherWorkspace);
     }
-    let seen_before = states.last_own.is_some() && states.last_own == states.current.summary.as_ref();
-    PushDecision::Differs(if seen_before { Pushable::Yes } else { pushable })
+    decision
 }
 
 /// Serials prove nothing by themselves: each failed write raises the rescued one.
-fn compare(&States { baseline, current, rescued, .. }: &States) -> PushDecision {
+fn compare(baseline: Option<&Snapshot>, current: &Snapshot, rescued: &Snapshot) -> PushDecision {
     let (now, wanted) = (&current.objects, &rescued.objects);
     if now.differences(wanted).is_empty() {
         return PushDecision::AlreadyThere;
     }
     let Some(baseline) = baseline else {
         let follows = same_lineage(current, rescued) && current.serial() < rescued.serial();
-        let may_push = follows || current.is_empty();
-        return PushDecision::Differs(if may_push {
-            Pushable::UnderOwnLock
-        } else {
-            Pushable::No(Conflict::BaselineUnknown)
-        });
+        let fits = follows || current.is_empty();
+        return if fits { PushDecision::Fits } else { PushDecision::Conflicts(Conflict::BaselineUnknown) };
     };
     let before = &baseline.objects;
-    let unchanged = current.summary == baseline.summary && now.differences(before).is_empty();
-    // Opening a new workspace can store an empty state. A later destroy leaves one too, further on.
-    let never_used =
-        current.is_empty() && baseline.is_empty() && current.serial() <= baseline.serial().max(Some(1));
-    if never_used || (unchanged && same_lineage(baseline, rescued)) {
-        return PushDecision::Differs(Pushable::Yes);
+    if current.is_unchanged_from(baseline) && (baseline.is_empty() || same_lineage(baseline, rescued)) {
+        return PushDecision::Fits;
     }
 
     // A state that the run saved on its way has nothing but what the run started or ended with.
@@ -96,7 +63,7 @@ fn compare(&States { baseline, current, rescued, .. }: &States) -> PushDecision 
     let nothing_removed =
         before.objects().all(|(at, object)| !now.at(at).is_empty() || !wanted.tracks(at, object));
     if same_lineage(current, rescued) && in_order && nothing_foreign && nothing_removed {
-        return PushDecision::Differs(Pushable::IfUndisturbed);
+        return PushDecision::Fits;
     }
 
     let made: Vec<_> =
@@ -104,7 +71,7 @@ fn compare(&States { baseline, current, rescued, .. }: &States) -> PushDecision 
     if !made.is_empty() && made.iter().all(|(at, object)| now.holds(at, object)) {
         return PushDecision::Overtaken;
     }
-    PushDecision::Differs(Pushable::No(Conflict::WrittenSince))
+    PushDecision::Conflicts(Conflict::WrittenSince)
 }
 
 fn same_lineage(a: &Snapshot, b: &Snapshot) -> bool {
@@ -127,10 +94,10 @@ fn is_recognisable(objects: &Inventory, ledger: &Ledger) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{PushDecision::*, Pushable::*, *};
-    use crate::engine::{inventory::holding, ledger};
+    use super::{PushDecision::*, *};
+    use crate::engine::{inventory::holding, ledger, state::Summary};
 
-    const CONFLICT: PushDecision = Differs(No(Conflict::WrittenSince));
+    const CONFLICT: PushDecision = Conflicts(Conflict::WrittenSince);
 
     fn state(lineage: &str, serial: u64, names: &str) -> Snapshot {
         let objects: Vec<_> = names.split_whitespace().map(|name| (name, r#"{"id":"1"}"#)).collect();
@@ -142,17 +109,15 @@ mod tests {
 
     fn decide(baseline: Option<&Snapshot>, current: &Snapshot, rescued: &Snapshot) -> PushDecision {
         let made_c = ledger::of("x.c: Creation complete after 0s [id=1]\n");
-        let states =
-            States { baseline, baseline_pulled: Pulled::BeforeEngine, current, rescued, last_own: None };
-        judge(&states, &made_c)
+        judge(baseline, current, rescued, &made_c)
     }
 
     #[test]
-    fn only_a_state_that_the_run_read_or_wrote_is_pushed_over() {
+    fn only_a_state_that_the_run_could_have_read_or_written_fits() {
         let (baseline, rescued) = (state("l", 1, "a b"), state("l", 9, "a b c d"));
         let over = |current| decide(Some(&baseline), &current, &rescued);
-        assert_eq!(over(state("l", 1, "a b")), Differs(Yes));
-        assert_eq!(over(state("l", 2, "a b c")), Differs(IfUndisturbed));
+        assert_eq!(over(state("l", 1, "a b")), Fits);
+        assert_eq!(over(state("l", 2, "a b c")), Fits);
         assert_eq!(over(state("l", 2, "a b theirs")), CONFLICT);
         assert_eq!(over(state("l", 2, "a")), CONFLICT);
         assert_eq!(over(state("l", 9, "a b c")), CONFLICT);
@@ -164,18 +129,18 @@ mod tests {
     }
 
     #[test]
-    fn without_a_baseline_it_takes_the_runs_own_lock() {
+    fn without_a_baseline_only_the_lineage_and_the_serial_can_be_compared() {
         let rescued = state("l", 9, "a c");
-        assert_eq!(decide(None, &state("l", 1, "a"), &rescued), Differs(UnderOwnLock));
-        assert_eq!(decide(None, &state("other", 1, "a"), &rescued), Differs(No(Conflict::BaselineUnknown)));
+        assert_eq!(decide(None, &state("l", 1, "a"), &rescued), Fits);
+        assert_eq!(decide(None, &state("other", 1, "a"), &rescued), Conflicts(Conflict::BaselineUnknown));
     }
 
     #[test]
     fn a_first_state_must_be_recognisable() {
         let none = Snapshot::default();
         let first = |names| decide(Some(&none), &none, &state("l", 1, names));
-        assert_eq!(first("c"), Differs(Yes));
-        assert_eq!(first("c stranger"), Differs(No(Conflict::MayBeAnotherWorkspace)));
-        assert_eq!(first("stranger"), Differs(No(Conflict::MayBeAnotherWorkspace)));
+        assert_eq!(first("c"), Fits);
+        assert_eq!(first("c stranger"), Conflicts(Conflict::MayBeAnotherWorkspace));
+        assert_eq!(first("stranger"), Conflicts(Conflict::MayBeAnotherWorkspace));
     }
 }

@@ -106,8 +106,7 @@ pub fn preview(run: &Run, ledger: &Ledger, options: &RepairOptions, pending: Pen
         assessment.findings.push(Finding::NotPushed { copy, obstacle: Obstacle::NotYet });
     }
     let contents = journal::read(run, &known);
-    let journal =
-        contents.as_ref().and_then(|contents| Journal::replay(run, contents, &known, &mut assessment));
+    let journal = contents.as_ref().and_then(|contents| Journal::of(run, contents, &known, &mut assessment));
     let corrected = journal.as_ref().and_then(|journal| journal.ledger(ledger));
     let known = RunEvidence { ledger: corrected.as_ref().unwrap_or(ledger), ..known };
     let is_running = matches!(pending, Pending::AnotherTfbelay | Pending::EngineOutOfReach);

@@ -2,7 +2,7 @@
 
 use super::{
     journal::{self, Journal},
-    local::{self, FromJournal},
+    local::{self, FoundFile},
     options::RepairOptions,
     remote, reporting,
 };
@@ -37,8 +37,7 @@ pub(super) fn assess(run: &Run, ledger: &Ledger, options: &RepairOptions) {
     };
 
     let contents = journal::read(run, &known);
-    let journal =
-        contents.as_ref().and_then(|contents| Journal::replay(run, contents, &known, &mut assessment));
+    let journal = contents.as_ref().and_then(|contents| Journal::of(run, contents, &known, &mut assessment));
     let corrected = journal.as_ref().and_then(|journal| journal.ledger(ledger));
     // How the engine ended still follows from what it printed itself.
     let known = RunEvidence { ledger: corrected.as_ref().unwrap_or(ledger), ..known };
@@ -46,13 +45,13 @@ pub(super) fn assess(run: &Run, ledger: &Ledger, options: &RepairOptions) {
         run.log(RunEvent::PlanSpent);
     }
 
-    let from_journal = journal.as_ref().and_then(|journal| FromJournal::prepare(run, journal));
+    let found = journal.as_ref().and_then(|_| FoundFile::inspect(run, &known));
     local::restore_files(run, &known, options, &mut assessment);
-    if let Some(from_journal) = from_journal {
-        from_journal.write(&known, options, &mut assessment);
+    if let (Some(found), Some(journal)) = (found, &journal) {
+        found.write_journal(run, journal, &known, options, &mut assessment);
     }
     let view = if run.record.remote.is_some() {
-        remote::settle(run, &known, journal.as_ref(), options, &mut assessment)
+        remote::repair(run, &known, journal.as_ref(), options, &mut assessment)
     } else {
         local::view(run, &known, options, &assessment)
     };

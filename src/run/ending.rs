@@ -8,6 +8,7 @@ use super::{
     resolve::NewRun,
     start::{Started, Watchers},
     storing::{Revisit, RunStore},
+    witness::Witness,
 };
 use crate::{
     process::{session::Session, signaller::DYING_TIME},
@@ -36,6 +37,8 @@ pub fn drive(session: &mut Session, recorded: &Recorded, started: Started) -> (E
             repair::preview(&run, &lock_ignoring_poison(&ledger), &options, pending)
         }));
     }
+    let _witness =
+        journalling.as_ref().and_then(|_| Witness::start(run, &recorded.options.variables, ledger.clone()));
     (driver::drive(session, run, first, ledger, journalling), watchers)
 }
 

@@ -16,6 +16,7 @@ pub mod refusals;
 mod resolve;
 mod start;
 mod storing;
+mod witness;
 
 pub use call::EngineCall;
 pub use finished::Finished;

@@ -7,7 +7,7 @@ mod objects;
 mod table;
 
 pub use objects::{Blob, DigestItem, Secrets};
-pub use table::{Behaviour, LockEnds, Look, NeedsLockId, behaviour, pull_may_lock};
+pub use table::{Behaviour, LockEnds, Look, NeedsLockId, behaviour, pull_always_locks, pull_may_lock};
 
 use crate::ci::Env;
 use serde::Deserialize;

@@ -125,6 +125,11 @@ pub fn pull_may_lock(kind: &str, workspace: &str) -> bool {
     !matches!((kind, workspace), ("http", _) | ("s3" | "consul", "default"))
 }
 
+/// On `consul`, every pull outside the default workspace does, so none is answered while an engine has the lock.
+pub fn pull_always_locks(kind: &str, workspace: &str) -> bool {
+    kind == "consul" && workspace != "default"
+}
+
 const fn text(settings: &'static [&'static str], variables: &'static [&'static str]) -> Part {
     Part { settings, variables, form: Form::Text, default: None }
 }

@@ -60,10 +60,6 @@ impl Replay<'_> {
         self.context.facts.encryption
     }
 
-    pub fn has_destroyed_anything(&self) -> bool {
-        self.effects.iter().any(|effect| effect.action == Action::Delete)
-    }
-
     pub fn doubts(&self) -> &[Doubt] {
         &self.doubts
     }

@@ -1,11 +1,11 @@
 //! Local state. The engine empties its file before each write, so a kill can leave nothing.
 
-mod from_journal;
+mod home;
 mod project;
 mod restore;
 mod view;
 
-pub(super) use from_journal::FromJournal;
+pub(super) use home::FoundFile;
 pub use project::configuration_digest;
 pub use restore::{give_up_path, has_left_local, restore_files};
 pub use view::{peek, view};

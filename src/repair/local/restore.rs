@@ -45,7 +45,7 @@ pub(super) struct StateFile<'a> {
     pub path: PathBuf,
 }
 
-enum Settled {
+enum Repaired {
     Yes,
     /// A restore is due, and was withheld.
     No,
@@ -72,12 +72,12 @@ pub fn restore_files(run: &Run, known: &RunEvidence, options: &RepairOptions, as
         // An older copy put in its place would look like a person's repair.
         return assessment.findings.push(Finding::RescueNotCopied { why: error.to_string() });
     }
-    let mut all_settled = true;
+    let mut all_repaired = true;
     for index in (0..run.record.files.len()).rev() {
         let file = StateFile { run, index, path: run.find_file(&run.record.files[index].output) };
-        match file.settle(known, options, assessment) {
-            Ok(Settled::Yes) => {}
-            Ok(Settled::No) => all_settled = false,
+        match file.repair(known, options, assessment) {
+            Ok(Repaired::Yes) => {}
+            Ok(Repaired::No) => all_repaired = false,
             Err(error) => {
                 let copy = copies::newest(run, index, None).map(|copy| copy.path);
                 assessment.findings.push(Finding::FileNotRepaired {
@@ -85,11 +85,11 @@ pub fn restore_files(run: &Run, known: &RunEvidence, options: &RepairOptions, as
                     why: error.to_string(),
                     copy,
                 });
-                all_settled = false;
+                all_repaired = false;
             }
         }
     }
-    if all_settled {
+    if all_repaired {
         run.log(RunEvent::FilesRepaired);
     }
 }
@@ -128,15 +128,15 @@ pub fn has_left_local(run: &Run) -> bool {
 }
 
 impl StateFile<'_> {
-    fn settle(
+    fn repair(
         &self,
         known: &RunEvidence,
         options: &RepairOptions,
         assessment: &mut Assessment,
-    ) -> io::Result<Settled> {
+    ) -> io::Result<Repaired> {
         let lock = match locks::lock_state(&self.path) {
             // Whoever takes the lock after a good run has the state that it wrote, and may be rewriting it.
-            Ok(None) if known.end.saved() && known.right_after_exit => return Ok(Settled::Yes),
+            Ok(None) if known.end.saved() && known.right_after_exit => return Ok(Repaired::Yes),
             Ok(None) => return Err(io::Error::other("it is in use by another process")),
             Ok(lock) => lock,
             Err(_) => None,
@@ -167,7 +167,7 @@ impl StateFile<'_> {
                     copy: self.keep_newest(copy)?,
                     serial,
                 });
-                return Ok(Settled::No);
+                return Ok(Repaired::No);
             }
             // Someone has run `init` for another backend since. Nothing shows that the state went along.
             (Decision::Leave, Err(_), Some(copy)) if self.run.record.role != Role::Migrates => {
@@ -185,7 +185,7 @@ impl StateFile<'_> {
         if lock.is_some() && !known.end.exited_normally() {
             remove_lock_info(&self.path);
         }
-        Ok(Settled::Yes)
+        Ok(Repaired::Yes)
     }
 
     pub(super) fn facts<'a>(

@@ -83,6 +83,6 @@ fn plain(path: &Path, decrypt: Decrypt) -> Result<Option<Vec<u8>>, Obstacle> {
         Ok(bytes) if state::is_envelope(&bytes) => decrypt(&bytes).map(Some),
         Ok(bytes) => Ok(Some(bytes)),
         Err(Unusable::Missing) => Ok(None),
-        Err(why) => Err(Obstacle::other(format!("{} {why}", path.display()))),
+        Err(why) => Err(Obstacle::file(path, format_args!("it {why}"))),
     }
 }

@@ -1,6 +1,6 @@
-//! The repair of a remote state, as a pure function from what is known to what to do next.
+//! The repair of a state and its lock, as a pure function from what is known to what to do next.
 //!
-//! `settle/remote` carries each [`Step`] out and gives its result back to [`Facts::learn`], until the
+//! The writer carries each [`Step`] out and gives its result back to [`Facts::learn`], until the
 //! step is [`Step::Done`]. A push or an unlock comes with a proof that only this file can make, and
 //! the calls that write take nothing else.
 
@@ -8,10 +8,9 @@ pub mod left_undone;
 #[cfg(test)]
 mod tests;
 
-use super::push_decision::Pushable;
 use crate::{
     engine::{
-        backend::{Behaviour, LockEnds, Look, NeedsLockId},
+        backend::{Behaviour, LockEnds, Look, NeedsLockId, behaviour},
         failure::FailureKind,
     },
     lock::owner::LockOwner,
@@ -34,12 +33,12 @@ pub struct Facts {
     pub death: Option<Death>,
     /// The job is being stopped, so there is no time to pause.
     pub stopping: bool,
-    /// The engine has only just ended, so nobody else has had the time to write.
-    pub right_after_exit: bool,
     /// The engine's last write may still be on its way to the backend.
     pub write_may_land: bool,
     /// The engine, or a call of tfbelay's own, may have left a lock.
     pub may_hold_lock: bool,
+    /// If there is a lock, only a call of tfbelay's own can have left it.
+    pub engine_has_unlocked: bool,
     pub rescue: Rescue,
     pub keep_lock: KeepLock,
     /// The result of the last look.
@@ -61,7 +60,9 @@ pub enum Rescue {
     /// There is none, or the backend has all of it.
     Saved,
     NotCompared,
-    Compared(Pushable),
+    /// The writer has a state that it may write.
+    Ready,
+    Conflicts(Conflict),
 }
 
 /// Whether `--block-on-loss` keeps the lock.
@@ -144,7 +145,7 @@ pub fn next_step(facts: &Facts) -> Step {
     }
     match facts.rescue {
         Rescue::NotCompared if facts.death.is_some() => Step::Compare,
-        Rescue::Compared(_) => towards_a_push(facts),
+        Rescue::Ready | Rescue::Conflicts(_) => towards_a_push(facts),
         Rescue::NotCompared | Rescue::Saved => towards_an_unlock(facts),
     }
 }
@@ -194,6 +195,26 @@ fn towards_an_unlock(facts: &Facts) -> Step {
 }
 
 impl Facts {
+    /// For a state that is to be written to a file, which has no lock to release and no failure that passes.
+    pub fn of_local_file(death: Option<Death>) -> Self {
+        Self {
+            backend: *behaviour("local"),
+            death,
+            stopping: false,
+            write_may_land: false,
+            may_hold_lock: false,
+            engine_has_unlocked: false,
+            rescue: Rescue::NotCompared,
+            keep_lock: KeepLock::No,
+            owner: None,
+            look_is_fresh: false,
+            push_needs_lock_id: false,
+            obstacle: None,
+            pauses: PAUSES_FOR_A_PUSH.len(),
+            waited_for_lapse: Duration::ZERO,
+        }
+    }
+
     pub fn learn(&mut self, result: StepResult) {
         self.look_is_fresh = matches!(result, StepResult::Looked(_));
         match result {
@@ -239,7 +260,7 @@ impl Facts {
 
     /// Someone else may write during a pause, or once our lock is gone.
     fn forget_the_comparison(&mut self) {
-        if matches!(self.rescue, Rescue::Compared(_)) {
+        if self.has_state_to_push() {
             self.rescue = Rescue::NotCompared;
         }
     }
@@ -259,7 +280,9 @@ impl Facts {
     }
 
     fn has_lock_to_look_at(&self) -> bool {
-        self.may_hold_lock && self.backend.look != Look::Impossible
+        // A probe would most likely take a free lock, and the job may be killed before it has released that.
+        let is_too_risky = self.stopping && self.engine_has_unlocked && self.backend.look.may_take_the_lock();
+        self.may_hold_lock && self.backend.look != Look::Impossible && !is_too_risky
     }
 
     /// The ID of our engine's lock, if the last look found it.
@@ -276,15 +299,9 @@ impl Facts {
 
     /// Why the rescued state, which has been compared, must not be pushed.
     pub fn conflict(&self) -> Option<Conflict> {
-        let Rescue::Compared(pushable) = self.rescue else { return None };
-        let under_own_lock = self.own_lock().is_some();
-        match pushable {
-            Pushable::Yes => None,
-            Pushable::IfUndisturbed if under_own_lock || self.right_after_exit => None,
-            Pushable::IfUndisturbed => Some(Conflict::WrittenSince),
-            Pushable::UnderOwnLock if under_own_lock => None,
-            Pushable::UnderOwnLock => Some(Conflict::BaselineUnknown),
-            Pushable::No(conflict) => Some(conflict),
+        match self.rescue {
+            Rescue::Conflicts(conflict) => Some(conflict),
+            _ => None,
         }
     }
 }

@@ -1,6 +1,6 @@
 use super::{Step::*, *};
 use crate::{
-    engine::{backend::behaviour, failure::Failure, lock_info::Holder},
+    engine::{failure::Failure, lock_info::Holder},
     rundir::format::report::LockStatus,
 };
 use proptest::prelude::*;
@@ -11,19 +11,10 @@ const OURS: &str = "ours";
 fn killed(backend: &str) -> Facts {
     Facts {
         backend: *behaviour(backend),
-        death: Some(Death::Proved),
-        stopping: false,
-        right_after_exit: false,
-        write_may_land: false,
         may_hold_lock: true,
         rescue: Rescue::Saved,
-        keep_lock: KeepLock::No,
-        owner: None,
-        look_is_fresh: false,
-        push_needs_lock_id: false,
-        obstacle: None,
         pauses: 0,
-        waited_for_lapse: Duration::ZERO,
+        ..Facts::of_local_file(Some(Death::Proved))
     }
 }
 
@@ -37,8 +28,8 @@ fn each_situation_has_its_step() {
     let free = || StepResult::Looked(LockOwner::Nobody);
     let theirs = || StepResult::Looked(LockOwner::SomeoneElse(Holder::default()));
     let perhaps = || StepResult::Looked(LockOwner::PerhapsUs(Holder::default()));
-    let compared = |pushable| StepResult::Compared(Rescue::Compared(pushable));
-    let (yes, undisturbed) = (|| compared(Pushable::Yes), || compared(Pushable::IfUndisturbed));
+    let yes = || StepResult::Compared(Rescue::Ready);
+    let conflict = || StepResult::Compared(Rescue::Conflicts(Conflict::WrittenSince));
     let rescued = |backend| Facts { rescue: Rescue::NotCompared, ..killed(backend) };
     let unlock = || Unlock(UnlockProof { id: OURS.into() });
     let push = |under_own_lock| Push(PushProof { under_own_lock });
@@ -62,9 +53,15 @@ fn each_situation_has_its_step() {
         ("a stop", Facts { stopping: true, ..killed("s3") }, vec![failed(FailureKind::Other)], Done),
         ("rescued state", rescued("s3"), vec![], Compare),
         ("compared", rescued("s3"), vec![yes()], Look),
-        ("under our lock", rescued("s3"), vec![undisturbed(), ours()], push(true)),
+        ("under our lock", rescued("s3"), vec![yes(), ours()], push(true)),
         ("with the lock gone", rescued("s3"), vec![yes(), free()], push(false)),
-        ("perhaps disturbed", rescued("s3"), vec![undisturbed(), free()], Done),
+        ("a conflict", rescued("s3"), vec![conflict(), ours()], Done),
+        (
+            "a probe after a stop",
+            Facts { stopping: true, engine_has_unlocked: true, ..killed("http") },
+            vec![],
+            Done,
+        ),
         ("under their lock", rescued("s3"), vec![yes(), theirs()], Done),
         ("pushed", rescued("s3"), vec![yes(), ours(), StepResult::Pushed], Look),
         ("a refused push", rescued("s3"), vec![yes(), ours(), failed(FailureKind::Other)], pause(1)),
@@ -125,7 +122,7 @@ enum Mishap {
 struct World {
     lock: Held,
     wants_lock_id: bool,
-    pushable: Pushable,
+    compared: Rescue,
     has_rescued_state: bool,
     rival_wrote: bool,
     /// Whether the rival had written when the state was last compared.
@@ -178,11 +175,11 @@ impl World {
     fn compare(&mut self) -> StepResult {
         self.compared_with_rivals = self.rival_wrote;
         StepResult::Compared(if self.rival_wrote {
-            Rescue::Compared(Pushable::No(Conflict::WrittenSince))
+            Rescue::Conflicts(Conflict::WrittenSince)
         } else if self.has_rescued_state {
             Rescue::Saved
         } else {
-            Rescue::Compared(self.pushable)
+            self.compared
         })
     }
 
@@ -197,7 +194,7 @@ impl World {
 
     fn push(&mut self, proof: &PushProof, after_a_fresh_look: bool) -> StepResult {
         assert!(!self.compared_with_rivals, "a push over a state that was seen to be another's");
-        assert!(!matches!(self.pushable, Pushable::No(_)), "a push that the comparison forbade");
+        assert!(self.compared == Rescue::Ready, "a push that the comparison forbade");
         if proof.is_under_own_lock() {
             assert!(after_a_fresh_look && self.lock == Held::ByOurEngine, "a push past another's lock");
             if self.wants_lock_id {
@@ -205,8 +202,6 @@ impl World {
             }
         } else if self.lock != Held::Free {
             return failed(FailureKind::Locked);
-        } else {
-            assert!(self.pushable != Pushable::UnderOwnLock, "a push without the lock that it needs");
         }
         // The pushed state has the compared one's serial plus one, so the engine refuses it after any write.
         if self.rival_wrote {
@@ -233,19 +228,16 @@ fn mishap() -> impl Strategy<Value = Mishap> {
 proptest! {
     #![proptest_config(ProptestConfig { cases: 20_000, ..crate::seeded() })]
     #[test]
-    fn no_mishap_makes_settling_break_a_rule_or_hide_what_it_left(
+    fn no_mishap_makes_a_repair_break_a_rule_or_hide_what_it_left(
         backend in proptest::sample::select(vec!["s3", "http", "azurerm", "unheard-of"]),
         lock in proptest::sample::select(vec![Held::Free, Held::ByOurEngine, Held::ByARival]),
-        pushable in proptest::sample::select(vec![
-            Pushable::Yes, Pushable::IfUndisturbed, Pushable::UnderOwnLock, Pushable::No(Conflict::WrittenSince),
-        ]),
-        (dead, rescued, strict, right_after_exit, write_may_land) in any::<(bool, bool, bool, bool, bool)>(),
+        compared in proptest::sample::select(vec![Rescue::Ready, Rescue::Conflicts(Conflict::WrittenSince)]),
+        (dead, rescued, strict, write_may_land) in any::<(bool, bool, bool, bool)>(),
         mishaps in proptest::collection::vec(mishap(), 0..12),
     ) {
         let mut facts = Facts {
             death: dead.then_some(Death::Proved),
             rescue: if rescued { Rescue::NotCompared } else { Rescue::Saved },
-            right_after_exit,
             write_may_land,
             ..killed(backend)
         };
@@ -256,7 +248,7 @@ proptest! {
         let mut world = World {
             lock,
             wants_lock_id,
-            pushable,
+            compared,
             has_rescued_state: false,
             rival_wrote: false,
             compared_with_rivals: false,
@@ -281,7 +273,7 @@ proptest! {
         if rescued && !world.has_rescued_state {
             prop_assert!(left_undone::of_rescue(&facts, "copy".as_ref(), Vec::new()).is_some());
         }
-        if untroubled && dead && lock != Held::ByARival && (!rescued || pushable == Pushable::Yes) {
+        if untroubled && dead && lock != Held::ByARival && (!rescued || compared == Rescue::Ready) {
             prop_assert!(world.lock == Held::Free && world.has_rescued_state == rescued);
         }
     }

@@ -2,11 +2,10 @@
 
 pub mod baseline;
 mod damage;
+mod home;
 mod read_back;
 pub mod rescue;
+mod rescued;
 mod round;
-mod steps;
-mod writes;
 
-pub use crate::rundir::client::client_for_run;
-pub(super) use round::settle;
+pub(super) use round::repair;

@@ -1,6 +1,6 @@
 //! A round of repair for a remote state: gathers the facts, has the steps taken, and reads the result.
 
-use super::{baseline, damage, read_back, rescue, steps::Steps};
+use super::{baseline, damage, home::BackendHome, read_back, rescue, rescued::Rescued};
 use crate::{
     ci::process_env,
     engine::{
@@ -15,6 +15,8 @@ use crate::{
         journal::Journal,
         next_step::{Facts, KeepLock, Rescue, left_undone},
         options::RepairOptions,
+        rebuilt::Rebuilt,
+        writer::{self, Candidate, Written},
     },
     report::assess::{RunEvidence, StateView},
     rundir::{
@@ -22,15 +24,16 @@ use crate::{
         client::{self, client_for_run},
         format::{
             engine_end::{LastWrite, LockAtEnd},
-            finding::{Finding, Obstacle, Repair},
+            finding::{Finding, Obstacle, Repair, RepairAction},
             history::{Assessment, RunEvent},
             report::{State, StateAction},
         },
     },
+    sys::say::say,
 };
-use std::time::Duration;
+use std::{io, time::Duration};
 
-pub fn settle(
+pub fn repair(
     run: &Run,
     known: &RunEvidence,
     journal: Option<&Journal>,
@@ -63,25 +66,22 @@ pub fn settle(
     }
 
     let (client, baseline) = (client_for_run(run, &options.variables), baseline::read(run));
-    let (mut current, mut differences) = (None, Vec::new());
-    match &client {
+    let written = match &client {
         Ok(client) => {
             facts.push_needs_lock_id = Backend::of_data_dir(&client.data_dir).is_gitlab(&process_env);
-            let mut steps = Steps::new(run, client, known, options, baseline.as_ref(), journal);
-            steps.take_all(&mut facts);
-            differences = steps.differences();
-            current = steps.current;
+            let home = BackendHome { run, client, known, options, baseline: baseline.as_ref() };
+            write(home, journal, &mut facts, assessment)
         }
-        Err(obstacle) => facts.obstacle = Some(obstacle.clone()),
+        Err(obstacle) => {
+            facts.obstacle = Some(obstacle.clone());
+            assessment.findings.extend(unwritten(run, journal, &facts, Vec::new()));
+            Written::default()
+        }
+    };
+    if written.is_finished_elsewhere && give_up(run).is_ok() {
+        return StateView::NothingToCompare;
     }
-    assessment.findings.extend(
-        match left_undone::of_rescue(&facts, &run.path(RunFile::Rescued), differences) {
-            Some(Finding::NotPushed { obstacle, .. }) if journal.is_some() => {
-                Some(Finding::JournalNotWritten(obstacle))
-            }
-            other => other,
-        },
-    );
+    let current = written.current;
     assess_lock(run, known, &facts, assessment);
 
     let now = if known.end.succeeded() && known.right_after_exit {
@@ -104,6 +104,74 @@ pub fn settle(
     }
 }
 
+/// Gives the writer the rescued state or else the journal, and notes why that was not written.
+fn write(
+    mut home: BackendHome,
+    journal: Option<&Journal>,
+    facts: &mut Facts,
+    assessment: &mut Assessment,
+) -> Written {
+    let BackendHome { run, client, known, options, baseline } = home;
+    let (mut rebuilt, mut rescued) = (None, None);
+    let candidate: Result<Option<&mut dyn Candidate>, _> = match journal {
+        // Nothing is written before the engine is known to be dead.
+        _ if !facts.has_state_to_push() || facts.death.is_none() => Ok(None),
+        Some(journal) => journal
+            .replay()
+            .map(|replay| Some(rebuilt.insert(Rebuilt::new(run, replay, options.purpose)) as _)),
+        None => {
+            Rescued::read(run, client, known.ledger, baseline).map(|read| Some(rescued.insert(read) as _))
+        }
+    };
+    let written = match candidate {
+        Ok(candidate) => writer::write(run, options, &mut home, candidate, facts),
+        Err(obstacle) => {
+            facts.obstacle = Some(obstacle);
+            Written::default()
+        }
+    };
+    let differences = match (&written.current, &rescued) {
+        (Some(current), Some(rescued)) => current.objects.differences(&rescued.snapshot.objects),
+        _ => Vec::new(),
+    };
+    assessment.findings.extend(unwritten(run, journal, facts, differences));
+    assessment.findings.extend(rebuilt.and_then(|rebuilt| rebuilt.finding));
+    written
+}
+
+fn unwritten(
+    run: &Run,
+    journal: Option<&Journal>,
+    facts: &Facts,
+    differences: Vec<String>,
+) -> Option<Finding> {
+    match left_undone::of_rescue(facts, &run.path(RunFile::Rescued), differences)? {
+        Finding::NotPushed { obstacle, .. } if journal.is_some() => {
+            Some(Finding::JournalNotWritten(obstacle))
+        }
+        other => Some(other),
+    }
+}
+
+/// For this machine's copy of a run that a job elsewhere has finished. Its copies of the state are kept.
+fn give_up(run: &Run) -> io::Result<()> {
+    for file in [RunFile::Rescued, RunFile::Journal] {
+        match run.keep(file) {
+            Ok(copy) => run.log(RunEvent::Did(RepairAction::KeptCopy { copy })),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    let id = &run.record.id;
+    say(
+        "finished-elsewhere",
+        format!(
+            "run {id} has left the store and its state has changed since, so it is not repaired again here."
+        ),
+    );
+    run.log_first(RunEvent::Dismissed)
+}
+
 fn first_facts(run: &Run, known: &RunEvidence, backend: &Behaviour, options: &RepairOptions) -> Facts {
     let is_first_round = known.history.known_losses().is_none();
     // A stored run needs no lock to stop a duplicate: the next job finds it in the store, on any machine.
@@ -114,9 +182,9 @@ fn first_facts(run: &Run, known: &RunEvidence, backend: &Behaviour, options: &Re
         backend: *backend,
         death: known.history.death,
         stopping: options.halt.is_raised(),
-        right_after_exit: known.right_after_exit,
         write_may_land: known.end.last_write == LastWrite::MayBeUnderWay && is_first_round,
         may_hold_lock: engine_may_hold_lock(known, backend) || known.history.locking_call_since.is_some(),
+        engine_has_unlocked: !engine_may_hold_lock(known, backend),
         rescue: if rescue::is_pending(run) && !options.is_dismissing() {
             Rescue::NotCompared
         } else {

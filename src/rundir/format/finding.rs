@@ -323,10 +323,6 @@ impl Obstacle {
     pub fn file(path: &Path, why: impl Display) -> Self {
         Self::File { path: path.to_owned(), why: why.to_string() }
     }
-
-    pub fn other(why: impl Into<String>) -> Self {
-        Self::Engine(Failure::other(why))
-    }
 }
 
 impl From<Failure> for Obstacle {

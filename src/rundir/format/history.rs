@@ -150,6 +150,8 @@ pub struct History {
     pub death: Option<Death>,
     /// When the engine was first known to be dead.
     pub seen_dead_at: Option<Timestamp>,
+    /// This process has stopped the engine or seen it end, so `seen_dead_at` is about when it died.
+    pub was_watched: bool,
     pub plan_spent: bool,
     pub files_repaired: bool,
     pub path_given_up: bool,
@@ -193,6 +195,8 @@ pub enum Source {
 
 impl History {
     pub fn add(&mut self, Entry { at, event }: Entry, source: Source) {
+        let is_watching = matches!(event, RunEvent::StopRequested(_) | RunEvent::EngineDied(Death::Seen(_)));
+        self.was_watched |= is_watching && source == Source::ThisProcess;
         match event {
             RunEvent::LockLearnt { id, after_baseline } => {
                 self.lock_id = Some(id);
