@@ -48,7 +48,9 @@ impl ProcessQuery {
         let belongs = |process: &&Process| {
             let line = || all.line_of(process);
             let ours = line().any(|p| p.mark.as_ref() == Some(&self.mark) || Some(p.parent) == self.adopter);
-            let apart = line().any(|p| self.except.contains(&p.pid) || p.mark.as_ref() == Some(&client));
+            let is_helper = |mark: &str| mark == client || mark == process_table::ASIDE;
+            let apart =
+                line().any(|p| self.except.contains(&p.pid) || p.mark.as_deref().is_some_and(is_helper));
             ours && !apart && process.pid != own
         };
         ProcessSet(all.0.values().filter(belongs).map(|process| (process.pid, process.clone())).collect())
@@ -62,6 +64,18 @@ impl ProcessQuery {
             !process.plugin && process.args.first().is_some_and(binary::is_engine) && has_command
         };
         family.0.values().filter(is_engine).cloned().collect()
+    }
+
+    /// What could write the state: each engine, and whatever may be one or start one. That leaves out the
+    /// relay, the providers and the provisioners.
+    pub fn engines_and_wrappers(&self) -> ProcessSet {
+        let family = self.find();
+        let engines: BTreeSet<i32> = self.engines(&family).iter().map(|engine| engine.pid).collect();
+        let works_for_an_engine = |process: &Process| {
+            process.plugin || family.line_of(process).any(|p| is_relay(p) || engines.contains(&p.pid))
+        };
+        let chosen = family.0.values().filter(|p| engines.contains(&p.pid) || !works_for_an_engine(p));
+        ProcessSet(chosen.map(|process| (process.pid, process.clone())).collect())
     }
 
     /// The run's own relay, and not that of a tfbelay which a provisioner has started.

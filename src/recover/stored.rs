@@ -10,7 +10,7 @@ use crate::{
         root::Root,
     },
     store::{Error, Leases, asking_the_store},
-    sys::{files, say::say},
+    sys::{files, flag::Flag, say::say},
     takeover::{self, Place, Rescuer, Taken},
 };
 use std::time::Duration;
@@ -31,11 +31,13 @@ impl StoreRecovery<'_> {
     /// Takes over every dead run on a state, or only the one that is named.
     pub fn take_over(&mut self, root: &Root, place: &Place, only: Option<&str>) {
         let opened = asking_the_store(|| {
-            let store = place.open_store(self.url, self.lease)?;
+            let store = place.open_store(self.url, self.lease, &self.options.halt)?;
             Ok::<_, Error>((store.contents()?, store))
         });
         let (stored, store) = match opened {
             Ok(opened) => opened,
+            // No run on this backend can have been stored.
+            Err(Error::BackendHasNoBucket(_)) => return,
             Err(error) => return self.add_problem(words::unusable(&error.to_string())),
         };
         let (options, assume_dead) = (self.options, self.assume_dead);
@@ -95,7 +97,10 @@ pub fn reports(url: &str, known: &[Run], report_on: impl Fn(&Run) -> Report) -> 
         return Ok(Vec::new());
     };
     let unusable = |error: Error| Refusal::new(words::unusable(&error.to_string()));
-    let store = place.open_store(url, None).map_err(unusable)?;
+    let store = match place.open_store(url, None, &Flag::default()) {
+        Err(Error::BackendHasNoBucket(_)) => return Ok(Vec::new()),
+        opened => opened.map_err(unusable)?,
+    };
     let stored = asking_the_store(|| store.contents()).map_err(unusable)?;
 
     let scratch = tempfile::tempdir().or_refuse("make a temporary directory")?;

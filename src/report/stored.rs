@@ -1,6 +1,7 @@
 //! The words for runs in a store.
 
 use crate::sys::say::command_line;
+use humantime::format_duration;
 use std::time::Duration;
 
 pub fn waiting(run: &str, remaining: Duration) -> String {
@@ -52,12 +53,29 @@ pub fn unusable(why: &str) -> String {
 }
 
 pub fn going_on_without(why: &str) -> String {
-    format!("going on without the store: {why}.")
+    format!("going on without the store, so this run cannot be repaired if its machine is lost: {why}.")
 }
 
 pub fn not_renewed(why: &str) -> String {
     format!("the run's lease cannot be renewed: {why}.")
 }
+
+pub fn changes_wait(why: &str) -> String {
+    format!("{} No new change starts until it is.", not_renewed(why))
+}
+
+pub fn paused(why: &str, limit: Duration) -> String {
+    format!(
+        "the engine is paused, because another job could soon take this run over: {why}. Changes in flight go on. \
+         Waiting up to {} for the store.",
+        format_duration(limit)
+    )
+}
+
+pub const RESUMED: &str = "nobody has taken this run over, so the engine goes on.";
+
+pub const LEFT_STORE: &str = "this run's bucket has been emptied or deleted. The run goes on without the store, so it \
+    cannot be repaired if its machine is lost.";
 
 pub fn not_taken(run: &str, why: &str) -> String {
     format!("run {run} on this state has not finished, and cannot be repaired: {why}. It is kept.")

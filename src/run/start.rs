@@ -5,7 +5,7 @@ use super::{
     journalling::{self, Gate, Journalling},
     record::Recorded,
     resolve::NewRun,
-    storing::{LeaseWatchdog, has_unrelayed_resources},
+    storing::{self, has_unrelayed_resources},
 };
 use crate::{
     engine::ledger::Ledger,
@@ -15,6 +15,7 @@ use crate::{
         session::{Event, Sender, Session},
         streams::{Follower, OutputOptions},
     },
+    store::LeaseWatchdog,
     sys::{
         child::{self, Placement},
         debug::debug,
@@ -50,7 +51,7 @@ pub fn engine(
 ) -> Result<Option<Started>, Refusal> {
     let (call, run) = (new_run.call, &recorded.run);
     let lease = match recorded.holding.take() {
-        Some(holding) => LeaseWatchdog::start(session, run, holding, &mut recorded.options.leases)?,
+        Some(holding) => storing::watch_lease(session, run, holding, &mut recorded.options)?,
         None => None,
     };
     if !session.pause(Duration::ZERO) {
@@ -72,13 +73,13 @@ pub fn engine(
         && run.record.applies()
         && (journalling.is_none() || has_unrelayed_resources(new_run))
     {
-        lease.note_that_nothing_is_written_ahead(session)?;
+        session.run_in_thread(|| lease.note_that_nothing_is_written_ahead());
     }
     if session.stop.is_some() {
         return Ok(None);
     }
     let output = OutputOptions { quiet: call.quiet, patterns: patterns.clone() };
-    let on_news = announce_interrupt(session.sender.clone());
+    let on_news = pass_on_news(session.sender.clone(), lease.clone());
     let follower = Follower::start(&session.streams, run, output, &mut command, on_news)
         .or_refuse(format_args!("write to the run directory {}", run.dir.display()))?;
 
@@ -93,6 +94,9 @@ pub fn engine(
             return Err(Refusal::cannot_start(call.program.display(), &error));
         }
     };
+    if let Some(lease) = &lease {
+        lease.engine_has_started(first);
+    }
     let watched = Watched {
         processes: session.family(&run.record.id),
         is_at_gate: journalling.as_ref().map(Journalling::holds_engine),
@@ -103,13 +107,18 @@ pub fn engine(
     Ok(Some(Started { first, journalling, watchers: Watchers { follower, checkpoints, lock, lease } }))
 }
 
-/// Sends an event when the engine first prints that it was interrupted.
-fn announce_interrupt(sender: Sender) -> impl FnMut(&Ledger) + Send {
+/// Sends an event when the engine first prints that it was interrupted, and tells the store of a change.
+fn pass_on_news(sender: Sender, lease: Option<Arc<LeaseWatchdog>>) -> impl FnMut(&Ledger) + Send {
     let mut was_interrupted = false;
     move |ledger| {
         if ledger.interrupted && !was_interrupted {
             sender.send(Event::EngineInterrupted);
         }
         was_interrupted = ledger.interrupted;
+        if let Some(lease) = &lease
+            && ledger.started_a_change()
+        {
+            lease.change_has_begun();
+        }
     }
 }

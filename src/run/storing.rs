@@ -1,29 +1,21 @@
-//! Gives a call its store: takes over the dead runs that are there, stores the new run, and stops the
-//! engine if the run's lease cannot be renewed.
+//! Gives a call its store: takes over the dead runs that are there, and stores the new run.
 
 use super::{earlier_runs, journalling::WriteAhead, resolve::NewRun};
 use crate::{
-    engine::{args::Role, family::ProcessQuery},
+    engine::args::Role,
     exit::Refusal,
-    process::{
-        session::{Sender, Session},
-        signaller::DYING_TIME,
-        wire::StopRequest,
-    },
+    process::session::Session,
     repair::RepairOptions,
     report::stored as words,
     rundir::{
         Run,
-        format::{
-            history::RunEvent,
-            record::{Cause, Record},
-        },
+        format::{history::RunEvent, record::Record},
     },
-    store::{Error, Holding, Leases, Standing, Store, asking_the_store},
+    store::{self, Error, Holding, LeaseWatchdog, Leases, Store, asking_the_store},
     sys::say::say,
     takeover::{self, Place, Rescuer, Taken, recognition::Doubt},
 };
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 pub struct RunStore {
     store: Store,
@@ -38,20 +30,29 @@ pub enum Revisit {
     All,
 }
 
-/// Only an apply is refused for a fault of the store. A plan may have credentials that only read, and
-/// a repair by hand needs the other commands.
-fn refuse_or_warn(record: &Record, error: &Error) -> Result<(), Refusal> {
-    if record.applies() {
-        return Err(Refusal::new(words::unusable(&error.to_string())));
+/// Only an apply is refused for a fault of the store, and only if the user has named that store: `auto` is
+/// set once for many projects, and must not stop one that works without it. A plan may have credentials
+/// that only read, and a repair by hand needs the other commands. After a stop request nothing starts anyway.
+fn needs_its_store(record: &Record, options: &RepairOptions) -> bool {
+    record.applies() && !options.store.as_deref().is_some_and(store::is_auto) && !options.halt.is_raised()
+}
+
+fn refuse_or_warn(record: &Record, options: &RepairOptions, error: &Error) -> Result<(), Refusal> {
+    // A command may call the engine several times.
+    static WARNING: Once = Once::new();
+    if needs_its_store(record, options) {
+        return Err(Refusal::because("store-unusable", words::unusable(&error.to_string())));
     }
-    say("going-on-without-store", words::going_on_without(&error.to_string()));
+    if !options.halt.is_raised() {
+        WARNING.call_once(|| say("going-on-without-store", words::going_on_without(&error.to_string())));
+    }
     Ok(())
 }
 
 impl RunStore {
     /// `None` without `--store`, and for a command that leaves nothing for another machine to repair.
     pub fn open(session: &mut Session, new_run: &NewRun) -> Result<Option<Self>, Refusal> {
-        let NewRun { record, location, .. } = new_run;
+        let NewRun { record, location, options, .. } = new_run;
         let (Some(url), lease) = (session.options.store.clone(), session.options.lease) else {
             return Ok(None);
         };
@@ -59,9 +60,9 @@ impl RunStore {
             return Ok(None);
         }
         let place = Place::of_location(Some(&record.program), &record.cwd, location);
-        match session.run_in_thread(|| place.open_store(&url, lease)) {
+        match session.run_in_thread(|| place.open_store(&url, lease, &options.halt)) {
             Ok(store) => Ok(Some(Self { store, place, url })),
-            Err(error) => refuse_or_warn(record, &error).map(|()| None),
+            Err(error) => refuse_or_warn(record, options, &error).map(|()| None),
         }
     }
 
@@ -99,7 +100,7 @@ impl RunStore {
         let NewRun { root, record, .. } = new_run;
         let stored = match asking_the_store(|| self.store.contents()) {
             Ok(stored) => stored,
-            Err(error) => return refuse_or_warn(record, &error).map(|()| false),
+            Err(error) => return refuse_or_warn(record, options, &error).map(|()| false),
         };
         // The bare engine would not wait for another run either.
         let may_wait = record.role != Role::Reads || record.locking;
@@ -137,6 +138,10 @@ impl RunStore {
                 }
                 Ok(Taken::NotRecognised(Doubt::AboutItsObjects)) => words::not_recognised(id, &self.url),
                 Ok(Taken::Busy) => words::still_being_repaired(id),
+                Err(error) if error.is_lack_of_access() && !needs_its_store(record, options) => {
+                    say("stored-run-not-taken", words::not_taken(id, &error.to_string()));
+                    continue;
+                }
                 Err(error) => takeover::why_not_taken(&self.store, &self.url, id, &error),
             };
             if record.applies() {
@@ -148,9 +153,12 @@ impl RunStore {
         if let Some(plan) = &record.plan {
             // Another rescuer may have left the mark during a wait.
             let latest = if stored.runs.is_empty() { Ok(stored) } else { self.store.contents() };
-            let latest = latest.map_err(|error| Refusal::new(words::unusable(&error.to_string())))?;
-            if latest.spent_plans.contains(plan) {
-                return Err(Refusal::new(words::SPENT_PLAN));
+            match latest {
+                Ok(latest) if latest.spent_plans.contains(plan) => {
+                    return Err(Refusal::new(words::SPENT_PLAN));
+                }
+                Ok(_) => {}
+                Err(error) => return refuse_or_warn(record, options, &error).map(|()| false),
             }
         }
         Ok(true)
@@ -174,66 +182,25 @@ pub fn has_unrelayed_resources(new_run: &NewRun) -> bool {
     resources.any(|resource| resource.labels.first().is_some_and(|kind| kind == "terraform_data"))
 }
 
-/// Keeps an engine from working without its run's lease.
-pub struct LeaseWatchdog {
-    holding: Arc<Holding>,
-    run: Run,
-    family: ProcessQuery,
-    sender: Sender,
-}
-
-impl LeaseWatchdog {
-    /// Waits until the run is stored, and adds its lease to `leases`. `None` if it goes on without a store.
-    pub fn start(
-        session: &mut Session,
-        run: &Run,
-        holding: Holding,
-        leases: &mut Leases,
-    ) -> Result<Option<Arc<Self>>, Refusal> {
-        if let Err(error) = session.run_in_thread(|| asking_the_store(|| holding.wait_until_stored())) {
-            return refuse_or_warn(&run.record, &error).map(|()| None);
-        }
-        run.log(RunEvent::Stored { url: holding.store().url() });
-        let holding = Arc::new(holding);
-        leases.add(&run.record.id, holding.clone());
-
-        let (family, sender) = (session.family(&run.record.id), session.sender.clone());
-        let guard = Arc::new(Self { holding, run: run.clone(), family, sender });
-        let watcher = Arc::downgrade(&guard);
-        guard.holding.watch(move |standing, error| {
-            if let Some(guard) = watcher.upgrade()
-                && guard.run.history().death.is_none()
-            {
-                say("lease-not-renewed", words::not_renewed(&error.to_string()));
-                guard.stop_engine(standing);
-            }
-        });
-        Ok(Some(guard))
+/// Waits until the run is stored, and adds its lease to `options`. `None` if it goes on without a store.
+pub fn watch_lease(
+    session: &mut Session,
+    run: &Run,
+    holding: Holding,
+    options: &mut RepairOptions,
+) -> Result<Option<Arc<LeaseWatchdog>>, Refusal> {
+    if let Err(error) = session.run_in_thread(|| asking_the_store(|| holding.wait_until_stored())) {
+        return refuse_or_warn(&run.record, options, &error).map(|()| None);
     }
-
-    /// For an apply with changes that pass no relay, and so wait for nothing. Whoever takes it over must know that.
-    pub fn note_that_nothing_is_written_ahead(&self, session: &mut Session) -> Result<(), Refusal> {
-        self.run.log(RunEvent::NothingWrittenAhead);
-        let stored = session.run_in_thread(|| asking_the_store(|| self.holding.wait_until_stored()));
-        stored.or_else(|error| refuse_or_warn(&self.run.record, &error))
-    }
-
-    fn stop_engine(&self, standing: Standing) {
-        self.sender.request_stop(StopRequest::new(Cause::LeaseLapsed, self.holding.time_to_stop()));
-        // The ladder would spare an engine that is saving, but another job is about to own the state.
-        if standing >= Standing::Expired {
-            self.family.kill_all(DYING_TIME);
-        }
-    }
+    run.log(RunEvent::Stored { url: holding.store().url() });
+    let holding = Arc::new(holding);
+    options.leases.add(&run.record.id, holding.clone());
+    Ok(Some(LeaseWatchdog::start(session, run, holding)))
 }
 
 impl WriteAhead for LeaseWatchdog {
     /// This stores all of the run's files as they are now, and so the lock's ID too.
     fn store_up_to(&self, _journal_length: u64) -> Result<(), String> {
-        self.holding.wait_until_stored().map_err(|error| {
-            // The engine answers a refusal by saving its state, so it must be stopped before it hears one.
-            self.stop_engine(self.holding.standing());
-            words::not_renewed(&error.to_string())
-        })
+        self.store_before_a_change()
     }
 }

@@ -50,15 +50,28 @@ impl Cloud {
 
 /// Whether the value of `--store` has a form that tfbelay accepts. Any other may hold a password.
 pub fn is_safe_to_print(text: &str) -> bool {
-    text.trim() == "auto" || Address::parse(text.trim()).is_ok()
+    is_auto(text) || Address::parse(text.trim()).is_ok()
+}
+
+/// Whether the value of `--store` leaves the place to tfbelay, which may then find none.
+pub fn is_auto(text: &str) -> bool {
+    text.trim() == "auto"
 }
 
 impl Address {
-    pub fn resolve(text: &str, settings: &Settings) -> Result<Self, Error> {
-        match text.trim() {
-            "auto" => Self::beside_state(settings),
-            url => Self::parse(url),
-        }
+    pub fn resolve(text: &str, settings: &Settings, workspace: &str) -> Result<Self, Error> {
+        if is_auto(text) { Self::beside_state(settings, workspace) } else { Self::parse(text.trim()) }
+    }
+
+    /// The one prefix that `auto` once had for all workspaces, if it is not this one. It may still have runs.
+    pub fn former_auto(&self, settings: &Settings) -> Option<Self> {
+        let Self::Bucket(bucket) = self else { return None };
+        let prefix = match bucket.cloud {
+            Cloud::S3 | Cloud::Azure => format!("{}.tfbelay", settings.text("key", &[])?),
+            Cloud::Google => format!("{}/tfbelay", folder(settings.text("prefix", &[]))),
+        };
+        let prefix = ObjectPath::parse(prefix).ok().filter(|prefix| *prefix != bucket.prefix)?;
+        Some(Self::Bucket(BucketAddress { prefix, ..bucket.clone() }))
     }
 
     /// No message repeats the URL, in case someone has put a password in it.
@@ -91,23 +104,29 @@ impl Address {
         Ok(Self::Bucket(BucketAddress { cloud, bucket: bucket.to_owned(), prefix, parameters }))
     }
 
-    /// No backend takes the objects under these prefixes for workspaces.
-    fn beside_state(settings: &Settings) -> Result<Self, Error> {
+    /// The prefix starts with the name of the workspace's own state, so that a policy which keeps
+    /// workspaces apart keeps their runs apart too. No backend takes the objects there for workspaces.
+    fn beside_state(settings: &Settings, workspace: &str) -> Result<Self, Error> {
         let text = |name| settings.text(name, &[]).unwrap_or_default();
-        let (cloud, bucket, prefix) = match settings.kind.as_str() {
-            "s3" => (Cloud::S3, text("bucket"), format!("{}.tfbelay", text("key"))),
-            "azurerm" => (Cloud::Azure, text("container_name"), format!("{}.tfbelay", text("key"))),
-            "gcs" => (Cloud::Google, text("bucket"), format!("{}/tfbelay", text("prefix").trim_matches('/'))),
-            "" => {
-                let advice = "Run init first, or give the store's URL";
-                return Err(Error::Settings(format!("--store auto has found no backend here. {advice}")));
+        let (cloud, bucket, state) = match (settings.kind.as_str(), workspace) {
+            ("s3", "default") => (Cloud::S3, text("bucket"), text("key")),
+            ("s3", _) => {
+                let parent = folder(settings.text_or_empty("workspace_key_prefix").or(Some("env:".into())));
+                (Cloud::S3, text("bucket"), format!("{parent}/{workspace}/{}", text("key")))
             }
-            kind => {
-                return Err(Error::Settings(format!(
-                    "--store auto needs an s3, gcs or azurerm backend, and this one is {kind}. Give the store's URL"
-                )));
+            ("azurerm", "default") => (Cloud::Azure, text("container_name"), text("key")),
+            ("azurerm", _) => {
+                (Cloud::Azure, text("container_name"), format!("{}env:{workspace}", text("key")))
             }
+            ("gcs", _) => (
+                Cloud::Google,
+                text("bucket"),
+                format!("{}/{workspace}", folder(settings.text("prefix", &[]))),
+            ),
+            ("", _) => return Err(Error::BackendHasNoBucket("local".to_owned())),
+            (kind, _) => return Err(Error::BackendHasNoBucket(kind.to_owned())),
         };
+        let prefix = format!("{state}.tfbelay");
         let prefix = ObjectPath::parse(prefix).map_err(|_| {
             Error::Settings(
                 "--store auto cannot make a prefix from the backend's key. Give the store's URL".into(),
@@ -115,6 +134,10 @@ impl Address {
         })?;
         Ok(Self::Bucket(BucketAddress { cloud, bucket, prefix, parameters: BTreeMap::new() }))
     }
+}
+
+fn folder(prefix: Option<String>) -> String {
+    prefix.unwrap_or_default().trim_matches('/').to_owned()
 }
 
 impl fmt::Display for Address {
@@ -135,7 +158,7 @@ mod tests {
     use serde_json::json;
 
     fn resolved(text: &str, settings: &Settings) -> String {
-        match Address::resolve(text, settings) {
+        match Address::resolve(text, settings, "default") {
             Ok(address) => address.to_string(),
             Err(error) => error.to_string(),
         }
@@ -173,13 +196,32 @@ mod tests {
     }
 
     #[test]
-    fn auto_is_beside_the_state() {
-        let auto = |kind, config| resolved("auto", &Settings::new(kind, config, []));
-        assert_eq!(auto("s3", json!({"bucket": "b", "key": "app/state"})), "s3://b/app/state.tfbelay");
-        assert_eq!(auto("gcs", json!({"bucket": "b", "prefix": "app/"})), "gs://b/app/tfbelay");
-        assert_eq!(auto("gcs", json!({"bucket": "b", "prefix": null})), "gs://b/tfbelay");
-        assert_eq!(auto("azurerm", json!({"container_name": "c", "key": "k"})), "az://c/k.tfbelay");
-        assert!(auto("http", json!({})).contains("this one is http"));
-        assert!(auto("", json!(null)).contains("Run init first"));
+    fn auto_is_beside_the_workspaces_own_state_and_knows_its_former_place() {
+        let s3 = json!({"bucket": "b", "key": "app/state"});
+        let s3_with = |prefix| json!({"bucket": "b", "key": "k", "workspace_key_prefix": prefix});
+        let azurerm = json!({"container_name": "c", "key": "k"});
+        for (kind, config, workspace, place, former) in [
+            ("s3", s3.clone(), "default", "s3://b/app/state.tfbelay", None),
+            ("s3", s3, "prod", "s3://b/env:/prod/app/state.tfbelay", Some("s3://b/app/state.tfbelay")),
+            ("s3", s3_with("teams/a"), "prod", "s3://b/teams/a/prod/k.tfbelay", Some("s3://b/k.tfbelay")),
+            ("s3", s3_with(""), "prod", "s3://b/prod/k.tfbelay", Some("s3://b/k.tfbelay")),
+            ("azurerm", azurerm.clone(), "default", "az://c/k.tfbelay", None),
+            ("azurerm", azurerm, "prod", "az://c/kenv:prod.tfbelay", Some("az://c/k.tfbelay")),
+            (
+                "gcs",
+                json!({"bucket": "b", "prefix": "a/"}),
+                "prod",
+                "gs://b/a/prod.tfbelay",
+                Some("gs://b/a/tfbelay"),
+            ),
+            ("gcs", json!({"bucket": "b"}), "default", "gs://b/default.tfbelay", Some("gs://b/tfbelay")),
+        ] {
+            let settings = Settings::for_test(kind, config, &[]);
+            let address = Address::resolve("auto", &settings, workspace).unwrap();
+            assert_eq!(address.to_string(), place);
+            assert_eq!(address.former_auto(&settings).map(|it| it.to_string()).as_deref(), former);
+        }
+        let on_http = Address::resolve("auto", &Settings::for_test("http", json!({}), &[]), "default");
+        assert_eq!(on_http, Err(Error::BackendHasNoBucket("http".into())));
     }
 }

@@ -2,19 +2,21 @@
 //! limit, and an error that holds no secret.
 
 use super::{
-    address::{Address, Cloud},
-    clouds::{self, NoCredentials},
+    address::Address,
+    clouds::{self, Client},
     error::{Error, Fault},
+    failure::{self, Access},
     settings::Settings,
 };
-use crate::sys::files;
+use crate::sys::{files, lock_ignoring_poison};
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt};
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, local::LocalFileSystem, path::Path as ObjectPath};
-use regex_lite::Regex;
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex},
     time::{Duration, SystemTime},
 };
 
@@ -23,11 +25,13 @@ const LARGEST_OBJECT: (u64, &str) = (8 << 20, "8 MiB");
 const MOST_OBJECTS: (usize, &str) = (200_000, "200,000 objects");
 
 pub struct Bucket {
-    objects: Box<dyn ObjectStore>,
+    client: Arc<Client>,
     address: Address,
     /// The state's name, which is also the last part of `prefix`.
     state: String,
     prefix: ObjectPath,
+    /// The kinds of request that have succeeded.
+    allowed: Mutex<BTreeSet<Access>>,
 }
 
 /// An object in a listing. Its name is relative to the state's prefix.
@@ -39,24 +43,32 @@ pub struct Entry {
     pub written: SystemTime,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Access {
-    List,
-    Read,
-    Write,
-    Delete,
-}
-
 impl Bucket {
     pub async fn connect(address: Address, settings: &Settings, state: &str) -> Result<Self, Error> {
-        let (objects, base): (Box<dyn ObjectStore>, _) = match &address {
-            Address::Bucket(bucket) => (clouds::connect(bucket, settings).await?, bucket.prefix.clone()),
-            Address::Directory(path) => {
-                let objects = LocalFileSystem::new().with_fsync(true);
-                (Box::new(objects), directory_prefix(path)?)
-            }
+        let client = match &address {
+            Address::Bucket(bucket) => clouds::connect(bucket, settings).await?,
+            Address::Directory(_) => Client::new(LocalFileSystem::new().with_fsync(true)),
         };
-        Ok(Self { objects, prefix: base.join(state), address, state: state.to_owned() })
+        Self::new(Arc::new(client), address, state)
+    }
+
+    /// The same state's part of another prefix in the same bucket.
+    pub fn at(&self, address: Address) -> Result<Self, Error> {
+        Self::new(self.client.clone(), address, &self.state)
+    }
+
+    fn new(client: Arc<Client>, address: Address, state: &str) -> Result<Self, Error> {
+        let base = match &address {
+            Address::Bucket(bucket) => bucket.prefix.clone(),
+            Address::Directory(path) => directory_prefix(path)?,
+        };
+        Ok(Self {
+            client,
+            prefix: base.join(state),
+            address,
+            state: state.to_owned(),
+            allowed: Mutex::default(),
+        })
     }
 
     pub fn url(&self) -> String {
@@ -85,7 +97,7 @@ impl Bucket {
         }
         let path = self.path(name);
         let request = async {
-            match self.objects.put_opts(&path, bytes.into(), PutMode::Create.into()).await {
+            match self.client.objects.put_opts(&path, bytes.into(), PutMode::Create.into()).await {
                 Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
                 result => result.map(|_| true),
             }
@@ -95,7 +107,7 @@ impl Bucket {
 
     pub async fn read(&self, name: &str) -> Result<Option<Bytes>, Error> {
         let path = self.path(name);
-        let request = async { unless_absent(self.objects.get(&path).await) };
+        let request = async { unless_absent(self.client.objects.get(&path).await) };
         let Some(object) = self.limited(Access::Read, request).await? else { return Ok(None) };
         if object.meta.size > LARGEST_OBJECT.0 {
             return Err(self.unreadable(name, Fault::TooLarge(LARGEST_OBJECT.1)));
@@ -106,14 +118,15 @@ impl Bucket {
     /// When the object was written, by the store's clock. `None` if there is none.
     pub async fn written(&self, name: &str) -> Result<Option<SystemTime>, Error> {
         let path = self.path(name);
-        let found =
-            self.limited(Access::Read, async { unless_absent(self.objects.head(&path).await) }).await?;
+        let found = self
+            .limited(Access::Read, async { unless_absent(self.client.objects.head(&path).await) })
+            .await?;
         Ok(found.map(|object| object.last_modified.into()))
     }
 
     /// Everything below a folder, at any depth. The empty name is the state's whole prefix.
     pub async fn list(&self, folder: &str) -> Result<Vec<Entry>, Error> {
-        let listing = self.objects.list(Some(&self.path(folder))).take(MOST_OBJECTS.0 + 1);
+        let listing = self.client.objects.list(Some(&self.path(folder))).take(MOST_OBJECTS.0 + 1);
         let objects: Vec<_> = self.limited(Access::List, listing.try_collect()).await?;
         if objects.len() > MOST_OBJECTS.0 {
             return Err(self.unreadable(folder, Fault::TooLarge(MOST_OBJECTS.1)));
@@ -128,8 +141,8 @@ impl Bucket {
     /// An object that is already gone is no error.
     pub async fn delete(&self, names: &[String]) -> Result<(), Error> {
         for batch in names.chunks(256) {
-            let paths: Vec<_> = batch.iter().map(|name| Ok(self.path(name))).collect();
-            let results = self.objects.delete_stream(stream::iter(paths).boxed()).map(unless_absent);
+            let results =
+                self.client.delete(batch.iter().map(|name| self.path(name)).collect()).map(unless_absent);
             self.limited(Access::Delete, results.try_collect::<Vec<_>>()).await?;
         }
         Ok(())
@@ -163,28 +176,19 @@ impl Bucket {
         access: Access,
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T, Error> {
-        match tokio::time::timeout(TIME_LIMIT, request).await {
-            Ok(result) => result.map_err(|error| self.explain(access, &error)),
-            Err(_) => Err(self.no_answer()),
-        }
+        let result = tokio::time::timeout(TIME_LIMIT, request).await.map_err(|_| self.no_answer())?;
+        let answer = result.map_err(|error| self.explain(access, &error))?;
+        lock_ignoring_poison(&self.allowed).insert(access);
+        Ok(answer)
     }
 
     pub fn no_answer(&self) -> Error {
-        Error::Failed {
-            store: self.url(),
-            action: "get an answer",
-            cause: "the request timed out".to_owned(),
-        }
+        let cause = "the request timed out".to_owned();
+        Error::Failed { store: self.url(), action: "get an answer", cause, is_transient: true }
     }
 
     fn explain(&self, access: Access, error: &(dyn std::error::Error + 'static)) -> Error {
-        let (store, action) = (self.url(), access.action());
-        match cause_of(error) {
-            Cause { denied: true, text } => {
-                Error::Denied { store, action, permission: access.permission(&self.address), cause: text }
-            }
-            Cause { text, .. } => Error::Failed { store, action, cause: text },
-        }
+        failure::explain(error, access, &self.address, &lock_ignoring_poison(&self.allowed))
     }
 }
 
@@ -205,64 +209,5 @@ fn unless_absent<T>(result: object_store::Result<T>) -> object_store::Result<Opt
     match result {
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         result => result.map(Some),
-    }
-}
-
-struct Cause {
-    denied: bool,
-    text: String,
-}
-
-/// A server's answer may repeat the request's token, so only its status and its error code are kept.
-/// object_store gives those of a failed listing only as text.
-fn cause_of(error: &(dyn std::error::Error + 'static)) -> Cause {
-    let innermost = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    if innermost.is::<NoCredentials>() {
-        return Cause { denied: true, text: innermost.to_string() };
-    }
-    let text = error.to_string();
-    let find = |pattern| Some(Regex::new(pattern).ok()?.captures(&text)?[1].to_owned());
-    let code = find(r"(?:<Code>|\(code: )(\w{1,64})");
-    let status = find(r"status code: (\d{3})");
-    let denied = matches!(status.as_deref(), Some("401" | "403"))
-        || matches!(code.as_deref(), Some("AccessDenied" | "ExpiredToken" | "401" | "403"))
-        || text.contains("Permission denied")
-        || text.contains("Read-only file system");
-    let text = match (status, code) {
-        (Some(status), Some(code)) => format!("HTTP {status}, {code}"),
-        (Some(status), None) => format!("HTTP {status}"),
-        (None, Some(code)) => code,
-        (None, None) => innermost.to_string(),
-    };
-    Cause { denied, text }
-}
-
-impl Access {
-    fn action(self) -> &'static str {
-        match self {
-            Self::List => "list objects",
-            Self::Read => "read an object",
-            Self::Write => "write an object",
-            Self::Delete => "delete an object",
-        }
-    }
-
-    fn permission(self, address: &Address) -> &'static str {
-        let Address::Bucket(bucket) = address else { return "read and write access to the directory" };
-        match (bucket.cloud, self) {
-            (Cloud::S3, Self::List) => "s3:ListBucket",
-            (Cloud::S3, Self::Read) => "s3:GetObject",
-            (Cloud::S3, Self::Write) => "s3:PutObject",
-            (Cloud::S3, Self::Delete) => "s3:DeleteObject",
-            (Cloud::Google, Self::List) => "storage.objects.list",
-            (Cloud::Google, Self::Read) => "storage.objects.get",
-            (Cloud::Google, Self::Write) => "storage.objects.create",
-            (Cloud::Google, Self::Delete) => "storage.objects.delete",
-            (Cloud::Azure, Self::List | Self::Read) => {
-                "blobs/read, as in the role Storage Blob Data Contributor"
-            }
-            (Cloud::Azure, Self::Write) => "blobs/write, as in the role Storage Blob Data Contributor",
-            (Cloud::Azure, Self::Delete) => "blobs/delete, as in the role Storage Blob Data Contributor",
-        }
     }
 }

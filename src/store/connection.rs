@@ -1,18 +1,23 @@
 //! One state's part of a store, and the requests that need no lease.
 
 use super::{
-    address::Address,
+    address::{self, Address},
     bucket::Bucket,
     error::{Error, Fault},
     layout::{self, Contents},
     mirror::Catalogue,
+    patience,
     settings::Settings,
 };
-use crate::rundir::format::seal::Key;
+use crate::{
+    rundir::format::seal::Key,
+    sys::{flag::Flag, lock_ignoring_poison},
+};
 use bytes::Bytes;
 use std::{
+    collections::BTreeSet,
     path::Path,
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, Mutex},
     thread,
     time::Duration,
 };
@@ -24,32 +29,61 @@ pub const DEFAULT_LEASE: Duration = Duration::from_secs(120);
 #[derive(Clone)]
 pub struct Store {
     pub(super) bucket: Arc<Bucket>,
+    former: Option<Arc<FormerPlace>>,
     pub(super) key: Option<Key>,
     pub(super) lease: Duration,
     pub(super) catalogue: Catalogue,
+    pub(super) is_bulk: fn(&str) -> bool,
+    pub(super) halt: Flag,
     pub(super) runtime: Handle,
+}
+
+/// Where earlier versions put this state's runs. Each is repaired where it is, and no new one goes there.
+struct FormerPlace {
+    bucket: Arc<Bucket>,
+    /// `None` until a listing has succeeded.
+    runs: Mutex<Option<BTreeSet<String>>>,
 }
 
 pub struct StoreOptions<'a> {
     /// As given to `--store`.
     pub url: &'a str,
     pub lease: Duration,
+    pub work_dir: &'a Path,
     /// Where `init` has recorded the backend's settings.
     pub data_dir: &'a Path,
+    pub workspace: &'a str,
     /// Names the state, and is the same on every machine.
     pub state: &'a str,
     pub catalogue: Catalogue,
+    /// Says which of a run's files are stored only from its first change on.
+    pub is_bulk: fn(&str) -> bool,
+    /// Raised on a stop request, which cuts short every wait for the store.
+    pub halt: &'a Flag,
 }
 
 impl Store {
-    /// Checks the URL and the key. It makes no request.
+    /// Checks the URL and the key. It makes no request of the store.
     pub fn open(options: &StoreOptions) -> Result<Self, Error> {
         let key = Key::from_environment().map_err(|error| Error::Settings(error.to_string()))?;
-        let settings = Settings::read(options.data_dir);
-        let address = Address::resolve(options.url, &settings)?;
+        let settings = Settings::read(options.work_dir, options.data_dir);
+        let address = Address::resolve(options.url, &settings, options.workspace)?;
+        let former = address.former_auto(&settings).filter(|_| address::is_auto(options.url));
         let runtime = RUNTIME.clone()?;
-        let bucket = Arc::new(runtime.block_on(Bucket::connect(address, &settings, options.state))?);
-        Ok(Self { bucket, key, lease: options.lease, catalogue: options.catalogue, runtime })
+        let connect = Bucket::connect(address, &settings, options.state);
+        let bucket = runtime.block_on(patience::unless_stopped(options.halt, connect))?;
+        let former = former.map(|address| bucket.at(address)).transpose()?;
+        Ok(Self {
+            bucket: Arc::new(bucket),
+            former: former
+                .map(|bucket| Arc::new(FormerPlace { bucket: bucket.into(), runs: Mutex::default() })),
+            key,
+            lease: options.lease,
+            catalogue: options.catalogue,
+            is_bulk: options.is_bulk,
+            halt: options.halt.clone(),
+            runtime,
+        })
     }
 
     pub fn url(&self) -> String {
@@ -58,11 +92,46 @@ impl Store {
 
     /// The unfinished runs and the half-applied plans of this state.
     pub fn contents(&self) -> Result<Contents, Error> {
-        let contents = Contents::of(self.runtime.block_on(self.bucket.list(""))?);
-        match &contents.newer {
-            Some(folder) => Err(self.bucket.unreadable(folder, Fault::Newer)),
-            None => Ok(contents),
+        let Some(former) = &self.former else { return self.ask(async || contents_of(&self.bucket).await) };
+        self.ask(async || {
+            let (ours, theirs) = tokio::join!(contents_of(&self.bucket), contents_of(&former.bucket));
+            let mut contents = ours?;
+            match theirs {
+                Ok(theirs) => {
+                    *lock_ignoring_poison(&former.runs) = Some(theirs.runs.keys().cloned().collect());
+                    contents.runs.extend(theirs.runs);
+                    contents.spent_plans.extend(theirs.spent_plans);
+                }
+                // A policy may well keep a workspace out of the prefix that all of them shared.
+                Err(Error::Denied { .. }) => {}
+                Err(error) => return Err(error),
+            }
+            Ok(contents)
+        })
+    }
+
+    /// Whether [`Self::contents`] has covered the store with this URL.
+    pub fn has_listed(&self, url: &str) -> bool {
+        let is_former = |former: &Arc<FormerPlace>| {
+            former.bucket.url() == url && lock_ignoring_poison(&former.runs).is_some()
+        };
+        self.url() == url || self.former.as_ref().is_some_and(is_former)
+    }
+
+    /// The part of the store in which [`Self::contents`] has found a run.
+    pub fn place_of(&self, id: &str) -> Self {
+        match &self.former {
+            Some(former) if lock_ignoring_poison(&former.runs).iter().flatten().any(|run| run == id) => {
+                Self { bucket: former.bucket.clone(), former: None, ..self.clone() }
+            }
+            _ => self.clone(),
         }
+    }
+
+    /// Makes requests that are safe to repeat. It waits out a short outage, unless there is a stop request.
+    pub(super) fn ask<T>(&self, requests: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+        self.runtime
+            .block_on(patience::unless_stopped(&self.halt, patience::through_an_outage(|| requests())))
     }
 
     /// The mark outlasts the run, since the plan's file may turn up again on any machine.
@@ -70,7 +139,7 @@ impl Store {
         if !layout::is_plain_name(digest) {
             return Ok(());
         }
-        self.runtime.block_on(self.bucket.create(&layout::spent_plan(digest), Bytes::new())).map(drop)
+        self.ask(async || self.bucket.create(&layout::spent_plan(digest), Bytes::new()).await).map(drop)
     }
 
     pub fn url_of_run(&self, id: &str) -> String {
@@ -95,6 +164,14 @@ impl Store {
         self.bucket.delete(last).await?;
         self.bucket.tidy(&layout::run(id));
         Ok(())
+    }
+}
+
+async fn contents_of(bucket: &Bucket) -> Result<Contents, Error> {
+    let contents = Contents::of(bucket.list("").await?);
+    match &contents.newer {
+        Some(folder) => Err(bucket.unreadable(folder, Fault::Newer)),
+        None => Ok(contents),
     }
 }
 

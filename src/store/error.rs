@@ -8,13 +8,23 @@ pub enum Error {
     #[error("{0}")]
     Settings(String),
 
+    #[error("--store auto needs an s3, gcs or azurerm backend, and this one is {0}. Give the store's URL")]
+    BackendHasNoBucket(String),
+
+    #[error("cannot sign in to the store {store}: {cause}")]
+    SignIn { store: String, cause: String, is_transient: bool },
+
+    /// `permissions` has the one that was refused, and any other that has not been seen to work.
     #[error(
-        "the store {store} refused to {action} ({cause}). The credentials must be valid and have {permission}"
+        "the store {store} refused to {action} ({cause}). The credentials must be valid and have {permissions}"
     )]
-    Denied { store: String, action: &'static str, permission: &'static str, cause: String },
+    Denied { store: String, action: &'static str, permissions: String, cause: String },
+
+    #[error("the store {store} has no bucket ({cause})")]
+    NoBucket { store: String, cause: String },
 
     #[error("cannot {action} in the store {store}: {cause}")]
-    Failed { store: String, action: &'static str, cause: String },
+    Failed { store: String, action: &'static str, cause: String, is_transient: bool },
 
     #[error(
         "the store {store} overwrote an object on a conditional write, so it cannot hold a lease. \
@@ -38,7 +48,10 @@ pub enum Error {
     #[error("another job has taken this run over")]
     TakenOver,
 
-    #[error("the store has not answered for half a lease")]
+    #[error("this run has been deleted from the store")]
+    Removed,
+
+    #[error("the store does not answer")]
     Silent,
 }
 
@@ -65,6 +78,23 @@ pub enum Fault {
 }
 
 impl Error {
+    /// Whether the same request may succeed in a moment.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::SignIn { is_transient: true, .. } | Self::Failed { is_transient: true, .. })
+    }
+
+    /// Whether the fault is in reaching the store, and says nothing of the runs in it.
+    pub fn is_lack_of_access(&self) -> bool {
+        matches!(
+            self,
+            Self::SignIn { .. }
+                | Self::Denied { .. }
+                | Self::NoBucket { .. }
+                | Self::Failed { .. }
+                | Self::Silent
+        )
+    }
+
     /// Whether no job could use the run. One under another key or from a newer tfbelay may be sound.
     pub fn is_damage(&self) -> bool {
         match self {

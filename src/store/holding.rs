@@ -5,6 +5,7 @@ use super::{
     error::Error,
     lease::{Lease, Standing},
     mirror::Mirror,
+    patience::{AFTER_A_STOP, LONGEST_OUTAGE},
     piece::Status,
     shared::{Shared, State},
     shipper::Shipper,
@@ -20,6 +21,13 @@ pub struct Holding {
     id: String,
     shared: Arc<Shared>,
     shipper: AbortHandle,
+}
+
+/// What ends a wait for a store that is in trouble.
+#[derive(Clone, Copy, PartialEq)]
+enum Limit {
+    ShortOutage,
+    StopRequest,
 }
 
 impl Store {
@@ -49,47 +57,43 @@ impl Holding {
         Ok(())
     }
 
-    /// Returns once the files as they are now are in the store, and the lease is held. It bears
-    /// failures for as long as the lease is held.
+    /// From now on, stores the journal, the output and the baseline too. A run that changes nothing has no
+    /// use for them, so they are held back until a change is about to begin.
+    pub fn send_bulk(&self) {
+        if !std::mem::replace(&mut self.shared.state().sends_bulk, true) {
+            self.shared.wake_shipper.notify_one();
+        }
+    }
+
+    /// Sends what the files have gained at once, and returns when that is stored and the lease is held.
     pub fn wait_until_stored(&self) -> Result<(), Error> {
-        let ticket = self.ask(|_| {});
-        self.shared.wait_for(|state, standing| match standing {
-            Standing::Held if state.served >= ticket => Some(Ok(())),
-            _ if state.ended => Some(Err(state.error(standing))),
-            Standing::Held => None,
-            Standing::Expired if !state.lease.has_begun() => None,
-            _ => Some(Err(state.error(standing))),
-        })
+        self.wait(Limit::ShortOutage, |_| {})
+    }
+
+    /// As [`Self::wait_until_stored`], but waits out any outage. The run's watchdog sets the limit.
+    pub fn write_ahead(&self) -> Result<(), Error> {
+        self.wait(Limit::StopRequest, |_| {})
     }
 
     /// Stores the files and renews the lease now, for a caller that is about to push or unlock. A
     /// lease that has lapsed is won back, if the store answers and nobody has taken the run.
     pub fn renew(&self) -> Result<(), Error> {
-        let failures = self.shared.state().failures;
-        let ticket = self.ask(|state| state.must_renew = true);
-        self.shared.wait_for(|state, standing| match standing {
-            Standing::Held if state.served >= ticket && !state.ended => Some(Ok(())),
-            _ if state.ended => Some(Err(state.error(standing))),
-            Standing::Held => None,
-            // The first failure may be that of a request from before this call.
-            _ if state.failures > failures + 1 => Some(Err(state.error(standing))),
-            _ => None,
-        })
+        self.wait(Limit::ShortOutage, |state| (state.must_renew, state.sends_bulk) = (true, true))
     }
 
     /// Calls `tell` from a thread of its own each time that the standing gets worse. That thread
     /// waits for no request, so a store that hangs cannot delay it.
-    pub fn watch(&self, tell: impl Fn(Standing, Error) + Send + 'static) {
+    pub fn watch(&self, tell: impl Fn(Standing) + Send + 'static) {
         let shared = self.shared.clone();
         thread::spawn(move || {
             let mut told = Standing::Held;
-            while let Some((standing, error)) = shared.wait_for(|state, standing| match standing {
+            while let Some(standing) = shared.wait_for(|state, standing| match standing {
                 _ if state.finished => Some(None),
-                _ if standing != told => Some(Some((standing, state.error(standing)))),
+                _ if standing != told => Some(Some(standing)),
                 _ => None,
             }) {
                 if standing > told {
-                    tell(standing, error);
+                    tell(standing);
                 }
                 told = standing;
             }
@@ -104,7 +108,18 @@ impl Holding {
         self.shared.state().lease.standing(clock::uptime())
     }
 
-    /// The time between the lease's beginning to lapse and the kill that must come before its end.
+    /// False once the shipper has ended, when the lease can only run out.
+    pub fn is_being_renewed(&self) -> bool {
+        !self.shared.state().ended
+    }
+
+    /// Why the lease is not held.
+    pub fn error(&self) -> Error {
+        let state = self.shared.state();
+        state.error(state.lease.standing(clock::uptime()))
+    }
+
+    /// The least that is left of a lease that is held.
     pub fn time_to_stop(&self) -> Duration {
         self.shared.state().lease.time_to_stop()
     }
@@ -118,32 +133,41 @@ impl Holding {
     pub fn close(&self) -> Result<(), Error> {
         *lock_ignoring_poison(&self.shared.mirror) = None;
         self.finish(Status::Closed)?;
+        if self.standing() == Standing::Unneeded {
+            return Ok(());
+        }
         let pieces = 0..self.shared.state().lease.next_number();
-        self.store.runtime.block_on(self.store.delete_pieces(&self.id, pieces))
+        self.store.ask(async || self.store.delete_pieces(&self.id, pieces.clone()).await)
     }
 
     fn finish(&self, status: Status) -> Result<(), Error> {
-        let failures = self.shared.state().failures;
-        let ticket = self.ask(|state| state.status = status);
-        let result = self.shared.wait_for(|state, standing| {
-            if state.served >= ticket {
-                Some(Ok(()))
-            } else if state.ended || state.failures > failures + 1 {
-                Some(Err(state.error(standing)))
-            } else {
-                None
-            }
-        });
+        let result = self.wait(Limit::ShortOutage, |state| (state.status, state.sends_bulk) = (status, true));
         self.stop();
         result
     }
 
-    fn ask(&self, change: impl FnOnce(&mut State)) -> u64 {
-        let mut state = self.shared.state();
-        change(&mut state);
-        state.asked += 1;
+    /// Makes a change to the shipper's orders, wakes it, and waits until it has carried them out.
+    fn wait(&self, limit: Limit, change: impl FnOnce(&mut State)) -> Result<(), Error> {
+        let (ticket, failures) = self.shared.update(|state| {
+            change(state);
+            state.asked += 1;
+            (state.asked, state.failures)
+        });
         self.shared.wake_shipper.notify_one();
-        state.asked
+        self.shared.wait_for(|state, standing| {
+            let is_final = matches!(state.status, Status::Released | Status::Closed);
+            let is_done =
+                state.served >= ticket && (is_final || (standing == Standing::Held && !state.ended));
+            if is_done || standing == Standing::Unneeded {
+                return Some(Ok(()));
+            }
+            // The first failure may be that of a request from before this call.
+            let is_refused = state.failures > failures + 1 && !state.error(standing).is_transient();
+            let gives_up = state.ended
+                || (self.store.halt.is_raised() && state.trouble() > AFTER_A_STOP)
+                || (limit == Limit::ShortOutage && (is_refused || state.trouble() > LONGEST_OUTAGE));
+            gives_up.then(|| Err(state.error(standing)))
+        })
     }
 
     /// Stops renewing the lease, which then runs out as after a kill.

@@ -5,7 +5,11 @@ use crate::{
     engine::{client, family::ProcessQuery},
     process::signaller::DYING_TIME,
     report::stored as words,
-    rundir::{Run, RunFile, format::finding::Obstacle, root::Root},
+    rundir::{
+        Run, RunFile,
+        format::{finding::Obstacle, history::RunEvent},
+        root::Root,
+    },
     sys::{debug::debug, flag::Flag, say::say},
 };
 use std::{
@@ -28,7 +32,7 @@ impl Leases {
     /// If the lease ends, any push or unlock that is under way for the run is killed.
     pub fn add(&mut self, id: &str, holding: Arc<Holding>) {
         let calls = ProcessQuery::marked(client::mark_for(id));
-        holding.watch(move |standing, _| {
+        holding.watch(move |standing| {
             if standing >= Standing::Expired {
                 calls.kill_all(DYING_TIME);
             }
@@ -68,9 +72,16 @@ impl Leases {
     /// Deletes each run that needs nothing more from the store, and leaves the others to the next job.
     pub fn release_all(&self, root: &Root) {
         for (id, holding) in &self.held {
-            match asking_the_store(|| release(root.run(id).as_ref(), holding)) {
+            let run = root.run(id);
+            match asking_the_store(|| release(run.as_ref(), holding)) {
                 Ok(()) | Err(Error::TakenOver) => {}
                 Err(error) => say("end-not-stored", words::not_updated(id, &error.to_string())),
+            }
+            if let Some(run) = run
+                && holding.standing() == Standing::Unneeded
+                && run.history().stored_in.is_some()
+            {
+                run.log(RunEvent::LeftStore);
             }
         }
     }
@@ -80,6 +91,9 @@ impl Leases {
 fn release(run: Option<&Run>, holding: &Holding) -> Result<(), Error> {
     let Some(run) = run else { return holding.close() };
     let history = run.history();
+    if holding.standing() == Standing::Unneeded {
+        return holding.release();
+    }
     if let (true, Some(plan)) = (history.plan_spent, &run.record.plan) {
         holding.store().mark_plan_spent(plan)?;
     }

@@ -61,13 +61,18 @@ impl Mirror {
         Ok(())
     }
 
-    /// The next changes, with at most `room` bytes in all, and whether they are all that there is.
-    pub fn take_changes(&mut self, mut room: u64) -> io::Result<(Vec<Change>, bool)> {
+    /// The next changes to the files that are wanted, with at most `room` bytes in all, and whether they
+    /// are all that there is.
+    pub fn take_changes(
+        &mut self,
+        mut room: u64,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> io::Result<(Vec<Change>, bool)> {
         self.track()?;
         let mut waiting = Vec::new();
         for (name, tracked) in &self.files {
             let length = tracked.file.metadata()?.len();
-            if tracked.sent.is_none_or(|sent| sent < length) {
+            if is_wanted(name) && tracked.sent.is_none_or(|sent| sent < length) {
                 waiting.push((length - tracked.sent.unwrap_or(0), name));
             }
         }
@@ -165,7 +170,7 @@ mod tests {
 
     /// Moves one batch of changes across, and returns its size.
     fn ship(mirror: &mut Mirror, to: &Path, room: u64) -> usize {
-        let (changes, _) = mirror.take_changes(room).unwrap();
+        let (changes, _) = mirror.take_changes(room, |_| true).unwrap();
         for change in &changes {
             assert!(apply(change, to, catalogue).unwrap());
         }

@@ -2,7 +2,11 @@
 //! credentials. They are read from what `init` recorded, and are never stored or shown.
 
 use serde_json::Value;
-use std::{collections::HashMap, fs, path::Path};
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -11,26 +15,38 @@ pub struct Settings {
     config: Value,
     /// The environment, without its empty variables.
     pub variables: HashMap<String, String>,
+    /// Where the engine works, and so looks for a relative path.
+    pub work_dir: PathBuf,
 }
 
 impl Settings {
-    pub fn read(data_dir: &Path) -> Self {
+    pub fn read(work_dir: &Path, data_dir: &Path) -> Self {
         let bytes = fs::read(data_dir.join("terraform.tfstate")).unwrap_or_default();
         let recorded: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let backend = &recorded["backend"];
-        Self::new(backend["type"].as_str().unwrap_or_default(), backend["config"].clone(), variables)
+        Self {
+            kind: backend["type"].as_str().unwrap_or_default().to_owned(),
+            config: backend["config"].clone(),
+            variables: variables.filter(|(_, value)| !value.is_empty()).collect(),
+            work_dir: work_dir.to_owned(),
+        }
     }
 
-    pub fn new(kind: &str, config: Value, variables: impl IntoIterator<Item = (String, String)>) -> Self {
-        let variables = variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
-        Self { kind: kind.to_owned(), config, variables }
+    #[cfg(test)]
+    pub fn for_test(kind: &str, config: Value, variables: &[(&str, &str)]) -> Self {
+        let variables = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        Self { kind: kind.to_owned(), config, variables, work_dir: "/nonexistent".into() }
     }
 
     /// The settings of another type of backend mean nothing to this cloud, so only the environment stays.
     pub fn for_backend(&self, kind: &str) -> Self {
-        if self.kind == kind { self.clone() } else { Self::new("", Value::Null, self.variables.clone()) }
+        if self.kind == kind {
+            self.clone()
+        } else {
+            Self { kind: String::new(), config: Value::Null, ..self.clone() }
+        }
     }
 
     /// A setting's text, or else the first of these variables that is set.
@@ -41,13 +57,37 @@ impl Settings {
         }
     }
 
+    /// For a setting whose empty value means something.
+    pub fn text_or_empty(&self, name: &str) -> Option<String> {
+        self.config[name].as_str().map(str::to_owned)
+    }
+
     pub fn variable(&self, names: &[&str]) -> Option<String> {
         names.iter().find_map(|name| self.variables.get(*name).cloned())
     }
 
     pub fn is_on(&self, name: &str, variables: &[&str]) -> bool {
-        let in_environment = self.variable(variables).is_some_and(|text| text == "true" || text == "1");
+        let in_environment =
+            self.variable(variables).is_some_and(|text| text.eq_ignore_ascii_case("true") || text == "1");
         self.config[name] == true || in_environment
+    }
+
+    /// Whether this engine's backend has such a setting. `init` records the unset ones too.
+    pub fn is_known(&self, name: &str) -> bool {
+        self.config.get(name).is_some()
+    }
+
+    /// For a nested block that is not in the configuration.
+    pub fn is_absent(&self) -> bool {
+        !self.config.is_object()
+    }
+
+    /// The file that a setting or a variable names.
+    pub fn path(&self, text: &str) -> PathBuf {
+        match (text.strip_prefix("~/"), self.variables.get("HOME")) {
+            (Some(inside), Some(home)) => Path::new(home).join(inside),
+            _ => self.work_dir.join(text),
+        }
     }
 
     pub fn list(&self, name: &str) -> Vec<String> {

@@ -34,6 +34,10 @@ pub struct State {
     pub served: u64,
     /// A piece is wanted even if no file has changed.
     pub must_renew: bool,
+    /// Whether the files that matter only once something has changed are sent too.
+    pub sends_bulk: bool,
+    /// When the shipper began on the request that it has not yet got through.
+    pub trying_since: Option<Duration>,
     /// The files of which a whole version is in the store.
     pub stored_files: BTreeSet<String>,
     pub failures: u64,
@@ -47,6 +51,8 @@ pub struct State {
 impl Shared {
     pub fn new(lease: Lease, status: Status, mirror: Option<Mirror>) -> Self {
         let state = State {
+            sends_bulk: status != Status::Running,
+            trying_since: Some(clock::uptime()),
             lease,
             status,
             asked: 0,
@@ -88,6 +94,11 @@ impl Shared {
 }
 
 impl State {
+    /// For how long the store has been failing, or keeping the shipper waiting.
+    pub fn trouble(&self) -> Duration {
+        self.trying_since.map_or(Duration::ZERO, |since| clock::uptime().saturating_sub(since))
+    }
+
     pub fn error(&self, standing: Standing) -> Error {
         match standing {
             Standing::Lost => Error::TakenOver,

@@ -4,13 +4,17 @@ use super::{
     connection::Store,
     error::Error,
     layout,
-    lease::{Answer, Request, Standing},
+    lease::{self, Answer, Request, Standing},
+    patience::{self, LONGEST_OUTAGE},
     piece::{self, Change, Header, Status},
     shared::Shared,
 };
 use crate::sys::{clock, lock_ignoring_poison};
 use bytes::Bytes;
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 use tokio::time::{sleep, timeout};
 
 /// How long a change that nobody waits for may stay unsent. Changes in that time share one piece.
@@ -19,31 +23,39 @@ const GATHER_FOR: Duration = Duration::from_millis(500);
 const PIECE_BYTES: u64 = 1 << 20;
 /// Between a failed write and the next try.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// With no lease to bound the wait, as at the start, a write is given up after this many failures.
-const FIRST_TRIES: u64 = 2;
 
 pub(super) struct Shipper {
     store: Store,
     id: String,
     writer: u64,
     shared: Arc<Shared>,
+    /// This is the run's own supervisor, and not a job that has taken it over.
+    is_first_holder: bool,
+    /// When the latest piece that has been looked at was written, by the store's clock.
+    last_seen_write: Option<SystemTime>,
 }
 
 impl Shipper {
     pub fn new(store: &Store, id: &str, shared: Arc<Shared>) -> Self {
-        Self { store: store.clone(), id: id.to_owned(), writer: fastrand::u64(..), shared }
+        let is_first_holder = shared.state().lease.next_number() == 0;
+        let (store, id, writer) = (store.clone(), id.to_owned(), fastrand::u64(..));
+        Self { store, id, writer, shared, is_first_holder, last_seen_write: None }
     }
 
-    pub async fn run(self) {
+    pub async fn run(mut self) {
         let result = self.ship().await;
         self.shared.update(|state| {
+            if result == Err(Error::Removed) {
+                state.lease.withdraw();
+                state.stored_files.clear();
+            }
             state.last_error = result.err();
             state.ended = true;
         });
     }
 
-    async fn ship(&self) -> Result<(), Error> {
-        if self.shared.state().status == Status::Running {
+    async fn ship(&mut self) -> Result<(), Error> {
+        if self.is_first_holder {
             self.start_run().await?;
         }
         loop {
@@ -59,6 +71,7 @@ impl Shipper {
                 let status = if is_final && !everything { Status::Repairing } else { status };
                 self.write(status, &changes).await?;
             }
+            self.shared.state().trying_since = None;
             if !everything {
                 continue;
             }
@@ -72,43 +85,53 @@ impl Shipper {
     }
 
     /// Writes piece 0, and tries each kind of request that the run will need.
-    async fn start_run(&self) -> Result<(), Error> {
-        let bucket = &self.store.bucket;
+    async fn start_run(&mut self) -> Result<(), Error> {
+        let bucket = self.store.bucket.clone();
         // Deleting comes first, so that nothing is written that could not be removed again.
-        bucket.delete(&[layout::new_probe()]).await?;
+        let probe = [layout::new_probe()];
+        patience::through_an_outage(|| bucket.delete(&probe)).await?;
         let bytes = self.write(Status::Running, &self.take_changes()?.0).await?;
 
         let name = layout::piece(&self.id, 0);
-        let checked = match tokio::join!(bucket.create(&name, bytes), bucket.written(&name)) {
-            (Ok(false), Ok(_)) => return Ok(()),
-            (Ok(true), _) => Error::NotConditional { store: bucket.url() },
-            (Err(error), _) | (_, Err(error)) => error,
+        let write_again_and_look = || async {
+            let (overwrote, written) =
+                tokio::join!(bucket.create(&name, bytes.clone()), bucket.written(&name));
+            if overwrote? { Err(Error::NotConditional { store: bucket.url() }) } else { written }
         };
-        let _ = self.store.delete_pieces(&self.id, 0..1).await;
-        Err(checked)
+        match patience::through_an_outage(write_again_and_look).await {
+            Ok(written) => self.last_seen_write = written,
+            Err(error) => {
+                let _ = self.store.delete_pieces(&self.id, 0..1).await;
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     fn take_changes(&self) -> Result<(Vec<Change>, bool), Error> {
+        let sends_bulk = self.shared.state().sends_bulk;
+        let is_wanted = |name: &str| sends_bulk || !(self.store.is_bulk)(name);
         match &mut *lock_ignoring_poison(&self.shared.mirror) {
-            Some(mirror) => Ok(mirror.take_changes(PIECE_BYTES)?),
+            Some(mirror) => Ok(mirror.take_changes(PIECE_BYTES, is_wanted)?),
             None => Ok((Vec::new(), true)),
         }
     }
 
-    /// Stores the next piece, however long that takes, and returns its bytes.
-    async fn write(&self, status: Status, changes: &[Change]) -> Result<Bytes, Error> {
-        let Store { bucket, key, lease: length, .. } = &self.store;
+    /// Stores the next piece and returns its bytes. Once the lease has begun, it never stops trying.
+    async fn write(&mut self, status: Status, changes: &[Change]) -> Result<Bytes, Error> {
+        let Store { bucket, key, lease: length, .. } = self.store.clone();
         let name = layout::piece(&self.id, self.shared.state().lease.next_number());
-        let header = Header { status, writer: self.writer, lease: *length, sealed: key.is_some() };
+        let header = Header { status, writer: self.writer, lease: length, sealed: key.is_some() };
         let bytes = Bytes::from(piece::encode(&bucket.full_name(&name), &header, changes, key.as_ref()));
+        self.shared.state().trying_since.get_or_insert(clock::uptime());
 
         loop {
             let sent = clock::uptime();
             let (request, has_begun) =
                 self.shared.update(|state| (state.lease.request(sent), state.lease.has_begun()));
             // A request that hangs must leave time for another. The first has credentials to get, too.
-            let patience = if has_begun { (*length / 4).max(Duration::from_secs(2)) } else { Duration::MAX };
-            let answer = timeout(patience, self.send(request, &bytes)).await;
+            let limit = if has_begun { (length / 4).max(Duration::from_secs(2)) } else { Duration::MAX };
+            let answer = timeout(limit, self.send(request, &bytes)).await;
             match answer.unwrap_or_else(|_| Err(bucket.no_answer())) {
                 Ok(answer) => {
                     let now = clock::uptime();
@@ -126,45 +149,90 @@ impl Shipper {
                     }
                 }
                 Err(error) => {
-                    let failures = self.shared.update(|state| {
-                        state.last_error = Some(error.clone());
-                        state.failures += 1;
-                        state.failures
-                    });
-                    if !has_begun && failures >= FIRST_TRIES {
-                        return Err(error);
-                    }
-                    sleep((*length / 64).min(LONGEST_PAUSE)).await;
+                    self.note_failure(error)?;
+                    sleep((length / 64).min(LONGEST_PAUSE)).await;
                 }
             }
         }
     }
 
-    async fn send(&self, request: Request, bytes: &Bytes) -> Result<Answer, Error> {
+    /// Returns an error if there is no point in another try.
+    fn note_failure(&self, error: Error) -> Result<(), Error> {
+        self.shared.update(|state| {
+            let is_still_ours =
+                self.is_first_holder && state.lease.standing(clock::uptime()) < Standing::Expired;
+            let may_pass = error.is_transient() && state.trouble() < LONGEST_OUTAGE;
+            match error {
+                Error::Removed => Err(Error::Removed),
+                // As when a run destroys its own bucket.
+                Error::NoBucket { .. } if is_still_ours => Err(Error::Removed),
+                error if !state.lease.has_begun() && !may_pass => Err(error),
+                error => {
+                    state.last_error = Some(error);
+                    state.failures += 1;
+                    Ok(())
+                }
+            }
+        })
+    }
+
+    async fn send(&mut self, request: Request, bytes: &Bytes) -> Result<Answer, Error> {
         let bucket = &self.store.bucket;
-        let (number, answer, run_exists) = match request {
-            Request::Create(0) => return self.create(0, bytes).await,
+        match request {
+            Request::Create(0) => self.create(0, bytes).await,
             // The clock of a virtual machine may stand still while it is paused. Such a holder believes
             // in its lease, and learns only from this look that its run was finished and deleted.
             Request::Create(number) => {
-                let first = layout::piece(&self.id, 0);
-                let (answer, first) = tokio::join!(self.create(number, bytes), bucket.written(&first));
-                (number, answer?, first?.is_some())
+                let before = layout::piece(&self.id, number - 1);
+                let (answer, written) = tokio::join!(self.create(number, bytes), bucket.written(&before));
+                match (answer?, written?) {
+                    (answer @ (Answer::Yes | Answer::AlreadyOurs), None) => {
+                        self.find_who_deleted(number, answer).await
+                    }
+                    (answer, written) => {
+                        self.last_seen_write = written;
+                        Ok(answer)
+                    }
+                }
             }
             Request::Verify(number) => {
-                let is_last = self.store.list_pieces(&self.id).await?.keys().last() == Some(&number);
-                let first = bucket.written(&layout::piece(&self.id, 0)).await?;
-                (number, if is_last { Answer::Yes } else { Answer::No }, first.is_some())
+                if self.store.list_pieces(&self.id).await?.keys().last() != Some(&number) {
+                    return Ok(Answer::No);
+                }
+                match bucket.written(&layout::piece(&self.id, 0)).await? {
+                    Some(_) => Ok(Answer::Yes),
+                    None => Ok(self.take_back(number).await),
+                }
             }
+        }
+    }
+
+    /// The piece has been written into a deleted run. Either a rescuer has finished the run, or the bucket is
+    /// being emptied, as before it is destroyed. The store's clock shows whether a rescuer had the time.
+    async fn find_who_deleted(&self, number: u64, answer: Answer) -> Result<Answer, Error> {
+        let bucket = &self.store.bucket;
+        let Some(last_seen) = self.last_seen_write.filter(|_| self.is_first_holder && bucket.has_own_clock())
+        else {
+            return Ok(self.take_back(number).await);
         };
-        if run_exists {
-            return Ok(answer);
+        // Only a piece that was written just now tells the time.
+        let (Answer::Yes, Some(now)) = (answer, bucket.written(&layout::piece(&self.id, number)).await?)
+        else {
+            self.take_back(number).await;
+            return Err(bucket.no_answer());
+        };
+        if !lease::is_too_soon_for_a_claim(last_seen, now, self.store.lease) {
+            return Ok(self.take_back(number).await);
         }
-        // The piece has been written into a deleted run. If it stays, the next job removes it.
-        if answer != Answer::No {
-            let _ = self.store.delete_pieces(&self.id, number..number + 1).await;
-        }
-        Ok(Answer::No)
+        // The run goes on without a lease, so nothing may be left that another job could take over.
+        self.store.delete_pieces(&self.id, 0..number + 1).await?;
+        Err(Error::Removed)
+    }
+
+    /// Deletes a piece that belongs to no run. If that fails, the next job removes it.
+    async fn take_back(&self, number: u64) -> Answer {
+        let _ = self.store.delete_pieces(&self.id, number..number + 1).await;
+        Answer::No
     }
 
     async fn create(&self, number: u64, bytes: &Bytes) -> Result<Answer, Error> {

@@ -63,8 +63,9 @@ enum Look {
 impl Store {
     /// Fetches a run into `directory` and changes nothing in the store. `None` if it is finished.
     pub fn peek(&self, id: &str, directory: &Path) -> Result<Option<Sighting>, Error> {
-        let Look::Open(pieces, header) = self.runtime.block_on(self.look(id))? else { return Ok(None) };
-        if !self.fetch_unless_changed(id, &pieces, directory)? {
+        let place = self.place_of(id);
+        let Look::Open(pieces, header) = self.ask(async || place.look(id).await)? else { return Ok(None) };
+        if !place.fetch_unless_changed(id, &pieces, directory)? {
             return Ok(None);
         }
         Ok(Some(Sighting { released: header.status == Status::Released, last_heard: last_of(&pieces).1 }))
@@ -81,13 +82,13 @@ impl Store {
         let began = clock::uptime();
         let mut watched: Option<Silence> = None;
         loop {
-            let (pieces, header) = match self.runtime.block_on(self.look(id))? {
+            let (pieces, header) = match self.ask(async || self.look(id).await)? {
                 Look::Open(pieces, header) => (pieces, header),
                 Look::Changing => continue,
                 Look::Gone => return Ok(Takeover::Gone),
                 Look::Leftovers(pieces) => {
                     // They harm nobody, so credentials that may only read are no reason to fail.
-                    let _ = self.runtime.block_on(self.delete_pieces(id, pieces.into_keys()));
+                    let _ = self.ask(async || self.delete_pieces(id, pieces.keys().copied()).await);
                     return Ok(Takeover::Gone);
                 }
             };
@@ -101,7 +102,7 @@ impl Store {
                     Some(_) if header.status == Status::Running => return Ok(Takeover::Alive),
                     Some(_) if clock::uptime() > began + LONGEST_REPAIR => return Ok(Takeover::Busy),
                     Some(_) => Silence::seen(last, Duration::ZERO, clock::uptime()),
-                    None => Silence::seen(last, self.runtime.block_on(self.age(written))?, clock::uptime()),
+                    None => Silence::seen(last, self.ask(async || self.age(written).await)?, clock::uptime()),
                 };
                 watched = Some(silence);
                 let remaining = silence.remaining(header.lease, clock::uptime());
@@ -131,22 +132,24 @@ impl Store {
     /// Deletes a damaged run that a person has dismissed, unless it is alive. Returns whether it did.
     /// If the last piece is too damaged to give the run's lease, this job's own is waited for.
     pub fn discard(&self, id: &str, waiter: &mut dyn Waiter) -> Result<bool, Error> {
-        let pieces = self.runtime.block_on(self.list_pieces(id))?;
-        let lease = match self.runtime.block_on(self.look(id)) {
+        let pieces = self.ask(async || self.list_pieces(id).await)?;
+        let lease = match self.ask(async || self.look(id).await) {
             Ok(Look::Open(_, header)) if header.status == Status::Released => Duration::ZERO,
             Ok(Look::Open(_, header)) => header.lease,
             Err(error) if !error.is_damage() => return Err(error),
             _ => self.lease,
         };
         let (last, written) = last_of(&pieces);
-        let silence = Silence::seen(last, self.runtime.block_on(self.age(written))?, clock::uptime());
+        let silence = Silence::seen(last, self.ask(async || self.age(written).await)?, clock::uptime());
         loop {
             let remaining = silence.remaining(lease, clock::uptime());
-            if self.runtime.block_on(self.list_pieces(id))? != pieces {
+            if self.ask(async || self.list_pieces(id).await)? != pieces {
                 return Ok(false);
             }
             if remaining.is_zero() {
-                return self.runtime.block_on(self.delete_pieces(id, pieces.into_keys())).map(|()| true);
+                return self
+                    .ask(async || self.delete_pieces(id, pieces.keys().copied()).await)
+                    .map(|()| true);
             }
             if !waiter.wait(remaining.min(Duration::from_secs(1)), remaining, false) {
                 return Ok(false);
@@ -192,16 +195,14 @@ impl Store {
 
     /// Returns false if the fetch failed because someone else was finishing the run meanwhile.
     fn fetch_unless_changed(&self, id: &str, pieces: &Pieces, directory: &Path) -> Result<bool, Error> {
-        self.runtime.block_on(async {
-            match self.fetch(id, pieces, directory).await {
-                Ok(()) => Ok(true),
-                Err(Error::Unreadable { fault: Fault::Missing, .. })
-                    if self.list_pieces(id).await? != *pieces =>
-                {
-                    Ok(false)
-                }
-                Err(error) => Err(error),
+        self.ask(async || match self.fetch(id, pieces, directory).await {
+            Ok(()) => Ok(true),
+            Err(Error::Unreadable { fault: Fault::Missing, .. })
+                if self.list_pieces(id).await? != *pieces =>
+            {
+                Ok(false)
             }
+            Err(error) => Err(error),
         })
     }
 

@@ -2,6 +2,8 @@
 
 /// Set on everything that a run starts, so that it can be found after its supervisor has died.
 pub const MARK: &str = "TFBELAY_RUN";
+/// The value of [`MARK`] for a helper of tfbelay's own that belongs to no run, even though a supervisor starts it.
+pub const ASIDE: &str = "aside";
 const PLUGIN_COOKIE: &str = "TF_PLUGIN_MAGIC_COOKIE";
 
 #[derive(Clone, Debug, Default)]

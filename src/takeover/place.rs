@@ -5,6 +5,7 @@ use crate::{
     engine::{self, args::Invocation, location::Location},
     rundir::{Mark, Run, RunFile, format::record::Record},
     store::{DEFAULT_LEASE, Error, Growth, Store, StoreOptions},
+    sys::flag::Flag,
 };
 use std::{
     env,
@@ -72,13 +73,17 @@ impl Place {
         digest[..32].to_owned()
     }
 
-    pub fn open_store(&self, url: &str, lease: Option<Duration>) -> Result<Store, Error> {
+    pub fn open_store(&self, url: &str, lease: Option<Duration>, halt: &Flag) -> Result<Store, Error> {
         Store::open(&StoreOptions {
             url,
             lease: lease.unwrap_or(DEFAULT_LEASE),
+            work_dir: &self.work_dir,
             data_dir: &self.data_dir,
+            workspace: &self.workspace,
             state: &self.state_name(),
             catalogue: growth_of,
+            is_bulk,
+            halt,
         })
     }
 }
@@ -99,6 +104,12 @@ pub(super) const STORED_FILES: [(RunFile, Growth); 12] = [
     (RunFile::Rescued, Growth::Replaced),
     (RunFile::Input(0), Growth::Replaced),
 ];
+
+/// These grow with the state, and tell a rescuer nothing until the run has begun a change.
+fn is_bulk(name: &str) -> bool {
+    let bulk = [RunFile::Output, RunFile::Errors, RunFile::Terminal, RunFile::Journal, RunFile::Baseline];
+    bulk.iter().any(|file| file.name() == name)
+}
 
 fn growth_of(name: &str) -> Option<Growth> {
     STORED_FILES.into_iter().find(|(file, _)| file.name() == name).map(|(_, growth)| growth)

@@ -60,15 +60,16 @@ impl Rescuer<'_> {
 
         let fetched = Fetched::prepare(self.root)?;
         let mut waiter = Announcer { id, halt: &self.options.halt, may_wait: self.may_wait, said: None };
-        let holding = match self.store.take_over(id, &fetched.path(), supervisor_is_dead, &mut waiter)? {
-            Takeover::Won(holding) => holding,
-            Takeover::Alive => {
-                say("stored-run-alive", words::alive(id));
-                return Ok(Taken::Alive);
-            }
-            Takeover::Busy => return Ok(Taken::Busy),
-            Takeover::Gone | Takeover::Stopped => return Ok(Taken::No),
-        };
+        let holding =
+            match self.store.place_of(id).take_over(id, &fetched.path(), supervisor_is_dead, &mut waiter)? {
+                Takeover::Won(holding) => holding,
+                Takeover::Alive => {
+                    say("stored-run-alive", words::alive(id));
+                    return Ok(Taken::Alive);
+                }
+                Takeover::Busy => return Ok(Taken::Busy),
+                Takeover::Gone | Takeover::Stopped => return Ok(Taken::No),
+            };
         debug(format_args!("run {id}: took its lease"));
         let taken = self.bring_here(id, &fetched, &holding);
         if matches!(taken, Ok(Taken::Yes)) {
@@ -107,7 +108,9 @@ impl Rescuer<'_> {
     /// No other job can take over a run that is gone from its store, so this machine's copy needs no
     /// lease. It is repaired as usual: its absence does not show that anyone has repaired it.
     pub fn waive_lease_if_absent(&self, run: &Run, stored: &Contents, leases: &mut Leases) {
-        if run.history().stored_in == Some(self.store.url()) && !stored.runs.contains_key(&run.record.id) {
+        if run.history().stored_in.is_some_and(|url| self.store.has_listed(&url))
+            && !stored.runs.contains_key(&run.record.id)
+        {
             leases.waive(&run.record.id);
         }
     }
@@ -115,7 +118,7 @@ impl Rescuer<'_> {
     /// Deletes a damaged run once it has been silent for a lease. Returns whether it did.
     pub fn discard(&self, id: &str) -> Result<bool, Error> {
         let mut waiter = Announcer { id, halt: &self.options.halt, may_wait: true, said: None };
-        self.store.discard(id, &mut waiter)
+        self.store.place_of(id).discard(id, &mut waiter)
     }
 }
 
@@ -149,7 +152,7 @@ pub fn why_not_taken(store: &Store, url: &str, id: &str, error: &Error) -> Strin
     if error.is_damage() {
         format!("{why} {}", words::how_to_give_up(url))
     } else if matches!(error, Error::Unreadable { .. } | Error::Record(_)) {
-        format!("{why} {}", words::how_to_delete_by_hand(&store.url_of_run(id)))
+        format!("{why} {}", words::how_to_delete_by_hand(&store.place_of(id).url_of_run(id)))
     } else {
         why
     }

@@ -38,6 +38,8 @@ pub enum RunEvent {
     Stored {
         url: String,
     },
+    /// The run's bucket was emptied or deleted while it held the lease, so nobody can take it over.
+    LeftStore,
     /// The stored run has changes that pass no relay, so one may start before the store has any word of it.
     NothingWrittenAhead,
     /// The apply has no journal. `reason` completes the sentence "This run has no journal: ...".
@@ -205,6 +207,7 @@ impl History {
             RunEvent::LockingCallBegan => self.locking_call_since = self.locking_call_since.or(Some(at)),
             RunEvent::LockingCallsCleared => self.locking_call_since = None,
             RunEvent::Stored { url } => self.stored_in = Some(url),
+            RunEvent::LeftStore => self.stored_in = None,
             RunEvent::NothingWrittenAhead => self.nothing_written_ahead = true,
             RunEvent::NoJournal { reason } => self.journal.why_none = Some(reason),
             RunEvent::JournalEnded { reason } => self.journal.why_ended = Some(reason),

@@ -1,9 +1,17 @@
-//! Joins reqsign's sources of credentials to the machine on one side, and to object_store on the other.
+//! Joins sources of credentials to the machine on one side, and to object_store on the other.
 
-use super::crypto::Ring;
-use crate::sys::{
-    child::{self, Placement},
-    files,
+use super::{
+    crypto::Ring,
+    network::{Network, Rejection, is_certificate_error},
+};
+use crate::{
+    store::settings::Settings,
+    sys::{
+        child::{self, Placement},
+        files,
+        process_table::{ASIDE, MARK},
+        signals::{self, Signal},
+    },
 };
 use bytes::Bytes;
 use object_store::CredentialProvider;
@@ -12,85 +20,139 @@ use reqsign_core::{
     ProvideCredentialDyn, Result, SigningCredential, StaticEnv, time::Timestamp,
 };
 use std::{
-    collections::HashMap,
     fmt, fs,
     io::{self, Read, Seek},
+    path::PathBuf,
     process::{Command, Stdio},
     sync::Arc,
-    time::Duration,
 };
 use tokio::sync::{Mutex, oneshot};
 
-/// Off a cloud's own machines, the last source of credentials never answers.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const TIME_LIMIT: Duration = Duration::from_secs(20);
-
-pub fn context(variables: HashMap<String, String>) -> Context {
+/// What a source of credentials may use: variables, files, programs and the network.
+pub fn context(settings: &Settings, network: &Network) -> Context {
+    let machine = Machine { work_dir: settings.work_dir.clone(), network: network.clone() };
+    let home_dir = settings.variable(&["HOME"]).map(Into::into);
     Context::new()
-        .with_env(StaticEnv { home_dir: variables.get("HOME").map(Into::into), envs: variables })
-        .with_file_read(Machine)
-        .with_http_send(Machine)
-        .with_command_execute(Machine)
+        .with_env(StaticEnv { home_dir, envs: settings.variables.clone() })
+        .with_file_read(machine.clone())
+        .with_http_send(machine.clone())
+        .with_command_execute(machine)
         .with_crypto(Ring)
 }
 
-#[derive(Debug)]
-struct Machine;
+/// Sends a request to a service that gives credentials, and returns the body of a good answer.
+pub async fn ask(context: &Context, service: &str, request: http::Request<Bytes>) -> Result<Bytes> {
+    let response = context.http_send(request).await?;
+    if response.status().is_success() {
+        return Ok(response.into_body());
+    }
+    let rejection = Rejection::new(response.status(), response.body());
+    let error = Error::credential_invalid(format!("{service} answered {rejection}"));
+    Err(error.set_retryable(rejection.is_transient()))
+}
+
+/// A POST of a form. A field with no value is left out.
+pub fn form<N: AsRef<str>>(url: &str, fields: &[(N, Option<String>)]) -> Result<http::Request<Bytes>> {
+    let given = fields.iter().filter_map(|(name, value)| Some((name.as_ref(), value.as_ref()?)));
+    let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+    let request = http::Request::post(url).header("content-type", "application/x-www-form-urlencoded");
+    Ok(request.body(body.into())?)
+}
+
+#[derive(Clone, Debug)]
+struct Machine {
+    /// The engine's, where it looks for a relative path.
+    work_dir: PathBuf,
+    network: Network,
+}
 
 impl FileRead for Machine {
     async fn file_read(&self, path: &str) -> Result<Vec<u8>> {
-        fs::read(path)
+        fs::read(self.work_dir.join(path))
             .map_err(|error| Error::config_invalid(format!("cannot read a file: {error}")).with_source(error))
     }
 }
 
 impl HttpSend for Machine {
     async fn http_send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>> {
-        send(request).await.map_err(|error| Error::unexpected(error.without_url().to_string()))
+        let host = request.uri().host().unwrap_or_default().to_owned();
+        self.network.send(request).await.map_err(|error| {
+            if is_certificate_error(&error) {
+                return Error::unexpected(format!("the certificate of {host} is not trusted"));
+            }
+            Error::unexpected(format!("{host} did not answer")).set_retryable(true)
+        })
     }
-}
-
-async fn send(request: http::Request<Bytes>) -> reqwest::Result<http::Response<Bytes>> {
-    let client = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(TIME_LIMIT).build()?;
-    let received = client.execute(request.try_into()?).await?;
-    let mut response = http::Response::new(Bytes::new());
-    *response.status_mut() = received.status();
-    *response.headers_mut() = received.headers().clone();
-    *response.body_mut() = received.bytes().await?;
-    Ok(response)
 }
 
 /// For an AWS profile's `credential_process`, and for the Azure CLI.
 impl CommandExecute for Machine {
     async fn command_execute(&self, program: &str, args: &[&str]) -> Result<CommandOutput> {
-        run(program, args)
+        let mut command = Command::new(program);
+        command.args(args).current_dir(&self.work_dir);
+        run(command)
             .await
             .map_err(|error| Error::command_unavailable(format!("cannot run {program}: {error}")))
     }
 }
 
-async fn run(program: &str, args: &[&str]) -> io::Result<CommandOutput> {
+async fn run(mut command: Command) -> io::Result<CommandOutput> {
     let mut output = files::anonymous()?;
-    let mut command = Command::new(program);
-    command.args(args).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(Stdio::null());
+    // It must go on working while the run's own processes are paused or killed.
+    command.env(MARK, ASIDE).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(Stdio::null());
     let (sender, ended) = oneshot::channel();
-    child::spawn(command, Placement::default(), move |end| {
+    let group = child::spawn(command, Placement::default(), move |end| {
         let _ = sender.send(end);
     })?;
-    let status = ended.await.map_err(io::Error::other)?.exit_code().into();
+    let mut running = Running { group, ended };
+    let status = (&mut running.ended).await.map_err(io::Error::other)?.exit_code().into();
     let mut stdout = Vec::new();
     output.rewind()?;
     output.read_to_end(&mut stdout)?;
     Ok(CommandOutput { status, stdout, stderr: Vec::new() })
 }
 
-/// One of several sources of the same kind of credential, chosen at run time.
-#[derive(Debug)]
-pub struct Source<C>(Box<dyn ProvideCredentialDyn<Credential = C>>);
+/// Kills a program whose answer nobody waits for any more.
+struct Running {
+    group: i32,
+    ended: oneshot::Receiver<child::Ended>,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if self.ended.try_recv() == Err(oneshot::error::TryRecvError::Empty) {
+            signals::send_to_group(self.group, Signal::SIGKILL);
+        }
+    }
+}
+
+/// A source of credentials, chosen at run time. It is asked again shortly before its last answer expires.
+pub struct Source<C> {
+    provider: Box<dyn ProvideCredentialDyn<Credential = C>>,
+    current: Mutex<Option<C>>,
+}
 
 impl<C: SigningCredential> Source<C> {
     pub fn new(provider: impl ProvideCredential<Credential = C>) -> Self {
-        Self(Box::new(provider))
+        Self { provider: Box::new(provider), current: Mutex::new(None) }
+    }
+
+    pub async fn get(&self, context: &Context) -> Result<C> {
+        let mut current = self.current.lock().await;
+        if !current.is_valid() {
+            match self.provider.provide_credential_dyn(context).await {
+                Ok(found @ Some(_)) => *current = found,
+                // The old one may have a minute or two left, in which much can still be stored.
+                _ if current.is_valid_at(Timestamp::now()) => {}
+                Ok(None) => *current = None,
+                Err(error) => return Err(error),
+            }
+        }
+        current.clone().ok_or_else(|| Error::credential_invalid("no credentials were found"))
+    }
+
+    pub fn for_store<Used>(self, context: Context, convert: fn(C) -> Option<Used>) -> Arc<ForStore<C, Used>> {
+        Arc::new(ForStore { source: self, context, convert })
     }
 }
 
@@ -98,54 +160,48 @@ impl<C: SigningCredential> ProvideCredential for Source<C> {
     type Credential = C;
 
     async fn provide_credential(&self, context: &Context) -> Result<Option<C>> {
-        self.0.provide_credential_dyn(context).await
+        self.get(context).await.map(Some)
+    }
+}
+
+impl<C> fmt::Debug for Source<C> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("Source(hidden)")
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NoCredentials(String);
+#[error("{cause}")]
+pub struct SignInFailed {
+    cause: String,
+    pub is_transient: bool,
+}
 
-/// Asks its source again shortly before a credential expires.
-pub struct Refreshing<Found, Used> {
+/// A source as object_store takes it.
+pub struct ForStore<Found, Used> {
     source: Source<Found>,
     context: Context,
     convert: fn(Found) -> Option<Used>,
-    current: Mutex<Option<Found>>,
-}
-
-impl<Found: SigningCredential, Used> Refreshing<Found, Used> {
-    pub fn new(source: Source<Found>, context: Context, convert: fn(Found) -> Option<Used>) -> Arc<Self> {
-        Arc::new(Self { source, context, convert, current: Mutex::new(None) })
-    }
-
-    async fn current(&self) -> std::result::Result<Used, NoCredentials> {
-        let mut current = self.current.lock().await;
-        if !current.is_valid() {
-            match self.source.provide_credential(&self.context).await {
-                Ok(found @ Some(_)) => *current = found,
-                // The old one may have a minute or two left, in which much can still be stored.
-                _ if current.is_valid_at(Timestamp::now()) => {}
-                Ok(None) => *current = None,
-                Err(error) => return Err(NoCredentials(format!("getting credentials failed: {error}"))),
-            }
-        }
-        current.clone().and_then(self.convert).ok_or(NoCredentials("no credentials were found".to_owned()))
-    }
 }
 
 #[async_trait::async_trait]
-impl<Found: SigningCredential, Used: Send + Sync> CredentialProvider for Refreshing<Found, Used> {
+impl<Found: SigningCredential, Used: Send + Sync> CredentialProvider for ForStore<Found, Used> {
     type Credential = Used;
 
     async fn get_credential(&self) -> object_store::Result<Arc<Used>> {
-        let failed = |error| object_store::Error::Generic { store: "credentials", source: Box::new(error) };
-        self.current().await.map(Arc::new).map_err(failed)
+        let failed = match self.source.get(&self.context).await.map(self.convert) {
+            Ok(Some(credential)) => return Ok(Arc::new(credential)),
+            Ok(None) => {
+                SignInFailed { cause: "the credentials are not valid".to_owned(), is_transient: false }
+            }
+            Err(error) => SignInFailed { cause: error.to_string(), is_transient: error.is_retryable() },
+        };
+        Err(object_store::Error::Generic { store: "credentials", source: Box::new(failed) })
     }
 }
 
-impl<Found, Used> fmt::Debug for Refreshing<Found, Used> {
+impl<Found, Used> fmt::Debug for ForStore<Found, Used> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("Refreshing(hidden)")
+        self.source.fmt(formatter)
     }
 }

@@ -1,31 +1,52 @@
-//! Makes a client for each cloud's buckets, with the credentials that its backend would use.
+//! Makes a client for each cloud's buckets, which signs in and connects as that cloud's backend does.
 //!
-//! object_store makes the requests. reqsign finds the credentials, because it also knows profiles,
-//! roles and external accounts.
+//! object_store makes the requests. Which identity they have is decided here, since no library knows
+//! the backends' settings or the order in which the engines try them.
 
+mod aws;
 mod azure;
 mod credentials;
 mod crypto;
 mod google;
-mod s3;
+mod network;
+mod proxy;
+mod trust;
 
 use super::{
     address::{BucketAddress, Cloud},
     error::Error,
     settings::Settings,
 };
-use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use object_store::{BackoffConfig, ObjectStore, RetryConfig, path::Path as ObjectPath};
 use std::time::Duration;
 
-pub use credentials::NoCredentials;
+pub use credentials::SignInFailed;
+pub use network::{Rejection, is_certificate_error};
 
-pub async fn connect(address: &BucketAddress, settings: &Settings) -> Result<Box<dyn ObjectStore>, Error> {
+pub struct Client {
+    pub objects: Box<dyn ObjectStore>,
+    /// Set where object_store's way of deleting needs more permissions than the store should.
+    deleter: Option<azure::Deleter>,
+}
+
+impl Client {
+    pub fn new(objects: impl ObjectStore) -> Self {
+        Self { objects: Box::new(objects), deleter: None }
+    }
+
+    pub fn delete(&self, paths: Vec<ObjectPath>) -> BoxStream<'_, object_store::Result<ObjectPath>> {
+        match &self.deleter {
+            Some(deleter) => deleter.delete_all(paths),
+            None => self.objects.delete_stream(stream::iter(paths).map(Ok).boxed()),
+        }
+    }
+}
+
+pub async fn connect(address: &BucketAddress, settings: &Settings) -> Result<Client, Error> {
     crate::sys::host::resolve_names_without_plugins();
-    // This fails only if an earlier store of this process has done it.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no large C build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let client = match address.cloud {
-        Cloud::S3 => s3::connect(address, &settings.for_backend("s3")).await,
+        Cloud::S3 => aws::connect(address, &settings.for_backend("s3")),
         Cloud::Google => google::connect(address, &settings.for_backend("gcs")),
         Cloud::Azure => azure::connect(address, &settings.for_backend("azurerm")).await,
     };
@@ -34,12 +55,7 @@ pub async fn connect(address: &BucketAddress, settings: &Settings) -> Result<Box
 
 type SetupError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Plain http is used only where an endpoint of the user's asks for it.
-fn client_options() -> ClientOptions {
-    ClientOptions::new().with_allow_http(true)
-}
-
-/// Enough for a dropped connection. The lease decides how long a longer outage is borne.
+/// Enough for a dropped connection. The callers decide how long to wait out a longer outage.
 fn retries() -> RetryConfig {
     let backoff = BackoffConfig { max_backoff: Duration::from_secs(1), ..BackoffConfig::default() };
     RetryConfig { backoff, max_retries: 3, retry_timeout: Duration::from_secs(5) }

@@ -10,11 +10,13 @@
 #[cfg(test)]
 mod model;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// What the holder of a lease may do, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Standing {
+    /// The run has left the store, so nobody can take it over.
+    Unneeded,
     Held,
     /// Half of the lease has gone without a renewal. No new change may start.
     Lapsing,
@@ -27,7 +29,7 @@ pub enum Standing {
 /// The next thing to ask of the store, for the piece that is being written.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Request {
-    /// Write this piece if its name is free, and meanwhile see whether piece 0 is still there.
+    /// Write this piece if its name is free, and meanwhile see whether the one before is still there.
     Create(u64),
     /// See whether this piece is the last, and then whether piece 0 is still there.
     Verify(u64),
@@ -54,13 +56,14 @@ pub struct Lease {
     first_sent: Option<Duration>,
     /// The next piece is stored and was sent at this time, but it does not count until it is verified.
     unverified: Option<Duration>,
-    lost: bool,
+    /// `Lost` or `Unneeded`, which last for good.
+    outcome: Option<Standing>,
 }
 
 impl Lease {
     /// A new run starts at piece 0. A rescuer starts after the last piece that it has seen.
     pub fn starting_at(next: u64, length: Duration) -> Self {
-        Self { length, next, renewed: None, first_sent: None, unverified: None, lost: false }
+        Self { length, next, renewed: None, first_sent: None, unverified: None, outcome: None }
     }
 
     pub fn next_number(&self) -> u64 {
@@ -72,8 +75,10 @@ impl Lease {
     }
 
     pub fn standing(&self, now: Duration) -> Standing {
+        if let Some(outcome) = self.outcome {
+            return outcome;
+        }
         match self.renewed {
-            _ if self.lost => Standing::Lost,
             Some(renewed) if now < renewed + self.length / 2 => Standing::Held,
             Some(renewed) if now < renewed + self.usable() => Standing::Lapsing,
             _ => Standing::Expired,
@@ -86,7 +91,12 @@ impl Lease {
         self.length * 7 / 8
     }
 
-    /// How long a holder whose lease has begun to lapse has for an orderly stop.
+    /// The run's pieces are gone, and nobody had taken it over before they went.
+    pub fn withdraw(&mut self) {
+        self.outcome = Some(Standing::Unneeded);
+    }
+
+    /// The time from when a lease begins to lapse until it expires.
     pub fn time_to_stop(&self) -> Duration {
         self.usable() - self.length / 2
     }
@@ -106,7 +116,7 @@ impl Lease {
         let first_sent = self.first_sent.unwrap_or(sent);
         let stored_after = match (answer, self.unverified.take()) {
             (Answer::No, _) => {
-                self.lost = true;
+                self.outcome = Some(Standing::Lost);
                 return false;
             }
             (_, Some(stored_after)) => return self.renew(stored_after),
@@ -133,6 +143,11 @@ impl Lease {
 
 /// The stores give their times in whole seconds, and from more than one server.
 const CLOCK_ERROR: Duration = Duration::from_secs(2);
+
+/// Whether a run that was silent between these two times, by the store's clock, cannot have been claimed.
+pub fn is_too_soon_for_a_claim(from: SystemTime, until: SystemTime, length: Duration) -> bool {
+    until.duration_since(from).unwrap_or_default() + CLOCK_ERROR < length
+}
 
 /// How long a run's last piece has been the last, at the least.
 #[derive(Clone, Copy, Debug)]

@@ -139,7 +139,7 @@ fn serve(pieces: &mut BTreeMap<u64, Stored>, from: usize, message: Message, time
         Message::Lease { request: Request::Create(number), closing } => match pieces.get(&number) {
             Some(piece) if piece.writer == from => Reply::Lease(Answer::AlreadyOurs),
             Some(_) => Reply::Lease(Answer::No),
-            // The look for piece 0 is left out: with clocks that run, the rules must be safe without it.
+            // The look for the piece before is left out: with clocks that run, the rules must be safe without it.
             None => {
                 pieces.insert(number, Stored { writer: from, written: clock, closed: closing });
                 Reply::Lease(Answer::Yes)

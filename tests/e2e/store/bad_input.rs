@@ -1,10 +1,7 @@
 //! A store that cannot be used, and stored runs that cannot be read.
 
 use super::*;
-use crate::{
-    servers::{Request, Verdict},
-    support::Engine::*,
-};
+use crate::support::Engine::*;
 
 #[test]
 fn a_wrong_url_or_a_missing_permission_is_refused_before_anything_changes() {
@@ -17,7 +14,6 @@ fn a_wrong_url_or_a_missing_permission_is_refused_before_anything_changes() {
         assert_eq!((world.bucket.names(), world.backend.count("LOCK")), (vec![], requests), "{phrase}");
     };
     refused("--store https://bucket", "unknown scheme");
-    refused("--store auto", "this one is http");
     refused(&format!("--store file://{}", machine.outside("not/mounted").display()), "does not exist");
     refused(&format!("--store gs://other?endpoint=http://{}", machine.front.address()), "NoSuchBucket");
 

@@ -28,6 +28,9 @@ pub struct Contents {
     pub ignores_conditions: bool,
     /// This many writes take effect and are then answered with an error.
     pub replies_to_lose: usize,
+    /// This many requests are answered with 503.
+    pub requests_to_fail: usize,
+    pub is_deleted: bool,
 }
 
 impl Bucket {
@@ -63,8 +66,12 @@ impl Contents {
 
     fn answer(&mut self, request: &Request) -> Response {
         let path = request.path().replace("%2F", "/").replace("%2D", "-").replace("%2E", ".");
-        let Some(name) = path.strip_prefix(&format!("/{NAME}")).map(|name| name.trim_start_matches('/'))
-        else {
+        if self.requests_to_fail > 0 {
+            self.requests_to_fail -= 1;
+            return Response::new(503, "<Error><Code>SlowDown</Code></Error>");
+        }
+        let name = path.strip_prefix(&format!("/{NAME}")).map(|name| name.trim_start_matches('/'));
+        let Some(name) = name.filter(|_| !self.is_deleted) else {
             return Response::new(404, "<Error><Code>NoSuchBucket</Code></Error>");
         };
         let absent = || Response::new(404, "");

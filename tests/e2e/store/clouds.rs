@@ -3,15 +3,11 @@
 use serde_json::json;
 
 use super::*;
-use crate::{
-    backends::sites::Kind,
-    servers::{Request, Response, moto},
-    support::Engine::*,
-};
+use crate::{backends::sites::Kind, servers::Response, support::Engine::*};
 
 /// The emulators honour conditional writes, or the first apply would be refused.
-fn auto_repairs_beside_the_state(kind: Kind, engine: Engine) {
-    let (site, world) = (kind.site("default"), World::new(engine, 3));
+fn auto_repairs_beside_the_state(kind: Kind, engine: Engine, beside_the_state: &str) {
+    let (site, world) = (kind.site("prod"), World::new(engine, 3));
     let lost = site.project(engine);
     let stuck = lost.stuck("last");
     lost.write("main.tf", world.objects_config() + "\n" + &stuck.config_after("local_file.f"));
@@ -21,18 +17,29 @@ fn auto_repairs_beside_the_state(kind: Kind, engine: Engine) {
     drop(lost);
     assert!(site.lock().is_some());
 
-    let next = site.project(engine);
+    let mut next = Project::new(engine);
+    site.configure(&mut next);
+    next.bare("workspace select prod").run().expect_code(0);
     next.write("main.tf", world.objects_config());
     next.belay("--store auto", APPLY).run().expect_code(0).expect_said(LAST);
     world.assert_each_made_once(&site.state(), &BTreeSet::new());
     assert_eq!(site.lock(), None);
-    assert_eq!(next.bare("workspace list").run().stdout.trim(), "* default");
+    assert_eq!(
+        next.bare("workspace list").run().stdout.split_whitespace().collect::<Vec<_>>(),
+        ["default", "*", "prod"]
+    );
+    for request in
+        site.front().take_requests().iter().filter(|it| it.method != "GET" && it.path().contains("tfbelay"))
+    {
+        assert!(request.path().replace("%3A", ":").contains(beside_the_state), "{request:?}");
+    }
 
     next.recover("--store auto --dismiss").run().expect_code(0);
     fs::remove_dir_all(next.run_dir()).unwrap();
     next.recover("--store auto").run().expect_code(0).expect_said("nothing to recover");
 }
-crate::cases!(auto_repairs_beside_the_state: s3(Kind::S3LockFile, Terraform), azurerm(Kind::Azurerm, OpenTofu));
+crate::cases!(auto_repairs_beside_the_state:
+    s3(Kind::S3LockFile, Terraform, "/env:/prod/app.tfbelay/"), azurerm(Kind::Azurerm, OpenTofu, "/appenv:prod.tfbelay/"));
 
 /// A project that holds only what `init` records of a backend.
 fn initialised_with(kind: &str, config: serde_json::Value) -> Project {
@@ -49,49 +56,6 @@ fn initialised_with(kind: &str, config: serde_json::Value) -> Project {
 fn requests_of_a_look(project: &Project, front: &Front) -> Vec<Request> {
     project.recover("--store auto").run().expect_code(0);
     front.take_requests()
-}
-
-fn is_signed_by(request: &Request, key_id: &str) -> bool {
-    request.header("authorization").is_some_and(|value| value.contains(&format!("Credential={key_id}")))
-}
-
-#[test]
-fn s3_credentials_come_from_the_backend_s_profile_and_roles() {
-    let (bucket, front) = (moto::new_bucket(), Front::start(|request| request.send(moto::address())));
-    let endpoint = format!("http://{}", front.address());
-    let project_with = |extra: serde_json::Value| {
-        let endpoints = json!({"s3": endpoint, "sts": endpoint});
-        let mut config =
-            json!({"bucket": bucket, "key": "app", "region": "us-east-1", "endpoints": endpoints});
-        config.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
-        let mut project = initialised_with("s3", config);
-        project.set_env("AWS_ACCESS_KEY_ID", "FROMENVIRONMENT");
-        project.set_env("AWS_SECRET_ACCESS_KEY", "test");
-        let profile = "[ci]\naws_access_key_id = FROMPROFILE\naws_secret_access_key = test\n";
-        project.write("../home/.aws/credentials", profile);
-        project
-    };
-    let role = "arn:aws:iam::123456789012:role/deploy";
-    // moto gives temporary keys the prefix that AWS does.
-    let temporary = "ASIA";
-
-    let requests = requests_of_a_look(&project_with(json!({})), &front);
-    assert!(is_signed_by(&requests[0], "FROMENVIRONMENT"), "{requests:#?}");
-
-    let assuming =
-        project_with(json!({"profile": "ci", "assume_role": {"role_arn": role, "external_id": "outer"}}));
-    let requests = requests_of_a_look(&assuming, &front);
-    assert!(
-        is_signed_by(&requests[0], "FROMPROFILE") && is_signed_by(&requests[1], temporary),
-        "{requests:#?}"
-    );
-    assert!((requests[0].text() + &requests[0].target).contains("ExternalId=outer"));
-
-    let web =
-        json!({"assume_role_with_web_identity": {"role_arn": role, "web_identity_token": "a-job-token"}});
-    let requests = requests_of_a_look(&project_with(web), &front);
-    assert!((requests[0].text() + &requests[0].target).contains("WebIdentityToken=a-job-token"));
-    assert!(is_signed_by(&requests[1], temporary), "{requests:#?}");
 }
 
 #[test]
@@ -116,7 +80,29 @@ fn google_credentials_come_from_an_external_account() {
 
     let requests = requests_of_a_look(&project, &bucket);
     assert_eq!(requests[0].header("authorization"), Some("Bearer exchanged"));
-    assert!(requests[0].parameter("prefix").unwrap().starts_with("app/tfbelay/"));
+    assert!(requests.iter().any(|it| it.parameter("prefix").unwrap().starts_with("app/default.tfbelay/")));
+}
+
+#[test]
+fn on_gcs_every_object_is_written_and_read_under_the_states_own_key() {
+    const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
+    let site = Kind::Gcs.site("default");
+    let mut project = Project::new(Terraform);
+    project.set_env("GOOGLE_ENCRYPTION_KEY", KEY);
+    site.configure(&mut project);
+    project.write("main.tf", project.files("f", 1));
+    let store = Bucket::default().front();
+    let url = format!("gs://{}/runs?endpoint=http://{}", bucket::NAME, store.address());
+    project.belay(&format!("--store {url}"), APPLY).run().expect_code(0);
+
+    let headers = |request: &Request| {
+        ["algorithm", "key", "key-sha256"]
+            .map(|it| request.header(&format!("x-goog-encryption-{it}")).map(String::from))
+    };
+    let of_the_engine = site.front().take_requests().iter().map(headers).find(|it| it[1].is_some()).unwrap();
+    let mut requests = store.take_requests();
+    requests.retain(|request| matches!(&*request.method, "PUT" | "HEAD"));
+    assert!(requests.len() > 3 && requests.iter().all(|it| headers(it) == of_the_engine), "{requests:#?}");
 }
 
 #[test]

@@ -22,6 +22,31 @@ fn with_a_key_no_secret_is_stored_in_the_clear_and_a_clean_run_leaves_nothing() 
 }
 
 #[test]
+fn an_apply_with_no_changes_uploads_little_and_needs_only_its_lock_freed_if_it_is_lost() {
+    let world = World::new(OpenTofu, 100);
+    let machine = world.machine();
+    machine.bare(APPLY).run().expect_code(0);
+    machine.belay("", APPLY).run().expect_code(0);
+    let uploaded: usize = world.bucket.contents().written.iter().map(|(_, bytes)| bytes.len()).sum();
+    let state = world.backend.raw_state().unwrap();
+    assert!(uploaded < state.len() / 10, "{uploaded} bytes for a state of {}", state.len());
+
+    // It waits at its prompt, with the lock.
+    machine.write("more.tf", machine.files("more", 1));
+    let mut job = machine.belay("", "apply").spawn();
+    job.wait_for("the lock's ID in the store", |_| {
+        world.backend.lock_id().is_some_and(|id| world.bucket.holds(&id))
+    });
+    job.kill_everything();
+    world.let_leases_run_out();
+    world.machine().recover("").run().expect_code(0);
+    assert_eq!(
+        (world.backend.lock(), world.backend.raw_state(), world.bucket.names()),
+        (None, Some(state), vec![])
+    );
+}
+
+#[test]
 fn a_directory_is_private_while_in_use_and_empty_afterwards() {
     use std::os::unix::fs::PermissionsExt;
     let world = World::new(OpenTofu, 1);

@@ -1,10 +1,7 @@
 //! One writer at a time: live holders, rival rescuers, and holders that are cut off or frozen.
 
 use super::*;
-use crate::{
-    servers::Verdict,
-    support::{Engine::*, Mishap, Signal},
-};
+use crate::support::{Engine::*, Mishap, Signal};
 
 #[test]
 fn a_live_run_on_another_machine_keeps_its_lock_for_many_leases() {
@@ -30,52 +27,86 @@ fn a_live_run_on_another_machine_keeps_its_lock_for_many_leases() {
 fn of_five_rescuers_at_once_one_writes() {
     let world = World::new(OpenTofu, 5);
     world.lose(world.machine());
-    let rescuers: Vec<Machine> = (0..5).map(|_| world.machine()).collect();
 
     // Each has fetched the run and sent its claim before any claim arrives.
-    for rescuer in &rescuers {
-        let is_claim =
-            |request: &crate::servers::Request| request.method == "PUT" && !request.body.is_empty();
-        rescuer.front.set_rule(move |request| if is_claim(request) { Verdict::Hold } else { Verdict::Pass });
-    }
-    let mut jobs: Vec<Job> = rescuers.iter().map(|rescuer| rescuer.recover("").spawn()).collect();
-    for (job, rescuer) in jobs.iter_mut().zip(&rescuers) {
-        job.wait_for("its claim", |_| rescuer.front.is_holding());
-    }
-    rescuers.iter().for_each(|rescuer| rescuer.front.pass_everything());
+    let mut rescues: Vec<_> = (0..5).map(|_| world.start_rescue_up_to_its_claim()).collect();
+    rescues.iter().for_each(|(_, rescuer)| rescuer.front.pass_everything());
 
-    for job in &mut jobs {
+    for (job, _) in &mut rescues {
         assert_only_the_last_create_is_uncertain(&job.wait_for_all().expect_code(123).report());
     }
     assert_eq!(world.backend.count("POST"), 1);
     world.assert_repaired();
 }
 
-/// The backend hangs too, so the engine is still saving when the lease is about to end.
+/// The engine's last create ends while it is cut off, so it would write its state if it could.
 #[test]
-fn a_run_that_is_cut_off_from_the_store_is_dead_before_anyone_can_take_it_over() {
+fn a_run_that_is_cut_off_from_the_store_and_taken_over_never_writes_again() {
     let world = World::new(Terraform, 3);
-    let (holder, rescuer) = (world.machine(), world.machine());
-    let (mut job, _stuck) = world.start(&holder, "--lease 16s");
-    world.backend.from_nth("POST", 1, Mishap::Hang);
+    let holder = world.machine();
+    let (mut job, stuck) = world.start(&holder, "--lease 8s");
     holder.front.set_rule(|_| Verdict::Hold);
 
-    let is_claim = |request: &crate::servers::Request| request.method == "PUT" && !request.body.is_empty();
-    rescuer.front.set_rule(move |request| if is_claim(request) { Verdict::Hold } else { Verdict::Pass });
-    job.wait_for_text("cannot be renewed");
-    let mut rescue = rescuer.recover("").spawn();
-    rescue.wait_for("its claim", |_| rescuer.front.is_holding());
-    let working: Vec<_> = job.processes().into_iter().filter(|it| it.is_engine() || it.is_provider).collect();
-    assert!(working.is_empty(), "{working:#?}");
-    assert!(world.backend.is_hanging());
-
-    world.backend.release();
+    let (mut rescue, rescuer) = world.start_rescue_up_to_its_claim();
+    stuck.release();
     rescuer.front.pass_everything();
     rescue.wait_for_all().expect_code(123);
+    assert!(job.processes().iter().any(|process| process.is_engine()));
+
     holder.front.pass_everything();
-    job.wait_for_all().expect_code(125);
-    assert_eq!(world.backend.lock(), None);
+    job.wait_for_all().expect_code(125).expect_told("run-paused").expect_told("lease-lost");
+    assert_eq!(world.backend.count("POST"), 1);
     world.assert_repaired();
+}
+
+/// A provisioner needs neither the relay nor a provider, so nothing else would end this engine.
+fn an_engine_that_outlives_tfbelay_is_dead_before_anyone_can_take_its_run_over(options: &str) {
+    let world = World::new(OpenTofu, 1);
+    let holder = world.machine();
+    let endless = r#"resource "terraform_data" "slow" {
+                       depends_on = [local_file.f]
+                       provisioner "local-exec" { command = "trap '' INT; touch begun; sleep 600" }
+                     }"#;
+    holder.write("last.tf", endless);
+    let mut job = holder.belay(&format!("--lease 8s {options}"), APPLY).spawn();
+    job.wait_for("the provisioner", |_| holder.path("begun").exists());
+    // The engine can then neither save nor leave when it is interrupted.
+    world.backend.from_nth("POST", 1, Mishap::Hang);
+    job.kill_tfbelay();
+
+    let _rescue = world.start_rescue_up_to_its_claim();
+    assert!(!job.processes().iter().any(|process| process.is_engine()), "{:#?}", job.processes());
+    assert!(world.backend.is_hanging());
+}
+crate::cases!(an_engine_that_outlives_tfbelay_is_dead_before_anyone_can_take_its_run_over:
+    with_a_journal(""), without_one("--no-journal"));
+
+#[test]
+fn a_wrappers_second_engine_waits_for_the_store_and_the_record_is_called_incomplete() {
+    let world = World::new(Terraform, 3);
+    let lost = world.machine();
+    let _stuck = lost.block_last_create();
+    lost.fake_engine(&format!(
+        r#"engine='{}'
+           case "$*" in *-auto-approve*)
+             "$engine" "$@" -target='local_file.f[0]' || exit
+             touch between; until [ -e go ]; do sleep 0.05; done
+           esac
+           exec "$engine" "$@""#,
+        Terraform.path().display()
+    ));
+    let mut job = lost.belay("", APPLY).spawn();
+    job.wait_for("the first engine's end", |_| lost.path("between").exists());
+    lost.front.set_rule(|_| Verdict::Hold);
+    lost.write("go", "");
+    job.wait_for_text("waiting for the store");
+    assert_eq!(world.objects().len(), 1);
+
+    lost.front.pass_everything();
+    job.wait_for("the other objects", |_| world.objects().len() == 3);
+    job.kill_everything();
+    world.let_leases_run_out();
+    world.machine().recover("").run().expect_code(123).expect_said("This record is incomplete");
 }
 
 /// Only the store's clock is moved on, so the holder wakes as a paused virtual machine does: believing
@@ -84,10 +115,7 @@ fn a_run_that_is_frozen_taken_over_and_woken_does_no_harm(run_is_deleted: bool) 
     let world = World::new(OpenTofu, 3);
     let (frozen, next) = (world.machine(), world.machine());
     let stuck = frozen.block_last_create();
-    frozen.write(
-        "more.tf",
-        frozen.files("more", 3).replace("count ", "depends_on = [local_file.last]\ncount "),
-    );
+    frozen.add_creates_after_the_last();
     let mut job = frozen.belay("--lease 50m", APPLY).spawn();
     stuck.wait_until_blocking(&mut job);
     job.signal_everything(Signal::SIGSTOP);

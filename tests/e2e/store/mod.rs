@@ -3,11 +3,14 @@
 //! Each machine is a sandbox of its own, with its own checkout, home and run directory. Machines share
 //! only the backend, the store, and a directory that stands for the cloud.
 
+mod auto;
 mod bad_input;
 mod bucket;
 mod clouds;
 mod contents;
 mod lease;
+mod outage;
+mod sign_in;
 mod takeover;
 
 use std::{
@@ -20,7 +23,7 @@ use std::{
 use tempfile::TempDir;
 
 use crate::{
-    servers::Front,
+    servers::{Front, Request, Verdict},
     support::{Backend, Engine, Job, Project, Report, State, Stuck},
 };
 use bucket::Bucket;
@@ -104,6 +107,17 @@ impl World {
         self.let_leases_run_out();
     }
 
+    /// Starts a `recover` on a new machine, and holds its claim on the run back at that machine's front.
+    #[track_caller]
+    fn start_rescue_up_to_its_claim(&self) -> (Job, Machine) {
+        let rescuer = self.machine();
+        let is_claim = |request: &Request| request.method == "PUT" && !request.body.is_empty();
+        rescuer.front.set_rule(move |request| if is_claim(request) { Verdict::Hold } else { Verdict::Pass });
+        let mut job = rescuer.recover("").spawn();
+        job.wait_for("its claim", |_| rescuer.front.is_holding());
+        (job, rescuer)
+    }
+
     fn let_leases_run_out(&self) {
         self.bucket.contents().clock_ahead += Duration::from_secs(3600);
     }
@@ -139,6 +153,14 @@ impl World {
 }
 
 impl Machine {
+    /// Three more creates, which begin only after the last one. They make [`Project::objects`].
+    fn add_creates_after_the_last(&self) {
+        self.write(
+            "more.tf",
+            self.files("more", 3).replace("count ", "depends_on = [local_file.last]\ncount "),
+        );
+    }
+
     fn block_last_create(&self) -> Stuck {
         let stuck = self.stuck("last");
         self.write("last.tf", stuck.config_after("local_file.f"));

@@ -1,10 +1,7 @@
 //! A machine is lost, and a job on another repairs its run.
 
 use super::*;
-use crate::{
-    servers::Verdict,
-    support::{Engine::*, Fault, Mishap, Signal, wait_until},
-};
+use crate::support::{Engine::*, Fault, Mishap, Signal, wait_until};
 
 /// With a directory the next job has to watch the lease run out. With the bucket it reads the store's clock.
 fn after_a_total_kill_the_next_apply_makes_nothing_twice_unnamed(engine: Engine, in_directory: bool) {
@@ -133,11 +130,12 @@ fn on_the_same_machine_recover_needs_no_wait_for_the_lease() {
     assert_eq!(world.bucket.names(), [""; 0]);
 }
 
+/// The run is paused at first, and ended when the pause has reached its limit.
 #[test]
 fn credentials_that_expire_in_mid_apply_lose_nothing_that_was_stored() {
     let world = World::new(Terraform, 5);
     let expired = world.machine();
-    let (mut job, _stuck) = world.start(&expired, "--lease 12s");
+    let (mut job, _stuck) = world.start(&expired, "--lease 1s");
     expired.front.set_rule(|_| Verdict::Refuse);
     world.backend.set_fault(Fault::Forbidden);
     job.wait_for_all().expect_code(125).expect_said("storage.objects.create");
