@@ -44,11 +44,12 @@ class Job:
 
 
 def engine_job(project: Project, way: str, arguments: list[str]) -> Job:
-    """`way` is `bare`, `tfbelay`, `journal` or `store`."""
+    """`way` is `bare`, `tfbelay`, `no-journal`, `journal` or `store`."""
     tfbelay = str(tools.tfbelay())
     wrapper = {
         "bare": [],
         "tfbelay": [tfbelay, "--"],
+        "no-journal": [tfbelay, "--no-journal", "--"],
         "journal": [tfbelay, "--journal", "--"],
         "store": [tfbelay, "--store", project.store_url, "--"],
     }[way]

@@ -84,6 +84,8 @@ pub fn run(args: Args) -> Result<u8, Refusal> {
         store: args.store,
         lease: args.lease,
         block_on_loss: args.block_on_loss && !args.no_block_on_loss,
+        // The only applies are those of imports, which create nothing.
+        no_journal: true,
         ..Options::default()
     };
     let wanted = RecoverOptions {

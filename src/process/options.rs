@@ -68,9 +68,11 @@ pub struct Options {
     #[arg(long, env = "TFBELAY_CONVERGE", value_parser = clap::builder::BoolishValueParser::new())]
     pub converge: bool,
 
-    /// Record each provider call of an apply, so that no finished object is lost however the run dies
-    #[arg(long, env = "TFBELAY_JOURNAL", value_parser = clap::builder::BoolishValueParser::new())]
-    pub journal: bool,
+    /// Record each provider call of an apply, so that no finished object is lost however the run dies.
+    /// That is the default. With this option, tfbelay also says why a run can have no journal
+    #[arg(long, env = "TFBELAY_JOURNAL", value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    pub journal: Option<bool>,
 
     /// Keep no journal: let the engine start its own providers
     #[arg(long)]
@@ -111,7 +113,12 @@ impl Options {
     }
 
     pub fn wants_journal(&self) -> bool {
-        !self.no_journal && (self.journal || self.store.is_some())
+        !self.no_journal && self.journal != Some(false)
+    }
+
+    /// Whether the user relies on a journal, and does not merely leave it on.
+    pub fn asks_for_journal(&self) -> bool {
+        self.wants_journal() && (self.journal == Some(true) || self.store.is_some())
     }
 
     /// The variables that pass these options on to the engine calls of a script. Those with `None`
@@ -119,6 +126,7 @@ impl Options {
     pub fn for_inner_calls(&self) -> Vec<(&'static str, Option<OsString>)> {
         let time = |duration: Duration| humantime::format_duration(duration).to_string().into();
         let list = |words: Vec<&str>, separator| (!words.is_empty()).then(|| words.join(separator).into());
+        let journal = if self.no_journal { Some(false) } else { self.journal };
         vec![
             ("TFBELAY_TIMEOUT", None),
             ("TFBELAY_DEADLINE", None),
@@ -139,7 +147,7 @@ impl Options {
                 list(self.retry_pattern.iter().flatten().map(Regex::as_str).collect(), "\n"),
             ),
             ("TFBELAY_CONVERGE", Some(self.converge.to_string().into())),
-            ("TFBELAY_JOURNAL", Some(self.journal.to_string().into())),
+            ("TFBELAY_JOURNAL", journal.map(|on| on.to_string().into())),
             ("TFBELAY_BLOCK_ON_LOSS", Some(self.block_on_loss.to_string().into())),
             ("TFBELAY_DEBUG", Some(self.debug.to_string().into())),
             ("TFBELAY_STORE", self.store.clone().map(Into::into)),

@@ -17,7 +17,7 @@ pub struct Notices {
 
 impl Notices {
     pub fn new(run: &Run, options: &Options) -> Self {
-        Self { run: run.clone(), was_asked_for: options.wants_journal() }
+        Self { run: run.clone(), was_asked_for: options.asks_for_journal() }
     }
 
     pub fn no_journal(&self, why: &NoJournal) {

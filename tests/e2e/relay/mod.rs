@@ -1,12 +1,15 @@
-//! `--journal`, between the engine and its providers. `journal/` tests what is recovered from it.
+//! The relay, between the engine and its providers. `journal/` tests what is recovered from it.
 
 mod accounts;
 mod addresses;
 mod gate;
 mod gitlab;
+mod inheritance;
 mod mishaps;
+mod nested;
 mod no_journal;
 mod passing_on;
+mod processes;
 mod stops;
 
 use std::fs;

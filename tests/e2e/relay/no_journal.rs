@@ -1,4 +1,4 @@
-//! Where the journal cannot work, the run goes as it does bare, with one line that says why.
+//! Where the journal cannot work, the run goes as it does bare. Someone who asked for one gets a line that says why.
 
 use super::*;
 use crate::support::Engine::*;
@@ -101,6 +101,34 @@ fn a_wrapper_that_may_run_init_or_that_drops_the_variable_gets_none() {
     project.fake_engine(&format!("unset TF_REATTACH_PROVIDERS\nexec {real:?} \"$@\""));
     expect_apply_without_journal(&project, apply(), "changes its TF_REATTACH_PROVIDERS");
 }
+
+#[test]
+fn the_reason_is_kept_from_someone_who_did_not_ask_until_there_is_a_loss() {
+    let stack = Stack::new(OpenTofu, Storage::Http, 1);
+    let without_journal = |options| stack.belay(options, APPLY).env("TF_REATTACH_PROVIDERS", "{}");
+    let mut job = stack.start_with(without_journal(""));
+    assert!(!job.output().contains("tfbelay:"), "{}", job.output());
+    job.kill_engine();
+    job.wait_for_all().expect_told("no-journal").expect_said("TF_REATTACH_PROVIDERS");
+
+    stack.recover("--dismiss").run().expect_code(0);
+    stack.stuck.release();
+    without_journal("").run().expect_code(0).expect_no_text("tfbelay:");
+    without_journal("--debug").run().expect_code(0).expect_text("TF_REATTACH_PROVIDERS is set");
+}
+
+fn it_can_be_turned_off(command: &str, variable: &str, has_journal: bool) {
+    let stack = Stack::new(Terraform, Storage::Local, 1);
+    let mut job = stack.start_with(stack.command(command).env("TFBELAY_JOURNAL", variable));
+    assert_eq!(stack.run_files("journal").len(), usize::from(has_journal));
+    stack.stuck.release();
+    job.wait_for_all().expect_code(0).expect_no_text("tfbelay:");
+}
+crate::cases!(it_can_be_turned_off:
+    and_is_on_otherwise("tfbelay terraform apply -auto-approve", "", true),
+    by_the_variable("tfbelay terraform apply -auto-approve", "false", false),
+    for_a_script_by_the_flag("tfbelay --no-journal sh -c 'terraform apply -auto-approve'", "true", false),
+);
 
 #[test]
 fn a_command_that_applies_nothing_needs_none_and_says_nothing() {

@@ -74,54 +74,6 @@ fn the_plans_providers_are_retired_and_each_alias_keeps_one_process() {
     job.wait_for_all().expect_code(0);
 }
 
-fn a_provisioner_can_run_another_engine(engine: Engine, command: &str) {
-    let mut project = Project::new(engine);
-    project.find_providers_offline();
-    project.write("nested/main.tf", project.files("inner", 1));
-    let nested =
-        blocks::script("nested", &format!("cd nested && {command} init && {command} apply -auto-approve"));
-    project.configure(&[&project.files("outer", 1), &nested, &keep_journal()]);
-    let apply = format!("{APPLY} -target=terraform_data.keep_journal -target=local_file.outer");
-    project.belay("--journal", &apply).run().expect_code(0);
-    project.belay("--journal", APPLY).run().expect_code(0).expect_not_told("no-journal");
-
-    assert_eq!(project.state("nested/terraform.tfstate").addresses(), ["local_file.inner[0]".into()].into());
-    assert!(
-        project.read("nested/.terraform.lock.hcl").contains("hashicorp/local"),
-        "init installed no provider"
-    );
-    assert!(kept_journal(&project).contains("outer 0"));
-}
-crate::cases!(a_provisioner_can_run_another_engine:
-    terraform(Terraform, "terraform"),
-    opentofu_under_a_tfbelay_of_its_own(OpenTofu, "tfbelay --journal -- tofu"),
-);
-
-/// Nothing in the configuration shows that the script starts an engine by its path.
-#[test]
-fn an_engine_below_a_provisioners_program_is_not_journalled() {
-    let project = Project::new(Terraform);
-    project.write(
-        "nested/main.tf",
-        r#"resource "local_file" "inner" {
-        filename = "inner"
-        content  = "from the nested engine"
-    }"#,
-    );
-    project.bare(&project.init_args()).dir("nested").run().expect_code(0);
-    project.write("nested.sh", format!("cd nested && '{}' {APPLY}", Terraform.path().display()));
-    project.configure(&[
-        &project.files("outer", 1),
-        &blocks::script("nested", "sh nested.sh"),
-        &keep_journal(),
-    ]);
-    project.belay("--journal", APPLY).run().expect_code(0);
-
-    assert_eq!(project.read("nested/inner"), "from the nested engine");
-    let journal = kept_journal(&project);
-    assert!(journal.contains("outer 0") && !journal.contains("from the nested engine"));
-}
-
 #[test]
 fn each_of_terragrunts_units_gets_a_journal() {
     let mut project = Project::new(OpenTofu);

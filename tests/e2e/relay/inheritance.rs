@@ -1,0 +1,89 @@
+//! Whatever a provider would have inherited from the engine, it inherits, or the run has no journal.
+
+use std::os::unix::fs::PermissionsExt;
+
+use super::*;
+use crate::support::Engine::*;
+
+/// A provider copies its stdin into a file, under its umask.
+fn copying_project() -> Project {
+    let project = Project::new(Terraform);
+    project.write("input", "the input");
+    project.configure(&[r#"data "local_file" "input" { filename = "/dev/stdin" }
+        resource "local_file" "copy" {
+          filename = "copy"
+          content  = data.local_file.input.content
+        }"#]);
+    project
+}
+
+fn the_copy(project: &Project) -> (String, u32) {
+    (project.read("copy"), project.path("copy").metadata().unwrap().permissions().mode() & 0o777)
+}
+
+fn wrap(project: &Project, script: &str) {
+    project.fake_engine(&script.replace("ENGINE", Terraform.path().to_str().unwrap()));
+}
+
+/// The job has a umask and a stdin of its own.
+fn apply(project: &Project) -> Finished {
+    let script = format!("umask 027; echo 'from the job' | tfbelay --journal -- terraform {APPLY}");
+    project.shell(&script).reporting().run()
+}
+
+fn the_jobs_stdin_and_umask_reach_a_provider_behind_the_relay(wrapper: Option<&str>) {
+    let project = copying_project();
+    if let Some(script) = wrapper {
+        wrap(&project, script);
+    }
+    apply(&project).expect_code(0).expect_not_told("no-journal");
+    assert_eq!(the_copy(&project), ("from the job\n".to_owned(), 0o750));
+}
+crate::cases!(the_jobs_stdin_and_umask_reach_a_provider_behind_the_relay:
+    with_no_wrapper(None),
+    through_a_wrapper_that_stays_as_the_parent(Some(r#"ENGINE "$@"; exit $?"#)),
+);
+
+fn a_wrapper_that_changes_what_providers_inherit_rules_the_journal_out(script: &str, copy: (&str, u32)) {
+    let project = copying_project();
+    wrap(&project, script);
+    apply(&project).expect_code(0).expect_told("no-journal");
+    assert_eq!(the_copy(&project), (copy.0.to_owned(), copy.1));
+}
+crate::cases!(a_wrapper_that_changes_what_providers_inherit_rules_the_journal_out:
+    the_umask(r#"umask 077; exec ENGINE "$@""#, ("from the job\n", 0o700)),
+    the_umask_of_an_apply_alone(r#"[ "$1" != apply ] || umask 077; exec ENGINE "$@""#, ("from the job\n", 0o700)),
+    the_stdin(r#"exec ENGINE "$@" < input"#, ("the input", 0o750)),
+    another_open_file(r#"exec ENGINE "$@" 7< input"#, ("from the job\n", 0o750)),
+    a_limit(r#"ulimit -t 9999; exec ENGINE "$@""#, ("from the job\n", 0o750)),
+    the_processes_that_it_sees(
+        r#"exec unshare --map-root-user --pid --fork --mount-proc ENGINE "$@""#,
+        ("from the job\n", 0o750)
+    ),
+    the_temporary_directory(
+        r#"exec unshare --map-root-user --mount sh -c 'mount -t tmpfs own "$TMPDIR" && exec "$@"' - ENGINE "$@""#,
+        ("from the job\n", 0o750)
+    ),
+);
+
+#[test]
+fn a_wrapper_that_has_misled_the_rehearsal_is_stopped_before_any_change() {
+    let project = copying_project();
+    wrap(&project, r#"[ "$1" = version ] || umask 077; exec ENGINE "$@""#);
+    apply(&project).expect_code(1).expect_text("--no-journal");
+    assert!(!project.path("copy").exists());
+}
+
+#[test]
+fn a_key_that_only_a_wrapper_gives_keeps_the_state_off_the_disk() {
+    let project = Project::with_files(OpenTofu, 1);
+    let encryption = r#"key_provider "pbkdf2" "key" {
+          passphrase = "a passphrase that is long enough"
+          iterations = 200000
+        }
+        method "aes_gcm" "method" { keys = key_provider.pbkdf2.key }
+        state { method = method.aes_gcm.method }"#;
+    project.fake_engine(&format!("TF_ENCRYPTION='{encryption}' exec {:?} \"$@\"", OpenTofu.path()));
+    project.belay("--journal", APPLY).run().expect_code(0).expect_told("no-journal");
+    assert!(project.read("terraform.tfstate").contains("encrypted_data"));
+}
