@@ -27,8 +27,13 @@ pub fn run(args: &Args) -> Result<Vec<u8>, Refusal> {
         Err(Incomplete::NoChanges) => return Ok(state),
         Err(why) => return Err(unusable(&why)),
     };
-    let merged = replay.over(&state, Writer::ThisRun, "replayed").map_err(|changed| {
-        unusable(&format!("does not account for {}", changed.at.as_deref().unwrap_or("that state")))
-    })?;
+    let over = |writer| {
+        replay.over(&state, writer, "replayed").map_err(|changed| {
+            unusable(&format!("does not account for {}", changed.at.as_deref().unwrap_or("that state")))
+        })
+    };
+    // Only this form fails at an object that the journal cannot explain.
+    over(Writer::Unknown)?;
+    let merged = over(Writer::ThisRun)?;
     Ok(merged.state.unwrap_or(state))
 }

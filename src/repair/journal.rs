@@ -112,6 +112,14 @@ impl<'a> Journal<'a> {
         if history.is_refused && !history.is_written && !named.is_empty() {
             assessment.findings.push(Finding::Journal(JournalFinding::Refused { at: history.refused_at }));
         }
+        let lost_updates = losses.unrecorded.iter().map(|change| &*change.address);
+        for address in named.iter().copied().chain(lost_updates).collect::<BTreeSet<_>>() {
+            let users = replay.users_of_built_in(address);
+            if !users.is_empty() {
+                let finding = JournalFinding::BuiltInLost { address: address.to_owned(), users };
+                assessment.findings.push(Finding::Journal(finding));
+            }
+        }
         named.extend(losses.uncertain.iter().chain(&losses.unrecorded).map(|change| &*change.address));
         for doubt in replay.doubts() {
             let addresses: Vec<String> = doubt.addresses.iter().map(ToString::to_string).collect();

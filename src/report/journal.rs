@@ -39,6 +39,11 @@ pub fn add(finding: &JournalFinding, recover: &dyn Fn(&[&str]) -> String, report
         JournalFinding::NoStart => {
             report.note("The journal lacks the state that the run started from, so the run's changes are only named.");
         }
+        JournalFinding::BuiltInLost { address, users } => report.note(format!(
+            "The run's change to {address} is not in the state. The next apply makes that change again, \
+             and may then replace {}. Read that plan before you approve it.",
+            some_of(users, 10)
+        )),
         JournalFinding::Unplaced { type_name, addresses, id, .. } if addresses.is_empty() => {
             let id = id.as_ref().map(|id| format!(" with the id {id}")).unwrap_or_default();
             let text = format!(
@@ -52,6 +57,7 @@ pub fn add(finding: &JournalFinding, recover: &dyn Fn(&[&str]) -> String, report
                 Cause::UnknownAddress => "nothing shows which object it was for",
                 Cause::UnknownProvider => "its provider block cannot be told without evaluating the configuration",
                 Cause::AddressTaken => "the address has an older object, which may or may not still exist",
+                Cause::UnknownSetting => "its configuration has a block or an argument that this tfbelay does not know",
                 Cause::UnreadableAnswer => "the provider's answer does not fit its schema",
             };
             let which = if addresses.len() == 1 { "" } else { "one of " };

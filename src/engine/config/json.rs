@@ -2,11 +2,44 @@
 
 use super::Block;
 use hcl_edit::{
-    expr::{Array, Expression, Object, ObjectKey, ObjectValue},
+    Ident,
+    expr::{Array, Expression, FuncArgs, FuncCall, Object, ObjectKey, ObjectValue},
     parser,
     template::{Element, StringTemplate},
 };
-use serde_json::Value;
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+use std::fmt;
+
+/// JSON in which a key may come twice. The engine reads each as one more block.
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub enum Value {
+    Null,
+    Bool(bool),
+    Number(serde_json::Number),
+    String(String),
+    Array(Vec<Value>),
+    Object(#[serde(deserialize_with = "entries")] Vec<(String, Value)>),
+}
+
+fn entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(String, Value)>, D::Error> {
+    struct Entries;
+    impl<'de> Visitor<'de> for Entries {
+        type Value = Vec<(String, Value)>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        }
+    }
+    deserializer.deserialize_map(Entries)
+}
 
 /// The whole file, as a block of no kind.
 pub fn file(value: &Value) -> Block {
@@ -21,6 +54,9 @@ fn label_count(parent: &str, name: &str) -> Option<usize> {
         ("", _) => Some(0),
         ("terraform", "required_providers") => Some(0),
         ("resource" | "data" | "ephemeral" | "removed", "lifecycle" | "connection") => Some(0),
+        ("module", "lifecycle") | ("resource" | "data" | "module", "_") | ("lifecycle", "action_trigger") => {
+            Some(0)
+        }
         ("resource" | "removed", "provisioner") => Some(1),
         ("resource" | "data" | "ephemeral" | "provider" | "content", "dynamic") => Some(1),
         ("dynamic", "content") => Some(0),
@@ -38,24 +74,38 @@ fn holds_references(parent: &str, name: &str) -> bool {
             | ("moved" | "removed" | "import", "from" | "to")
             | ("lifecycle", "replace_triggered_by" | "ignore_changes")
             | ("provisioner", "when" | "on_failure")
+            | ("action_trigger", "events" | "actions" | "on_failure")
             | ("dynamic", "iterator")
     )
 }
 
 fn block(kind: &str, labels: Vec<String>, body: &Value) -> Block {
     let mut block = Block { kind: kind.to_owned(), labels, ..Block::default() };
-    for (name, value) in body.as_object().into_iter().flatten() {
+    let Value::Object(entries) = body else { return block };
+    for (name, value) in entries {
         if name == "//" {
             continue;
         }
         match label_count(kind, name) {
             Some(count) => add_blocks(&mut block.blocks, name, &[], count, value),
             None => {
-                block.attributes.insert(name.clone(), expression(value, holds_references(kind, name)));
+                let mut new = expression(value, holds_references(kind, name));
+                // Only a provider's nested block can come twice.
+                if let Some(earlier) = block.attributes.remove(name) {
+                    new = Array::from_iter([earlier, new].into_iter().flat_map(elements)).into();
+                }
+                block.attributes.insert(name.clone(), new);
             }
         }
     }
     block
+}
+
+fn elements(expression: Expression) -> Vec<Expression> {
+    match expression {
+        Expression::Array(items) => items.into_iter().collect(),
+        one => vec![one],
+    }
 }
 
 /// Each label is one more level of objects, and any level may be a list.
@@ -97,7 +147,10 @@ fn expression(value: &Value, bare: bool) -> Expression {
 }
 
 fn template(text: &str) -> Expression {
-    let Ok(template) = parser::parse_template(text) else { return Expression::from(text) };
+    let Ok(template) = parser::parse_template(text) else {
+        // Nothing shows what it refers to, so it may hold a secret.
+        return FuncCall::new(Ident::new("sensitive"), FuncArgs::from(vec![Expression::from(text)])).into();
+    };
     let elements: Vec<Element> = template.into_iter().collect();
     match &elements[..] {
         [] | [Element::Literal(_)] => Expression::from(text),

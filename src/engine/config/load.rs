@@ -1,6 +1,7 @@
 //! Finds each module's files, in the working directory or in the copy that a saved plan holds.
 
 use super::{Block, Config, Error, Module, child_key, json};
+use hcl_edit::{parser, structure::Body};
 use serde::Deserialize;
 use std::{
     collections::BTreeMap,
@@ -139,7 +140,22 @@ fn parse(name: &str, bytes: &[u8]) -> Result<Block, Error> {
     if name.ends_with(".json") {
         Ok(json::file(&serde_json::from_str(text).map_err(|error| syntax(error.line()))?))
     } else {
-        let body = hcl_edit::parser::parse_body(text).map_err(|error| syntax(error.location().line()))?;
+        let body = parse_body(text).map_err(|error| syntax(error.location().line()))?;
         Ok(Block::from_body(String::new(), Vec::new(), body))
+    }
+}
+
+/// The engine lets an object have a key twice, and the parser does not. So each repeat becomes a key that needs
+/// evaluating, `N == 0 ? "" : KEY`, which differs from every other.
+fn parse_body(text: &str) -> Result<Body, parser::Error> {
+    let mut text = text.to_owned();
+    loop {
+        match parser::parse_body(&text) {
+            Err(error) if error.message().contains("redefined object key") => {
+                let place = error.location().offset();
+                text.insert_str(place, &format!("{} == 0 ? \"\" : ", text.len()));
+            }
+            outcome => return outcome,
+        }
     }
 }

@@ -44,6 +44,11 @@ impl Block {
         self.blocks.iter().filter(move |block| block.kind == kind)
     }
 
+    /// The names of its attributes, and the kinds of its nested blocks.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.attributes.keys().map(String::as_str).chain(self.blocks.iter().map(Self::effective_kind))
+    }
+
     /// The kind and the labels, joined by dots. A managed resource has no kind, as in its address.
     pub fn name(&self) -> String {
         let mut words: Vec<&str> = self.labels.iter().map(String::as_str).collect();

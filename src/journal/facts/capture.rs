@@ -1,8 +1,13 @@
 //! Gathers the facts for the journal when a run starts. Recovery may run in a checkout of another commit.
 
 use super::{
-    Encryption, Facts, Import, Move, Origin, Repetition, Resource, dependencies::Graph, providers,
-    references::Reference, saved_plan, sensitivity::Tracer,
+    Encryption, Facts, Import, Move, Origin, Repetition, Resource, built_in,
+    dependencies::{Edges, Graph},
+    is_meta_argument, providers,
+    references::{self, Reference},
+    saved_plan,
+    sensitivity::Tracer,
+    unknown,
 };
 use crate::{
     ci::process_env,
@@ -17,29 +22,42 @@ pub fn capture(config: &Config, plan: Option<&Path>) -> Result<Facts, Error> {
     for (address, change) in facts.plan.iter().flat_map(|plan| &plan.changes) {
         facts.planned_moves.extend(change.moved_from.clone().map(|from| (from, address.clone())));
     }
-    let (graph, mut tracer) = (Graph::of(config), Tracer::new(config));
+    facts.not_understood = unknown::touched(config);
+    let (graph, mut tracer) = (Graph::of(config, Edges::All), Tracer::new(config));
     for (key, module) in &config.modules {
         let prefix = module_prefix(key);
         for block in module.blocks_of("resource") {
-            let mut sensitive = tracer.resource(key, block);
-            sensitive.retain(|mark| !matches!(mark.origin, Origin::Resource { .. }));
             let resource = Resource {
                 provider: providers::find(config, key, block).and_then(|found| found.provider),
                 dependencies: graph.dependencies(key, &block.name()),
                 create_before_destroy: lifecycle(block, "create_before_destroy") == Some(true),
                 never_destroyed: lifecycle(block, "destroy") == Some(false),
-                provisioners: block.blocks_of("provisioner").any(runs_after_create),
+                taints_unless_finished: block.blocks_of("provisioner").any(runs_after_create)
+                    || has_tainting_action(block),
+                ignores_changes: block
+                    .blocks_of("lifecycle")
+                    .any(|it| it.attributes.contains_key("ignore_changes")),
                 repetition: repetition(block),
-                sensitive,
+                sensitive: tracer.resource(key, block),
+                arguments: block.names().filter(|name| !is_meta_argument(name)).map(str::to_owned).collect(),
+                constants: built_in::constants(block),
+                built_in_inputs: BTreeSet::new(),
             };
+            for mark in &resource.sensitive {
+                if let Origin::Attribute { type_name, .. } = &mark.origin {
+                    facts.traced_types.insert(type_name.clone());
+                }
+            }
             facts.resources.insert(prefix.clone() + &block.name(), resource);
         }
         facts
             .calls
             .extend(module.blocks_of("module").map(|call| (prefix.clone() + &call.name(), repetition(call))));
-        facts.moves.extend(module.blocks_of("moved").filter_map(|block| moved(&prefix, block)));
+        let understood =
+            |kind| module.blocks_of(kind).filter(|block| unknown::is_understood(config, key, block));
+        facts.moves.extend(understood("moved").filter_map(|block| moved(&prefix, block)));
         facts.imports.extend(module.blocks_of("import").filter_map(|block| import(&prefix, block)));
-        for block in module.blocks_of("removed") {
+        for block in understood("removed") {
             // Without the setting, Terraform destroys and OpenTofu forgets.
             if !lifecycle(block, "destroy").unwrap_or(!config.opentofu)
                 && let Some(removed) = reference(block, "from").and_then(|from| from.block())
@@ -49,7 +67,24 @@ pub fn capture(config: &Config, plan: Option<&Path>) -> Result<Facts, Error> {
         }
     }
     inherit_create_before_destroy(&mut facts);
+    add_built_in_inputs(config, &mut facts);
     Ok(facts)
+}
+
+fn add_built_in_inputs(config: &Config, facts: &mut Facts) {
+    let is_built_in = |address: &String| address.rsplit('.').nth(1) == Some("terraform_data");
+    if !facts.resources.keys().any(is_built_in) {
+        return;
+    }
+    let graph = Graph::of(config, Edges::Values);
+    for (key, module) in &config.modules {
+        for name in module.blocks_of("resource").map(Block::name) {
+            if let Some(resource) = facts.resources.get_mut(&(module_prefix(key) + &name)) {
+                resource.built_in_inputs =
+                    graph.dependencies(key, &name).into_iter().filter(is_built_in).collect();
+            }
+        }
+    }
 }
 
 /// All that a `create_before_destroy` resource depends on is replaced in that order too.
@@ -79,7 +114,22 @@ fn lifecycle(block: &Block, setting: &str) -> Option<bool> {
 }
 
 fn runs_after_create(provisioner: &Block) -> bool {
-    reference(provisioner, "when").is_none_or(|when| when.name(0) != Some("destroy"))
+    !has_keyword(provisioner, "when", "destroy")
+}
+
+/// Terraform prints `Creation complete` only after such an action has succeeded.
+fn has_tainting_action(resource: &Block) -> bool {
+    let mut triggers =
+        resource.blocks_of("lifecycle").flat_map(|lifecycle| lifecycle.blocks_of("action_trigger"));
+    triggers.any(|trigger| {
+        let mut events = trigger.attributes.get("events").and_then(|it| it.as_array()).into_iter().flatten();
+        has_keyword(trigger, "on_failure", "taint")
+            && events.any(|event| references::keyword(event).as_deref() == Some("after_create"))
+    })
+}
+
+fn has_keyword(block: &Block, attribute: &str, word: &str) -> bool {
+    block.attributes.get(attribute).and_then(references::keyword).as_deref() == Some(word)
 }
 
 fn repetition(block: &Block) -> Repetition {

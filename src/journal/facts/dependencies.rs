@@ -12,8 +12,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 const START: &str = "(start)";
 const END: &str = "(end)";
 
-#[derive(Default)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Edges {
+    All,
+    /// Without `depends_on`, which only orders the work.
+    Values,
+}
+
 pub struct Graph {
+    edges: Edges,
     /// By module and name.
     numbers: HashMap<(String, String), usize>,
     nodes: Vec<Node>,
@@ -27,8 +34,8 @@ struct Node {
 }
 
 impl Graph {
-    pub fn of(config: &Config) -> Self {
-        let mut graph = Self::default();
+    pub fn of(config: &Config, edges: Edges) -> Self {
+        let mut graph = Self { edges, numbers: HashMap::new(), nodes: Vec::new() };
         for (key, module) in &config.modules {
             graph.add_call(config, key);
             for block in &module.blocks {
@@ -65,7 +72,7 @@ impl Graph {
                 self.refer(config, parent, variable, references::in_expression(expression));
             }
         }
-        self.refer(config, parent, start, references::in_block(&meta_arguments));
+        self.refer(config, parent, start, self.in_block(&meta_arguments));
         self.need(start, parent, START);
         let end = self.node(key, END);
         self.need(end, key, START);
@@ -86,13 +93,13 @@ impl Graph {
                 }
             }
             "variable" | "output" => {
-                self.add_member(config, module, &block.name(), references::in_block(block));
+                self.add_member(config, module, &block.name(), self.in_block(block));
             }
             "provider" => {
                 self.add_member(config, module, &provider_name(block), references::in_block(block));
             }
             "resource" | "data" | "ephemeral" => {
-                let number = self.add_member(config, module, &block.name(), references::in_block(block));
+                let number = self.add_member(config, module, &block.name(), self.in_block(block));
                 self.nodes[number].resource = Some(module_prefix(module) + &block.name());
                 if let Some(found) = providers::find(config, module, block)
                     && let Some(provider) = found.block
@@ -102,6 +109,15 @@ impl Graph {
             }
             _ => {}
         }
+    }
+
+    fn in_block(&self, block: &Block) -> Vec<Reference> {
+        if self.edges == Edges::All || !block.attributes.contains_key("depends_on") {
+            return references::in_block(block);
+        }
+        let mut block = block.clone();
+        block.attributes.remove("depends_on");
+        references::in_block(&block)
     }
 
     fn add_member(&mut self, config: &Config, module: &str, name: &str, references: Vec<Reference>) -> usize {

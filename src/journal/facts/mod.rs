@@ -1,17 +1,26 @@
 //! What a provider's calls do not say about a resource. It goes into the journal as JSON, so the names here
 //! are a stored format.
 
+mod built_in;
 mod capture;
 mod dependencies;
 mod providers;
 mod references;
 mod saved_plan;
 mod sensitivity;
+#[cfg(test)]
+mod tests;
+mod unknown;
 
 pub use capture::capture;
+pub use saved_plan::has_unknown;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
+
+/// The name in an `Origin::Attribute` that stands for all of a resource's attributes.
+pub const ANY_ATTRIBUTE: &str = "*";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -30,6 +39,8 @@ pub struct Facts {
     pub encryption: Encryption,
     /// The types whose attributes flow into a resource. That of a data source starts with `data.`.
     pub traced_types: BTreeSet<String>,
+    /// The resources and modules that are touched by a setting that tfbelay does not know.
+    pub not_understood: BTreeSet<String>,
 }
 
 /// Where OpenTofu got its settings for encryption. A state file that tfbelay writes needs the same.
@@ -53,10 +64,24 @@ pub struct Resource {
     pub create_before_destroy: bool,
     /// `lifecycle { destroy = false }`: a replaced object is forgotten.
     pub never_destroyed: bool,
-    /// It has a provisioner that runs after a create.
-    pub provisioners: bool,
+    /// After a create it runs a provisioner, or an action whose failure taints the object.
+    #[serde(rename = "provisioners")]
+    pub taints_unless_finished: bool,
+    pub ignores_changes: bool,
     pub repetition: Repetition,
     pub sensitive: BTreeSet<Mark>,
+    /// The names of its arguments and nested blocks, without the meta-arguments.
+    pub arguments: BTreeSet<String>,
+    pub constants: Option<Constants>,
+    /// Each `terraform_data` whose values reach this resource, or trigger its replacement.
+    pub built_in_inputs: BTreeSet<String>,
+}
+
+/// The arguments of a `terraform_data`, in the JSON of a state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Constants {
+    pub input: Value,
+    pub triggers_replace: Value,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -108,7 +133,7 @@ pub enum PathStep {
 pub enum Origin {
     /// A sensitive variable or output, or a call of `sensitive`.
     Sensitive,
-    /// An attribute of a resource, which the provider's schema may call sensitive.
+    /// An attribute of a resource or a data source, which the provider's schema may call sensitive.
     Attribute { type_name: String, name: String },
     /// A whole resource, from which a later step may pick an attribute.
     Resource { module: String, name: String },
@@ -149,6 +174,12 @@ pub struct PlannedChange {
     #[serde(skip)]
     pub moved_from: Option<String>,
     pub sensitive: Vec<Vec<PathStep>>,
+    /// The attributes that were not wholly known. The engine may find them sensitive once they are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown: Vec<String>,
+    /// For a `terraform_data`, its planned value in msgpack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub built_in_value: Vec<u8>,
 }
 
 impl Facts {
@@ -167,9 +198,24 @@ impl Facts {
 
     /// Whether a `removed` block forgets the resource with this address, which has no keys.
     pub fn forgets(&self, block: &str) -> bool {
-        let covers = |removed: &String| {
-            block.strip_prefix(removed.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
-        self.forgotten.iter().any(covers)
+        self.forgotten.iter().any(|removed| covers(removed, block))
     }
+
+    /// Whether tfbelay knows every setting that touches the resource with this address, which has no keys.
+    pub fn understands(&self, block: &str) -> bool {
+        !self.not_understood.iter().any(|touched| covers(touched, block))
+    }
+}
+
+/// Whether `outer` is the resource `block`, or a module around it.
+fn covers(outer: &str, block: &str) -> bool {
+    block.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// Whether the engine itself reads this argument or block of a resource, and not the provider.
+fn is_meta_argument(name: &str) -> bool {
+    matches!(
+        name,
+        "_" | "connection" | "count" | "depends_on" | "for_each" | "lifecycle" | "provider" | "provisioner"
+    )
 }

@@ -99,6 +99,11 @@ impl Reference {
     }
 }
 
+/// A bare word such as `destroy`, which may be in quotes.
+pub fn keyword(expression: &Expression) -> Option<String> {
+    Some(Reference::of_maybe_quoted(expression)?.name(0)?.to_owned())
+}
+
 pub fn in_expression(expression: &Expression) -> Vec<Reference> {
     let mut collector = Collector(Vec::new());
     collector.visit_expr(expression);

@@ -11,6 +11,7 @@ use crate::engine::{
 use prost::Message;
 use std::path::Path;
 
+const NO_CHANGE: i32 = 0;
 const CREATE_THEN_DELETE: i32 = 7;
 /// A plain forget, and the replacement that forgets in Terraform and in OpenTofu.
 const FORGETTING: [i32; 3] = [8, 9, 10];
@@ -39,6 +40,9 @@ struct ResourceChange {
 struct Change {
     #[prost(int32, tag = "1")]
     action: i32,
+    /// The last is the value after the change, unless the object is only destroyed.
+    #[prost(message, repeated, tag = "2")]
+    values: Vec<Encoded>,
     #[prost(message, repeated, tag = "4")]
     after_sensitive_paths: Vec<ValuePath>,
 }
@@ -71,7 +75,12 @@ pub fn read(path: &Path) -> Result<SavedPlan, Error> {
     for resource in plan.resource_changes.into_iter().filter(|resource| resource.deposed_key.is_empty()) {
         let paths = resource.change.after_sensitive_paths.iter();
         let is_moved = !resource.previous_address.is_empty() && resource.previous_address != resource.address;
+        let after = resource.change.values.last().filter(|_| resource.change.action != NO_CHANGE);
+        let after = after.map_or(&[][..], |value| &value.msgpack);
+        let is_built_in = resource.provider.contains("terraform.io/builtin/terraform");
         let change = PlannedChange {
+            unknown: unknown_attributes(after),
+            built_in_value: if is_built_in { after.to_vec() } else { Vec::new() },
             moved_from: is_moved.then(|| address::canonical(&resource.previous_address)),
             provider: resource.provider,
             create_before_destroy: resource.change.action == CREATE_THEN_DELETE,
@@ -81,6 +90,22 @@ pub fn read(path: &Path) -> Result<SavedPlan, Error> {
         saved.changes.insert(address::canonical(&resource.address), change);
     }
     Ok(saved)
+}
+
+fn unknown_attributes(mut msgpack: &[u8]) -> Vec<String> {
+    let Ok(rmpv::Value::Map(attributes)) = rmpv::decode::read_value(&mut msgpack) else { return Vec::new() };
+    let unknown = attributes.iter().filter(|(_, value)| has_unknown(value));
+    unknown.filter_map(|(name, _)| name.as_str().map(str::to_owned)).collect()
+}
+
+/// The engine writes an unknown value as an extension of msgpack.
+pub fn has_unknown(packed: &rmpv::Value) -> bool {
+    match packed {
+        rmpv::Value::Ext(..) => true,
+        rmpv::Value::Array(items) => items.iter().any(has_unknown),
+        rmpv::Value::Map(entries) => entries.iter().any(|(_, item)| has_unknown(item)),
+        _ => false,
+    }
 }
 
 fn path_step(selector: &Selector) -> PathStep {

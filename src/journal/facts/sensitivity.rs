@@ -1,25 +1,36 @@
 //! Follows sensitive values through a configuration, to the attributes of resources that they end up in.
 //!
-//! Nothing is evaluated, so the result is close to the engine's and not always equal. Where it differs, the
-//! next plan shows an update that changes only the marks and calls no provider.
+//! Nothing is evaluated. Where that leaves a doubt, the value counts as sensitive: a missing mark would let the
+//! engine print a secret, while an extra one makes the next plan show an update that calls no provider.
 
 use super::{
-    Mark, Origin, PathStep,
-    references::{self, Reference, Step},
+    ANY_ATTRIBUTE, Mark, Origin, PathStep, is_meta_argument,
+    references::{Reference, Step},
 };
 use crate::engine::{
     config::{Block, Config, child_key, syntax::literal_key},
     instance::Key,
 };
-use hcl_edit::expr::{Expression, ForExpr, FuncCall};
-use std::collections::{BTreeSet, HashMap};
+use hcl_edit::{
+    expr::{Expression, ForExpr, FuncCall, ObjectKey},
+    visit::{self, Visit},
+};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 type Marks = BTreeSet<Mark>;
+
+/// A value that holds another one twice has twice its marks, so a chain of such values needs a limit. Past
+/// these, marks move up to larger parts of the value.
+const MOST_MARKS: usize = 512;
+const LONGEST_PATH: usize = 16;
+/// Named values are traced by recursion. One that lies deeper than this counts as sensitive.
+const LONGEST_CHAIN: usize = 128;
 
 pub struct Tracer<'a> {
     config: &'a Config,
     /// The marks of named values, by module and name.
     known: HashMap<(String, String), Marks>,
+    chain_length: usize,
 }
 
 /// Where an expression stands: its module, and the marks of names such as `each` and `for` variables.
@@ -31,18 +42,21 @@ struct Scope {
 
 impl<'a> Tracer<'a> {
     pub fn new(config: &'a Config) -> Self {
-        Self { config, known: HashMap::new() }
+        Self { config, known: HashMap::new(), chain_length: 0 }
     }
 
+    /// The marks of a resource's arguments. None has the origin `Resource`.
     pub fn resource(&mut self, module: &str, block: &Block) -> Marks {
         let scope = self.scope(module, Some(block));
-        self.body(&scope, block, None)
+        let marks = self.body(&scope, block, None);
+        marks.into_iter().flat_map(|mark| self.without_resource(mark)).collect()
     }
 
     fn scope(&mut self, module: &str, repeated: Option<&Block>) -> Scope {
         let mut scope = Scope { module: module.to_owned(), names: HashMap::new() };
         if let Some(collection) = repeated.and_then(|block| block.attributes.get("for_each")) {
-            let each = under(PathStep::Name("value".into()), self.elements(&scope, collection));
+            let collection = self.expression(&scope, collection);
+            let each = under(PathStep::Name("value".into()), self.pick(collection, &PathStep::Any));
             scope.names.insert("each".into(), each);
         }
         scope
@@ -51,15 +65,15 @@ impl<'a> Tracer<'a> {
     /// The marks of a block's attributes and nested blocks, or of `only` one of them.
     fn body(&mut self, scope: &Scope, block: &Block, only: Option<&str>) -> Marks {
         let is_wanted = |name: &str| {
-            let is_meta = matches!(
-                name,
-                "count" | "for_each" | "depends_on" | "provider" | "lifecycle" | "provisioner" | "connection"
-            );
-            only.is_none_or(|only| only == name) && !(is_meta && block.labels.len() == 2)
+            only.is_none_or(|only| only == name) && !(is_meta_argument(name) && block.labels.len() == 2)
         };
         let mut marks = Marks::new();
         for (name, expression) in block.attributes.iter().filter(|(name, _)| is_wanted(name)) {
             marks.extend(under(PathStep::Name(name.clone()), self.expression(scope, expression)));
+        }
+        // The block `_` holds the arguments that have the name of a meta-argument.
+        for escaped in block.blocks_of("_") {
+            marks.extend(self.body(scope, escaped, only));
         }
         // The place of the next block of each kind. After a `dynamic` block it is not known.
         let mut places: HashMap<&str, Option<u64>> = HashMap::new();
@@ -69,10 +83,10 @@ impl<'a> Tracer<'a> {
                 *place = None;
                 self.dynamic_block(scope, nested)
             } else {
-                self.body(scope, nested, None)
+                let label = nested.labels.first().cloned();
+                under(label.map_or(PathStep::Block(*place), PathStep::Name), self.body(scope, nested, None))
             };
-            let name = PathStep::Name(nested.effective_kind().to_owned());
-            marks.extend(under(name, under(PathStep::Block(*place), inner)));
+            marks.extend(under(PathStep::Name(nested.effective_kind().to_owned()), inner));
             *place = place.map(|place| place + 1);
         }
         marks
@@ -86,16 +100,24 @@ impl<'a> Tracer<'a> {
         };
         let iterator = block.attributes.get("iterator").and_then(Expression::as_variable);
         let iterator = iterator.map_or(block.label(0), |name| name.as_str());
+        let collection = self.expression(scope, collection);
+        let mut marks = on_top(&collection);
         let mut inner = scope.clone();
-        let element = under(PathStep::Name("value".into()), self.elements(scope, collection));
+        let element = under(PathStep::Name("value".into()), self.pick(collection, &PathStep::Any));
         inner.names.insert(iterator.to_owned(), element);
-        self.body(&inner, content, None)
+        marks.extend(under(PathStep::Block(None), self.body(&inner, content, None)));
+        marks
     }
 
     fn expression(&mut self, scope: &Scope, expression: &Expression) -> Marks {
-        if let Some(reference) = Reference::of(expression) {
-            return self.reference(scope, &reference);
-        }
+        let marks = match Reference::of(expression) {
+            Some(reference) => self.reference(scope, &reference),
+            None => self.compound(scope, expression),
+        };
+        self.within_limits(marks)
+    }
+
+    fn compound(&mut self, scope: &Scope, expression: &Expression) -> Marks {
         let mut marks = Marks::new();
         match expression {
             Expression::Parenthesis(inner) => marks = self.expression(scope, inner.inner()),
@@ -106,12 +128,15 @@ impl<'a> Tracer<'a> {
             }
             Expression::Object(entries) => {
                 for (key, value) in entries.iter() {
+                    if let ObjectKey::Expression(key) = key {
+                        marks.extend(self.input(scope, key));
+                    }
                     let step = literal_key(key).map_or(PathStep::Any, |name| PathStep::Name(name.to_owned()));
                     marks.extend(under(step, self.expression(scope, value.expr())));
                 }
             }
             Expression::Conditional(choice) => {
-                marks.extend(on_whole(self.expression(scope, &choice.cond_expr)));
+                marks.extend(self.input(scope, &choice.cond_expr));
                 marks.extend(self.expression(scope, &choice.true_expr));
                 marks.extend(self.expression(scope, &choice.false_expr));
             }
@@ -119,84 +144,107 @@ impl<'a> Tracer<'a> {
                 let steps: Vec<Step> =
                     traversal.operators.iter().map(|operator| Step::of(operator)).collect();
                 let base = self.expression(scope, &traversal.expr);
-                marks = self.follow(base, &steps);
+                marks = self.follow(scope, base, &steps);
             }
             Expression::FuncCall(call) => marks = self.call(scope, call),
             Expression::ForExpr(for_expression) => marks = self.for_expression(scope, for_expression),
-            // A template or an operator: the result is sensitive if any input is.
+            // A template or an operator.
             _ => {
-                for reference in references::in_expression(expression) {
-                    marks.extend(on_whole(self.reference(scope, &reference)));
-                }
+                let mut inputs = Inputs { tracer: self, scope, marks };
+                visit::visit_expr(&mut inputs, expression);
+                marks = inputs.marks;
             }
         }
         marks
     }
 
+    /// The marks of a result that is computed from this expression: it is sensitive if any part of that is.
+    fn input(&mut self, scope: &Scope, expression: &Expression) -> Marks {
+        let marks = self.expression(scope, expression);
+        self.on_whole(marks)
+    }
+
     fn call(&mut self, scope: &Scope, call: &FuncCall) -> Marks {
-        let mut arguments = Marks::new();
-        for argument in call.args.iter() {
-            arguments.extend(self.expression(scope, argument));
+        let mut arguments: Vec<Marks> =
+            call.args.iter().map(|argument| self.expression(scope, argument)).collect();
+        if call.args.expand_final()
+            && let Some(list) = arguments.pop()
+        {
+            arguments.push(self.pick(list, &PathStep::Any));
         }
-        match call.name.name.as_str() {
+        let is_built_in = call.name.namespace.iter().all(|part| part.as_str() == "core");
+        let name = if is_built_in { call.name.name.as_str() } else { "" };
+        if matches!(name, "element" | "lookup") && !call.args.expand_final() && arguments.len() >= 2 {
+            let key = call.args.iter().nth(1).and_then(Expression::as_str).filter(|_| name == "lookup");
+            let step = key.map_or(PathStep::Any, |key| PathStep::Name(key.to_owned()));
+            let mut marks = self.pick(arguments.remove(0), &step);
+            marks.extend(arguments.into_iter().flatten());
+            return marks;
+        }
+        let all: Marks = arguments.into_iter().flatten().collect();
+        match name {
             "sensitive" => sensitive(),
-            "nonsensitive" => arguments.into_iter().filter(|mark| !mark.path.is_empty()).collect(),
-            "length" | "keys" => arguments.into_iter().filter(|mark| mark.path.is_empty()).collect(),
+            "nonsensitive" => all.difference(&on_top(&all)).cloned().collect(),
+            "length" | "keys" => on_top(&all),
             "can" | "issensitive" => Marks::new(),
-            "merge" | "try" => arguments,
-            _ => on_whole(arguments),
+            "merge" | "try" | "tomap" => all,
+            // These keep each element as it is, at another place.
+            "concat" | "tolist" | "values" => {
+                let (mut marks, parts) = split_off_top(all);
+                marks.extend(under(PathStep::Any, self.pick(parts, &PathStep::Any)));
+                marks
+            }
+            _ => self.on_whole(all),
         }
     }
 
     fn for_expression(&mut self, scope: &Scope, expression: &ForExpr) -> Marks {
-        let collection = self.expression(scope, &expression.intro.collection_expr);
-        let (whole, parts): (Marks, Marks) =
-            collection.into_iter().partition(|mark| mark.path.is_empty() && !is_resource(mark));
+        let (mut marks, parts) = split_off_top(self.expression(scope, &expression.intro.collection_expr));
         let mut inner = scope.clone();
-        inner
-            .names
-            .insert(expression.intro.value_var.as_str().to_owned(), self.pick(parts, &PathStep::Any, false));
-        let mut marks = under(PathStep::Any, self.expression(&inner, &expression.value_expr));
-        marks.extend(whole);
+        inner.names.insert(expression.intro.value_var.as_str().to_owned(), self.pick(parts, &PathStep::Any));
+        let mut value = self.expression(&inner, &expression.value_expr);
+        if expression.grouping {
+            value = under(PathStep::Any, value);
+        }
+        marks.extend(under(PathStep::Any, value));
+        for decider in expression.key_expr.iter().chain(expression.cond.iter().map(|cond| &cond.expr)) {
+            marks.extend(self.input(&inner, decider));
+        }
         marks
     }
 
-    fn elements(&mut self, scope: &Scope, collection: &Expression) -> Marks {
-        let marks = self.expression(scope, collection);
-        self.pick(marks, &PathStep::Any, false)
-    }
-
     fn reference(&mut self, scope: &Scope, reference: &Reference) -> Marks {
-        let module = scope.module.as_str();
+        let (module, steps) = (scope.module.as_str(), &reference.0);
         if let Some(marks) = reference.name(0).and_then(|name| scope.names.get(name)) {
-            return self.follow(marks.clone(), &reference.0[1..]);
+            return self.follow(scope, marks.clone(), &steps[1..]);
         }
         let (marks, steps) = match (reference.name(0), reference.name(1)) {
-            (Some("var"), Some(name)) => (self.variable(module, name), &reference.0[2..]),
-            (Some("local"), Some(name)) => (self.local(module, name), &reference.0[2..]),
+            (Some("var"), Some(name)) => (self.variable(module, name), &steps[2..]),
+            (Some("local"), Some(name)) => (self.local(module, name), &steps[2..]),
             (Some("module"), Some(name)) => {
-                return self.module_output(&child_key(module, name), &reference.0[2..]);
+                (self.outputs(&child_key(module, name), &steps[2..]), &steps[2..])
             }
-            _ => match reference.resource() {
-                Some((name, steps)) if self.config.find(module, &name).is_some() => {
-                    (whole(Origin::Resource { module: module.to_owned(), name }), steps)
-                }
-                _ => return Marks::new(),
-            },
+            _ => {
+                let Some((name, steps)) = reference.resource() else { return Marks::new() };
+                let Some(block) = self.config.find(module, &name) else { return Marks::new() };
+                let object = whole(Origin::Resource { module: module.to_owned(), name });
+                (if is_repeated(block) { under(PathStep::Any, object) } else { object }, steps)
+            }
         };
-        self.follow(marks, steps)
+        self.follow(scope, marks, steps)
     }
 
     fn variable(&mut self, module: &str, name: &str) -> Marks {
         let config = self.config;
         let block_name = format!("variable.{name}");
         self.remember(module, &block_name, |tracer| {
-            if config.find(module, &block_name).is_some_and(|block| block.flag("sensitive") == Some(true)) {
+            if config.find(module, &block_name).is_some_and(is_declared_sensitive) {
                 return Some(sensitive());
             }
             let (parent, call) = config.call_of(module)?;
             let scope = tracer.scope(parent, Some(call));
-            Some(tracer.expression(&scope, call.attributes.get(name)?))
+            let argument = call.blocks_of("_").chain([call]).find_map(|block| block.attributes.get(name))?;
+            Some(tracer.expression(&scope, argument))
         })
     }
 
@@ -208,20 +256,19 @@ impl<'a> Tracer<'a> {
         })
     }
 
-    /// The marks of `module.NAME` followed by `steps`.
-    fn module_output(&mut self, module: &str, steps: &[Step]) -> Marks {
+    /// The marks of `module.NAME`, without the outputs that the `steps` after it cannot lead to.
+    fn outputs(&mut self, module: &str, steps: &[Step]) -> Marks {
         let config = self.config;
         let Some((_, call)) = config.call_of(module) else { return Marks::new() };
-        let wanted =
-            steps.iter().find_map(|step| if let Step::Name(name) = step { Some(name) } else { None });
-        let is_repeated = call.attributes.contains_key("count") || call.attributes.contains_key("for_each");
+        let wanted = match steps.get(usize::from(is_repeated(call))) {
+            Some(Step::Name(name) | Step::Key(Key::Name(name))) => Some(name),
+            _ => None,
+        };
         let mut marks = Marks::new();
         for output in config.modules[module].blocks_of("output") {
-            // In a repeated module, a name straight after the call is an instance's key.
-            let is_key = is_repeated && matches!(steps.first(), Some(Step::Name(_)));
-            if is_key || wanted.is_none_or(|wanted| wanted == output.label(0)) {
+            if wanted.is_none_or(|wanted| wanted == output.label(0)) {
                 let value = self.remember(module, &output.name(), |tracer| {
-                    if output.flag("sensitive") == Some(true) {
+                    if is_declared_sensitive(output) {
                         return Some(sensitive());
                     }
                     let scope = tracer.scope(module, None);
@@ -230,59 +277,79 @@ impl<'a> Tracer<'a> {
                 marks.extend(under(PathStep::Name(output.label(0).to_owned()), value));
             }
         }
-        self.follow(if is_repeated { under(PathStep::Any, marks) } else { marks }, steps)
+        if is_repeated(call) { under(PathStep::Any, marks) } else { marks }
     }
 
-    /// The marks of one attribute of a resource: from its provider's schema, and from what it was set to.
+    /// The marks of an attribute of a resource: from its provider's schema, and from what it was set to.
     fn attribute(&mut self, module: &str, resource: &str, name: &str) -> Marks {
         let config = self.config;
         self.remember(module, &format!("{resource}.{name}"), |tracer| {
             let block = config.find(module, resource)?;
             let scope = tracer.scope(module, Some(block));
-            let set_to = tracer.body(&scope, block, Some(name));
-            let mut marks = tracer.pick(set_to, &PathStep::Name(name.to_owned()), true);
-            if block.kind == "resource" {
-                marks.extend(whole(Origin::Attribute {
-                    type_name: block.label(0).to_owned(),
-                    name: name.to_owned(),
-                }));
-            }
+            let mut marks = if name == ANY_ATTRIBUTE {
+                let set_to = tracer.body(&scope, block, None);
+                tracer.on_whole(set_to)
+            } else {
+                let set_to = tracer.body(&scope, block, Some(name));
+                tracer.pick(set_to, &PathStep::Name(name.to_owned()))
+            };
+            let type_name = match (&*block.kind, block.label(0)) {
+                ("resource", "terraform_data") if name == "store" => return Some(sensitive()),
+                // The engine's own types pass no relay, and have no other sensitive attribute.
+                ("resource", "terraform_data") | ("data", "terraform_remote_state") => return Some(marks),
+                ("resource", type_name) => type_name.to_owned(),
+                ("data", type_name) => format!("data.{type_name}"),
+                // An ephemeral value cannot reach a state.
+                _ => return Some(marks),
+            };
+            marks.extend(whole(Origin::Attribute { type_name, name: name.to_owned() }));
             Some(marks)
         })
     }
 
-    fn follow(&mut self, mut marks: Marks, steps: &[Step]) -> Marks {
+    fn follow(&mut self, scope: &Scope, mut marks: Marks, steps: &[Step]) -> Marks {
         for (index, step) in steps.iter().enumerate() {
             marks = match step {
-                Step::Name(name) => self.pick(marks, &PathStep::Name(name.clone()), true),
-                Step::Key(Key::Name(key)) => self.pick(marks, &PathStep::Name(key.clone()), false),
-                Step::Key(Key::Index(index)) => self.pick(marks, &PathStep::Index(*index), false),
-                Step::Computed(_) => self.pick(marks, &PathStep::Any, false),
+                Step::Name(name) | Step::Key(Key::Name(name)) => {
+                    self.pick(marks, &PathStep::Name(name.clone()))
+                }
+                Step::Key(Key::Index(index)) => self.pick(marks, &PathStep::Index(*index)),
+                Step::Computed(key) => {
+                    let mut picked = self.pick(marks, &PathStep::Any);
+                    picked.extend(self.input(scope, key));
+                    picked
+                }
                 Step::Splat => {
-                    let element = self.pick(marks, &PathStep::Any, false);
-                    return under(PathStep::Any, self.follow(element, &steps[index + 1..]));
+                    // A splat takes a value that is no list for a list of that one value.
+                    let is_of_object =
+                        |mark: &Mark| matches!(mark.path.first(), None | Some(PathStep::Name(_)));
+                    let (mut element, of_list): (Marks, Marks) = marks.into_iter().partition(is_of_object);
+                    element.extend(self.pick(of_list, &PathStep::Any));
+                    return under(PathStep::Any, self.follow(scope, element, &steps[index + 1..]));
                 }
             };
         }
         marks
     }
 
-    /// The marks of one part of a value. `is_attribute` tells `.name` from `["key"]`.
-    fn pick(&mut self, marks: Marks, step: &PathStep, is_attribute: bool) -> Marks {
-        let mut picked = Marks::new();
-        for mut mark in marks {
+    /// The marks of one part of a value.
+    fn pick(&mut self, marks: Marks, step: &PathStep) -> Marks {
+        use PathStep::{Any, Block, Index, Name};
+        let (mut pending, mut picked) = (VecDeque::from_iter(marks), Marks::new());
+        while let Some(mut mark) = pending.pop_front() {
             match (mark.path.first(), &mark.origin, step) {
-                (None, Origin::Resource { module, name }, PathStep::Name(attribute)) if is_attribute => {
+                (None, Origin::Resource { module, name }, Name(attribute)) => {
                     picked.extend(self.attribute(module, name, attribute));
                 }
-                (None, ..) => {
-                    picked.insert(mark);
+                (None, Origin::Resource { .. }, Any) => picked.extend(self.without_resource(mark)),
+                // Only the schema says whether a nested block is a list or an object, so it may be read as either.
+                (None, ..) | (Some(Name(_)), _, Index(_)) => drop(picked.insert(mark)),
+                (Some(Block(_) | Index(_)), _, Name(_)) => {
+                    mark.path.remove(0);
+                    pending.push_back(mark);
                 }
                 (Some(first), ..) => {
-                    if first == step
-                        || *step == PathStep::Any
-                        || matches!(first, PathStep::Any | PathStep::Block(_))
-                    {
+                    if first == step || *step == Any || matches!(first, Any | Block(_)) {
                         mark.path.remove(0);
                         picked.insert(mark);
                     }
@@ -292,21 +359,76 @@ impl<'a> Tracer<'a> {
         picked
     }
 
+    /// The marks of a value that is computed from this one.
+    fn on_whole(&mut self, marks: Marks) -> Marks {
+        let on_top = marks.into_iter().map(|mark| Mark { path: Vec::new(), ..mark });
+        on_top.flat_map(|mark| self.without_resource(mark)).collect()
+    }
+
+    /// For a mark from which no later step can pick an attribute: a whole resource then stands for all of them.
+    fn without_resource(&mut self, mark: Mark) -> Vec<Mark> {
+        let Origin::Resource { module, name } = &mark.origin else { return vec![mark] };
+        let inner = self.attribute(module, name, ANY_ATTRIBUTE);
+        inner.into_iter().map(|inner| Mark { path: mark.path.clone(), ..inner }).collect()
+    }
+
+    fn within_limits(&mut self, mut marks: Marks) -> Marks {
+        let mut longest = LONGEST_PATH;
+        loop {
+            let too_long: Vec<Mark> =
+                marks.iter().filter(|mark| mark.path.len() > longest).cloned().collect();
+            for mut mark in too_long {
+                marks.remove(&mark);
+                mark.path.truncate(longest);
+                marks.extend(self.without_resource(mark));
+            }
+            if marks.len() <= MOST_MARKS {
+                return marks;
+            }
+            if longest == 0 {
+                return sensitive();
+            }
+            longest /= 2;
+        }
+    }
+
     /// Works out a named value's marks once. A value that refers to itself, which the engine refuses, finds none.
     fn remember(&mut self, module: &str, name: &str, work: impl FnOnce(&mut Self) -> Option<Marks>) -> Marks {
         let key = (module.to_owned(), name.to_owned());
         if let Some(marks) = self.known.get(&key) {
             return marks.clone();
         }
+        if self.chain_length == LONGEST_CHAIN {
+            return sensitive();
+        }
         self.known.insert(key.clone(), Marks::new());
+        self.chain_length += 1;
         let marks = work(self).unwrap_or_default();
+        self.chain_length -= 1;
         self.known.insert(key, marks.clone());
         marks
     }
 }
 
-fn is_resource(mark: &Mark) -> bool {
-    matches!(mark.origin, Origin::Resource { .. })
+/// Gathers the marks of the expressions directly inside another.
+struct Inputs<'t, 'a> {
+    tracer: &'t mut Tracer<'a>,
+    scope: &'t Scope,
+    marks: Marks,
+}
+
+impl Visit for Inputs<'_, '_> {
+    fn visit_expr(&mut self, expression: &Expression) {
+        self.marks.extend(self.tracer.input(self.scope, expression));
+    }
+}
+
+fn is_repeated(block: &Block) -> bool {
+    block.attributes.contains_key("count") || block.attributes.contains_key("for_each")
+}
+
+fn is_declared_sensitive(block: &Block) -> bool {
+    block.attributes.contains_key("sensitive") && block.flag("sensitive") != Some(false)
 }
 
 fn whole(origin: Origin) -> Marks {
@@ -317,6 +439,17 @@ fn sensitive() -> Marks {
     whole(Origin::Sensitive)
 }
 
+/// The marks on a value itself, and then those on its parts. A resource has marks only on its attributes.
+fn split_off_top(marks: Marks) -> (Marks, Marks) {
+    marks
+        .into_iter()
+        .partition(|mark| mark.path.is_empty() && !matches!(mark.origin, Origin::Resource { .. }))
+}
+
+fn on_top(marks: &Marks) -> Marks {
+    split_off_top(marks.clone()).0
+}
+
 /// The marks of a value that has this one as its part `step`.
 fn under(step: PathStep, marks: Marks) -> Marks {
     let deeper = |mut mark: Mark| {
@@ -324,9 +457,4 @@ fn under(step: PathStep, marks: Marks) -> Marks {
         mark
     };
     marks.into_iter().map(deeper).collect()
-}
-
-/// The marks of a value that is computed from this one.
-fn on_whole(marks: Marks) -> Marks {
-    marks.into_iter().map(|mark| Mark { path: Vec::new(), ..mark }).collect()
 }

@@ -6,14 +6,17 @@
 use super::{
     Cause, Context, Doubt, Effect,
     document::Entry,
-    objects::{Objects, Standing},
+    objects::{Object, Objects, Standing},
     value::{self, Attributes, Fingerprint},
 };
 use crate::{
-    engine::{instance::Address, output::Action},
+    engine::{
+        instance::Address,
+        output::{Action, intent::Intent},
+    },
     journal::format::records::{Answer, Call, Record},
 };
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 struct Changer<'a> {
     context: &'a Context<'a>,
@@ -27,8 +30,22 @@ struct Changer<'a> {
     for_twins: BTreeMap<(Action, Fingerprint), Twins<'a>>,
     /// Each create that deposed an object although the configuration does not ask for that.
     unexplained: Vec<Replacement<'a>>,
-    /// How many creates of a type returned each id. Counted when first needed.
-    created_ids: Option<HashMap<(&'a str, String), usize>>,
+    /// Each create that replaces an object which the replay does not have at that address, and the new object.
+    over_imports: Vec<(&'a Call, usize)>,
+    /// The imported objects that were destroyed before their address was known.
+    destroyed_imports: HashSet<usize>,
+    /// The updates that the engine finished with no call that is known to be theirs.
+    uncalled_updates: Vec<Address>,
+    /// Worked out when first needed.
+    creates: Option<Creates<'a>>,
+}
+
+/// All the creates of the run.
+#[derive(Default)]
+struct Creates<'a> {
+    certain_addresses: HashSet<Address>,
+    /// How many of the others returned each id, by type.
+    uncertain_ids: HashMap<(&'a str, String), usize>,
 }
 
 #[derive(Default)]
@@ -57,7 +74,10 @@ pub fn apply<'a>(
         announced: BTreeMap::new(),
         for_twins: BTreeMap::new(),
         unexplained: Vec::new(),
-        created_ids: None,
+        over_imports: Vec::new(),
+        destroyed_imports: HashSet::new(),
+        uncalled_updates: Vec::new(),
+        creates: None,
     };
     for record in records {
         match record {
@@ -65,10 +85,10 @@ pub fn apply<'a>(
                 let step = printed.step();
                 let Some(address) = Address::parse(&step.address) else { continue };
                 let announced = changer.announced.entry(step.action).or_default();
-                if step.finished {
-                    announced.remove(&address);
-                } else {
+                if !step.finished {
                     announced.insert(address);
+                } else if announced.remove(&address) && step.action == Action::Update {
+                    changer.uncalled_updates.push(address);
                 }
             }
             Record::Call(call) => match call.request.change() {
@@ -81,6 +101,8 @@ pub fn apply<'a>(
     }
     changer.settle_twins();
     changer.undo_unexplained_replacements();
+    changer.undo_replacements_of_unplaced_imports();
+    changer.update_marks();
     changer.forget_removed();
     (changer.effects, changer.doubts)
 }
@@ -110,7 +132,12 @@ impl<'a> Changer<'a> {
         if self.context.provider(&address, &call.provider).is_none() {
             return self.doubt(call, vec![address], Cause::UnknownProvider);
         }
+        if !self.context.understands(&address) {
+            return self.doubt(call, vec![address], Cause::UnknownSetting);
+        }
 
+        let replaces_an_import =
+            self.objects.ever_at(&address).is_empty() && self.context.intends(&address, &Intent::Replace);
         let old = self.objects.current_at(&address);
         let mut entry = Entry::at(address.clone());
         entry.set("status", self.is_tainted(call, answer, &address).then_some("tainted"));
@@ -119,6 +146,8 @@ impl<'a> Changer<'a> {
         self.record(Action::Create, new, answer);
         if let Some(old) = old {
             self.make_room(Replacement { call, old, new });
+        } else if replaces_an_import {
+            self.over_imports.push((call, new));
         }
     }
 
@@ -130,7 +159,7 @@ impl<'a> Changer<'a> {
         if self.context.has_finished(address, Action::Create) {
             return false;
         }
-        let is_rejected = self.context.schema(&call.request.type_name).is_some_and(|schema| {
+        let is_rejected = self.context.schema(call).is_some_and(|schema| {
             !answer.json
                 && value::is_rejected(
                     &call.request.planned,
@@ -142,7 +171,7 @@ impl<'a> Changer<'a> {
         is_rejected || self.context.awaits_provisioners(address)
     }
 
-    /// The candidate whose `Creation complete` has this object's id, if no other new object has that id.
+    /// The candidate whose `Creation complete` has this object's id, if no other create can have printed that.
     fn only_one_printed_with(
         &mut self,
         call: &'a Call,
@@ -151,15 +180,16 @@ impl<'a> Changer<'a> {
     ) -> Option<Address> {
         let id = attributes.id()?;
         let (context, records) = (self.context, self.records);
-        let counts = self.created_ids.get_or_insert_with(|| count_created_ids(context, records));
-        let mut printed = candidates.iter().filter(|address| {
+        let creates = self.creates.get_or_insert_with(|| Creates::of(context, records));
+        let unclaimed = candidates.iter().filter(|address| !creates.certain_addresses.contains(*address));
+        let mut printed = unclaimed.filter(|address| {
             context
                 .finished
                 .get(&((*address).clone(), Action::Create))
                 .is_some_and(|printed| printed.as_ref() == Some(&id))
         });
         let (only, None) = (printed.next()?, printed.next()) else { return None };
-        (counts.get(&(&*call.request.type_name, id.clone())) == Some(&1)).then(|| only.clone())
+        (creates.uncertain_ids.get(&(&*call.request.type_name, id.clone())) == Some(&1)).then(|| only.clone())
     }
 
     /// A new object has come to an address that has one, and no destroy came between.
@@ -187,10 +217,52 @@ impl<'a> Changer<'a> {
         for Replacement { call, old, new } in std::mem::take(&mut self.unexplained) {
             if self.objects[old].standing == Standing::InState {
                 self.objects[old].entry.remove("deposed");
-                self.objects.unplace(new);
-                self.effects.retain(|effect| effect.object != new);
-                self.doubt(call, vec![self.objects[new].entry.address.clone()], Cause::AddressTaken);
+                self.undo_create(call, new);
             }
+        }
+    }
+
+    /// With the new object at its address, the `import` block would do nothing more, and nothing would track the
+    /// imported object.
+    fn undo_replacements_of_unplaced_imports(&mut self) {
+        for (call, new) in std::mem::take(&mut self.over_imports) {
+            let is_left = |(number, object): (usize, &Object)| {
+                object.imported_as.as_ref() == Some(&call.request.type_name)
+                    && object.standing == Standing::Unplaced
+                    && !self.destroyed_imports.contains(&number)
+            };
+            if self.objects.iter().enumerate().any(is_left) {
+                self.undo_create(call, new);
+            }
+        }
+    }
+
+    fn undo_create(&mut self, call: &Call, new: usize) {
+        self.objects.unplace(new);
+        self.effects.retain(|effect| effect.object != new);
+        self.doubt(call, vec![self.objects[new].entry.address.clone()], Cause::AddressTaken);
+    }
+
+    /// The engine makes no call for an update that changes only which attributes are sensitive.
+    fn update_marks(&mut self) {
+        for address in std::mem::take(&mut self.uncalled_updates) {
+            let may_be_for_it =
+                |doubt: &Doubt| doubt.action == Action::Update && doubt.type_name == address.type_name();
+            if self.objects.changed.contains(&address) || self.doubts.iter().any(may_be_for_it) {
+                continue;
+            }
+            let (Some(number), Some((_, schema))) =
+                (self.objects.current_at(&address), self.context.configured_schema(&address))
+            else {
+                continue;
+            };
+            let object = &mut self.objects[number];
+            let old_marks = object.entry.marks();
+            self.context.set_configured(&mut object.entry);
+            self.context.set_sensitive(&mut object.entry, schema);
+            object.outdated_marks = Some(old_marks).filter(|old| *old != object.entry.marks());
+            self.objects.changed.insert(address);
+            self.effects.push(Effect { action: Action::Update, object: number, failed: false });
         }
     }
 
@@ -291,6 +363,9 @@ impl<'a> Changer<'a> {
             announced.remove(&address);
         }
         let Some(answer) = self.answer(call) else { return self.doubt(call, vec![address], Cause::InFlight) };
+        if !self.context.understands(&address) {
+            return self.doubt(call, vec![address], Cause::UnknownSetting);
+        }
         match (self.context.returned(call, answer), action) {
             (Err(_), _) => self.doubt(call, vec![address], Cause::UnreadableAnswer),
             (Ok(None), Action::Delete) if !answer.failed => {
@@ -325,6 +400,9 @@ impl<'a> Changer<'a> {
             self.objects.place(number, address.clone());
             return true;
         }
+        if action == Action::Delete && self.answer(call).is_some_and(|answer| !answer.failed) {
+            self.destroyed_imports.insert(number);
+        }
         self.doubt(call, free, Cause::UnknownAddress);
         false
     }
@@ -333,11 +411,12 @@ impl<'a> Changer<'a> {
     fn write_answer(&mut self, number: usize, call: &Call, answer: &Answer, attributes: &Attributes) {
         self.objects.set_attributes(number, attributes);
         let entry = &mut self.objects[number].entry;
-        entry.remove("dependencies");
         self.context.set_answer(entry, call, answer);
-        self.context.set_provider(entry, call);
+        self.context.set_provider(entry, &call.provider);
         self.context.set_configured(entry);
-        self.context.set_sensitive(entry);
+        if let Some(schema) = self.context.schema(call) {
+            self.context.set_sensitive(entry, schema);
+        }
     }
 
     fn forget_removed(&mut self) {
@@ -385,17 +464,21 @@ impl<'a> Changer<'a> {
     }
 }
 
-fn count_created_ids<'a>(context: &Context, records: &'a [Record]) -> HashMap<(&'a str, String), usize> {
-    let mut counts = HashMap::new();
-    for record in records {
-        if let Record::Call(call) = record
-            && call.request.change() == Some(Action::Create)
-            && let Some(answer) = context.answers.get(&call.number)
-            && let Ok(Some(attributes)) = context.returned(call, answer)
-            && let Some(id) = attributes.id()
-        {
-            *counts.entry((&*call.request.type_name, id)).or_default() += 1;
+impl<'a> Creates<'a> {
+    fn of(context: &Context, records: &'a [Record]) -> Self {
+        let mut creates = Self::default();
+        for record in records {
+            let Record::Call(call) = record else { continue };
+            if let [certain] = &call.addresses[..] {
+                creates.certain_addresses.extend(Address::parse(certain));
+            } else if call.request.change() == Some(Action::Create)
+                && let Some(answer) = context.answers.get(&call.number)
+                && let Ok(Some(attributes)) = context.returned(call, answer)
+                && let Some(id) = attributes.id()
+            {
+                *creates.uncertain_ids.entry((&*call.request.type_name, id)).or_default() += 1;
+            }
         }
+        creates
     }
-    counts
 }

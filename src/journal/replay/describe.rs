@@ -1,19 +1,18 @@
 //! Fills in the fields of a state's entry: from the provider's answer, and from the configuration's facts.
 
-use super::{Context, document::Entry, sensitive::Paths, value};
+use super::{Context, document::Entry, schema::Schema, sensitive::Paths, value};
 use crate::{
     engine::{
         instance::{Address, Key},
         output::Action,
     },
     journal::{
-        facts::{Origin, PathStep, PlannedChange, ProviderKey, Resource},
+        facts::{ANY_ATTRIBUTE, Mark, Origin, PathStep, PlannedChange, ProviderKey, Resource},
         format::records::{Answer, Call},
     },
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, value::RawValue};
-use std::collections::BTreeSet;
 
 impl Context<'_> {
     pub fn resource(&self, address: &Address) -> Option<&Resource> {
@@ -42,7 +41,7 @@ impl Context<'_> {
     }
 
     pub fn set_schema_version(&self, entry: &mut Entry, call: &Call) {
-        entry.set("schema_version", self.schema(&call.request.type_name).map(|schema| schema.version));
+        entry.set("schema_version", self.schema(call).map(|schema| schema.version));
     }
 
     /// Sets all that an answer says, but for the attributes.
@@ -50,9 +49,7 @@ impl Context<'_> {
         self.set_schema_version(entry, call);
         entry.set("private", (!answer.private.is_empty()).then(|| BASE64_STANDARD.encode(&answer.private)));
         entry.remove("identity");
-        let Some((version, kind)) =
-            self.schema(&call.request.type_name).and_then(|schema| schema.identity.as_ref())
-        else {
+        let Some((version, kind)) = self.schema(call).and_then(|schema| schema.identity.as_ref()) else {
             return;
         };
         let identity: Option<Box<RawValue>> = match answer.json {
@@ -63,22 +60,18 @@ impl Context<'_> {
         entry.set("identity", identity);
     }
 
-    /// Only for an object that the run has created, updated or imported. Any other may have left the
-    /// configuration, and is then destroyed through the provider that it has.
-    pub fn set_provider(&self, entry: &mut Entry, call: &Call) {
-        if let Some(provider) = self.provider(&entry.address, &call.provider) {
+    /// Only for an object that is known to be in the configuration. One that has left it is destroyed through
+    /// the provider that it has.
+    pub fn set_provider(&self, entry: &mut Entry, source: &str) {
+        if let Some(provider) = self.provider(&entry.address, source) {
             (entry.provider, entry.provider_is_new) = (provider, true);
         }
     }
 
-    /// Sets what the engine takes from the configuration for any object that it plans for. Until a change is
-    /// applied the object keeps its old dependencies too, which order its destruction.
+    /// Sets what the engine takes from the configuration for any object that it plans for.
     pub fn set_configured(&self, entry: &mut Entry) {
         let Some(resource) = self.resource(&entry.address) else { return };
-
-        let mut dependencies: BTreeSet<String> = entry.get("dependencies").unwrap_or_default();
-        dependencies.extend(resource.dependencies.iter().cloned());
-        entry.set("dependencies", (!dependencies.is_empty()).then_some(dependencies));
+        entry.set_dependencies(resource.dependencies.clone());
         entry.set("create_before_destroy", self.creates_first(&entry.address).then_some(true));
         entry.set("skip_destroy", (resource.never_destroyed && self.start.opentofu).then_some(true));
     }
@@ -89,9 +82,22 @@ impl Context<'_> {
             || self.planned(address).is_some_and(|planned| planned.create_before_destroy)
     }
 
-    /// Whether the new object at this address has provisioners that were not seen to finish.
+    /// Whether tfbelay knows what each setting of the object at this address does. An argument that is not in the
+    /// provider's schema is one of the engine's own.
+    pub fn understands(&self, address: &Address) -> bool {
+        let has_only_known_arguments = match (self.resource(address), self.configured_schema(address)) {
+            (Some(resource), Some((_, schema))) => {
+                resource.arguments.iter().all(|name| schema.object.attribute(name).is_some())
+            }
+            _ => true,
+        };
+        has_only_known_arguments && self.facts.understands(&address.block())
+    }
+
+    /// Whether the new object at this address has provisioners, or actions that can taint it, that were not seen
+    /// to finish.
     pub fn awaits_provisioners(&self, address: &Address) -> bool {
-        self.resource(address).is_some_and(|resource| resource.provisioners)
+        self.resource(address).is_some_and(|resource| resource.taints_unless_finished)
             && !self.has_finished(address, Action::Create)
     }
 
@@ -104,35 +110,47 @@ impl Context<'_> {
             || marks.any(|mark| mark.path.first() == Some(&id) && self.is_sensitive(&mark.origin))
     }
 
-    pub fn set_sensitive(&self, entry: &mut Entry) {
-        let Some(schema) = self.schema(entry.address.type_name()) else { return };
+    pub fn set_sensitive(&self, entry: &mut Entry, schema: &Schema) {
         let value: Value = entry.get("attributes").unwrap_or_default();
         let mut paths = Paths::default();
         // An older engine does not store the schema's marks, and would plan an update to take them away.
         if !self.engine_is_before(8) {
             paths.add_from_schema(&value, &schema.object);
         }
-        // A saved plan's marks are the engine's own. It adds those of the schema again after the apply.
-        if let Some(planned) = self.planned(&entry.address) {
-            for path in &planned.sensitive {
-                paths.add(&value, &schema.object, path);
-            }
-        } else if let Some(resource) = self.resource(&entry.address) {
-            for mark in resource.sensitive.iter().filter(|mark| self.is_sensitive(&mark.origin)) {
+        // A saved plan's marks are the engine's own, for the attributes that it knew by then.
+        let (planned, resource) = (self.planned(&entry.address), self.resource(&entry.address));
+        for path in planned.iter().flat_map(|planned| &planned.sensitive) {
+            paths.add(&value, &schema.object, path);
+        }
+        let is_left_open = |mark: &Mark| match (planned, mark.path.first()) {
+            (Some(planned), Some(PathStep::Name(name))) => planned.unknown.contains(name),
+            _ => true,
+        };
+        for mark in resource.iter().flat_map(|resource| &resource.sensitive) {
+            if is_left_open(mark) && self.is_sensitive(&mark.origin) {
                 paths.add(&value, &schema.object, &mark.path);
             }
         }
-        entry.set("sensitive_attributes", Some(paths.to_json()));
+        let mut marks = paths.to_json();
+        // An ignored argument keeps its old value, whatever the configuration now puts there.
+        if planned.is_none() && resource.is_some_and(|resource| resource.ignores_changes) {
+            let mut old: Vec<Value> = entry.get("sensitive_attributes").unwrap_or_default();
+            old.retain(|path| !marks.contains(path));
+            marks.extend(old);
+        }
+        entry.set("sensitive_attributes", Some(marks));
     }
 
     fn is_sensitive(&self, origin: &Origin) -> bool {
-        match origin {
-            Origin::Sensitive => true,
-            Origin::Attribute { type_name, name } => {
-                let attribute = self.schema(type_name).and_then(|schema| schema.object.attribute(name));
-                attribute.is_some_and(|attribute| attribute.sensitive)
-            }
-            Origin::Resource { .. } => false,
+        let Origin::Attribute { type_name, name } = origin else { return *origin == Origin::Sensitive };
+        if let Some(secrets) = self.secrets.get(type_name.as_str()) {
+            return secrets.contains(name.as_str()) || (name == ANY_ATTRIBUTE && !secrets.is_empty());
         }
+        // The provider of a traced type has not told the journal its secrets, so any attribute may be one.
+        let mut schemas =
+            self.schemas.get(type_name.as_str()).into_iter().flat_map(|of_type| of_type.values());
+        self.facts.traced_types.contains(type_name)
+            || schemas
+                .any(|schema| schema.object.attribute(name).is_some_and(|attribute| attribute.sensitive))
     }
 }

@@ -3,7 +3,7 @@
 use crate::engine::instance::{Address, Key, Part};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 type Fields = BTreeMap<String, Box<RawValue>>;
 
@@ -115,9 +115,11 @@ impl Document {
 
 fn resource(mut address: Address, mut entries: Vec<&Entry>) -> Option<Resource> {
     entries.sort_by_cached_key(|entry| (entry.address.key().cloned(), entry.deposed_key()));
-    // OpenTofu names the provider in each object if any of them uses a provider's instance.
-    let per_object = entries.iter().any(|entry| entry.provider != entry.provider_block());
-    let shared = entries.iter().max_by_key(|entry| entry.provider_is_new)?.provider.clone();
+    // The engine loads a resource only if all its objects have one provider block. OpenTofu names the provider
+    // in each object if they use instances of that block.
+    let newest =
+        *entries.iter().max_by_key(|entry| (entry.provider_is_new, !entry.provider_key().is_empty()))?;
+    let (block, per_object) = (newest.provider_block(), !newest.provider_key().is_empty());
 
     let mut instances = Vec::with_capacity(entries.len());
     for entry in entries {
@@ -128,7 +130,7 @@ fn resource(mut address: Address, mut entries: Vec<&Entry>) -> Option<Resource> 
             None => {}
         }
         if per_object {
-            fields.insert("provider".into(), raw(&entry.provider));
+            fields.insert("provider".into(), raw(format!("{block}{}", entry.provider_key())));
         }
         instances.push(fields);
     }
@@ -139,7 +141,7 @@ fn resource(mut address: Address, mut entries: Vec<&Entry>) -> Option<Resource> 
         name: words.next()?,
         type_name: words.next()?,
         mode: words.next().unwrap_or_else(|| "managed".into()),
-        provider: if per_object { String::new() } else { shared },
+        provider: if per_object { String::new() } else { block.to_owned() },
         instances: Some(instances),
     })
 }
@@ -158,6 +160,25 @@ impl Entry {
         let alias = self.provider.find("\"]").unwrap_or(self.provider.len());
         let key = self.provider[alias..].find('[').map_or(self.provider.len(), |place| alias + place);
         &self.provider[..key]
+    }
+
+    /// Such as `["eu"]`. Empty unless the object uses an instance of a provider block.
+    fn provider_key(&self) -> &str {
+        &self.provider[self.provider_block().len()..]
+    }
+
+    pub fn dependencies(&self) -> BTreeSet<String> {
+        self.get("dependencies").unwrap_or_default()
+    }
+
+    pub fn set_dependencies(&mut self, dependencies: BTreeSet<String>) {
+        self.set("dependencies", (!dependencies.is_empty()).then_some(dependencies));
+    }
+
+    /// Each path in `sensitive_attributes`, as JSON.
+    pub fn marks(&self) -> BTreeSet<String> {
+        let paths: Vec<Value> = self.get("sensitive_attributes").unwrap_or_default();
+        paths.iter().map(Value::to_string).collect()
     }
 
     /// The oldest states have flat attributes.

@@ -68,7 +68,7 @@ impl Replay<'_> {
         for doubt in &self.doubts {
             match &doubt.addresses[..] {
                 [] if doubt.action == Action::Create => {
-                    drop(ledger.nameless_creates.insert(doubt.type_name.clone()))
+                    ledger.nameless_creates.insert(doubt.type_name.clone());
                 }
                 addresses if doubt.cause == Cause::InFlight => {
                     ledger
@@ -111,11 +111,11 @@ impl Replay<'_> {
         if context.resource(&address).is_none() && context.planned(&address).is_none() {
             return None;
         }
-        let schema = context.schema(address.type_name())?;
-        let planned = context.unpack(&call.request.type_name, &call.request.planned).ok()??.value();
+        let schema = context.schema(call)?;
+        let planned = context.unpack(call, &call.request.planned).ok()??.value();
         let mut entry = Entry::at(address);
         entry.set("attributes", Some(&planned));
-        context.set_sensitive(&mut entry);
+        context.set_sensitive(&mut entry, schema);
         let sensitive_paths: Vec<Value> = entry.get("sensitive_attributes")?;
 
         let shown = |attribute: &str| {

@@ -1,10 +1,11 @@
 //! Lays the replay over the state that the backend has now.
 //!
 //! The engine saves now and then, and its calls finish in any order. So a state counts as a prefix of the
-//! replay if each address in it is at some point of that address's own history.
+//! replay if each address in it is at some point of that address's own history. Where the
+//! run itself is known to have written the state, an address that fails that test just keeps what was saved.
 
 use super::{
-    Doubt, Replay,
+    Doubt, Replay, dependencies,
     document::{Document, Entry},
     objects::{self, Object, Standing},
     value::Fingerprint,
@@ -50,6 +51,14 @@ struct Backend {
     is_written: bool,
 }
 
+/// The addresses at which the backend's state has what the replay never had, or lacks what it still has.
+#[derive(Default)]
+struct Ahead<'a> {
+    /// The journal says why the engine may know more there.
+    accounted_for: HashSet<&'a Address>,
+    unexplained: Vec<&'a Address>,
+}
+
 impl Replay<'_> {
     /// The state that the run started from. Empty if there was none.
     pub fn starting_state(&self) -> &[u8] {
@@ -68,7 +77,13 @@ impl Replay<'_> {
     pub fn over(&self, saved: &[u8], writer: Writer, new_lineage: &str) -> Result<Merged, Changed> {
         let mut document = Document::parse(saved).ok_or(Changed { at: None })?;
         let backend = self.read_backend(&document)?;
-        let mut ahead = self.addresses_ahead(&backend)?;
+        let Ahead { accounted_for: mut ahead, unexplained } = self.addresses_ahead(&backend);
+        if let Some(address) = unexplained.first()
+            && !(backend.is_written && writer == Writer::ThisRun)
+        {
+            return Err(Changed { at: Some(address.to_string()) });
+        }
+        ahead.extend(unexplained);
         // A person may have created a destroyed object again, equal in every attribute.
         if backend.is_written && writer == Writer::Unknown {
             let destroyed = self.effects.iter().filter(|effect| effect.action == Action::Delete);
@@ -99,7 +114,10 @@ impl Replay<'_> {
             document.entries.extend(saved.iter().map(|saved| saved.entry.clone()));
         }
 
-        let state = (!recovered.is_empty()).then(|| self.next_version(document, new_lineage));
+        let state = (!recovered.is_empty()).then(|| {
+            dependencies::break_cycles(&mut document.entries, &self.context.facts);
+            self.next_version(document, new_lineage)
+        });
         Ok(Merged { state, recovered })
     }
 
@@ -174,17 +192,18 @@ impl Replay<'_> {
         Ok(Backend { objects, is_written })
     }
 
-    /// The addresses at which the backend's state has what the replay never had. The run must account for each.
-    fn addresses_ahead<'a>(&'a self, backend: &'a Backend) -> Result<HashSet<&'a Address>, Changed> {
+    fn addresses_ahead<'a>(&'a self, backend: &'a Backend) -> Ahead<'a> {
         let mut doubtful: HashSet<&Address> = self.doubts.iter().flat_map(|doubt| &doubt.addresses).collect();
         // The engine converts an object to `terraform_data` without a call.
         doubtful.extend(self.objects.iter().filter_map(|object| object.converts_to.as_ref()));
         // The journal sees no call for `terraform_data`, nor for a provider that runs outside the relay.
         let is_unjournalled = |address: &Address| !self.context.schemas.contains_key(address.type_name());
         let is_accounted_for = |address: &Address| {
-            doubtful.contains(address) || (is_unjournalled(address) && self.context.started.contains(address))
+            doubtful.contains(address)
+                || !self.context.understands(address)
+                || (is_unjournalled(address) && self.context.started.contains(address))
         };
-        let mut ahead = HashSet::new();
+        let mut ahead = Ahead::default();
         for Saved { entry, fingerprint } in backend.objects.values().flatten() {
             let history = self.objects.ever_at(&entry.address);
             if !entry.is_managed()
@@ -197,28 +216,33 @@ impl Replay<'_> {
                 .objects
                 .with_version(*fingerprint)
                 .any(|number| self.objects[number].standing == Standing::Unplaced);
-            if !backend.is_written || !(is_accounted_for(&entry.address) || is_refreshed || is_imported) {
-                return Err(Changed { at: Some(entry.address.to_string()) });
-            }
-            ahead.insert(&entry.address);
+            ahead.add(
+                &entry.address,
+                backend.is_written && (is_accounted_for(&entry.address) || is_refreshed || is_imported),
+            );
         }
         for object in
             self.objects.iter().filter(|object| object.is_from_start && object.standing == Standing::InState)
         {
             let address = &object.entry.address;
-            if !object.entry.is_managed() || ahead.contains(address) || backend.has(address, &object.versions)
+            if !object.entry.is_managed()
+                || ahead.accounted_for.contains(address)
+                || backend.has(address, &object.versions)
             {
                 continue;
             }
-            let may_have_left = object.may_be_gone
-                || object.converts_to.is_some()
-                || self.context.facts.forgets(&address.block());
-            if !backend.is_written || !(is_accounted_for(address) || may_have_left) {
-                return Err(Changed { at: Some(address.to_string()) });
-            }
-            ahead.insert(address);
+            let may_have_left =
+                object.may_be_gone || object.converts_to.is_some() || self.may_be_forgotten(&object.entry);
+            ahead.add(address, backend.is_written && (is_accounted_for(address) || may_have_left));
         }
-        Ok(ahead)
+        ahead
+    }
+
+    /// Whether the engine would take this object out of the state with no call, if it had left the configuration.
+    fn may_be_forgotten(&self, entry: &Entry) -> bool {
+        self.context.facts.forgets(&entry.address.block())
+            || self.context.resource(&entry.address).is_some_and(|resource| resource.never_destroyed)
+            || entry.get("skip_destroy") == Some(true)
     }
 
     /// Whether the backend's state lacks this finished change.
@@ -237,11 +261,7 @@ impl Replay<'_> {
             return saved.iter().filter(|saved| is_equal(&saved.fingerprint)).count() > remaining.count();
         }
         let is_tainted = self.final_entry(backend, object).is_tainted();
-        let holds_it = |saved: &Saved| {
-            saved.fingerprint == object.fingerprint
-                && saved.entry.is_deposed() == object.entry.is_deposed()
-                && saved.entry.is_tainted() == is_tainted
-        };
+        let holds_it = |saved: &Saved| saved.is(object) && saved.entry.is_tainted() == is_tainted;
         object.standing == Standing::InState && !saved.iter().any(holds_it)
     }
 
@@ -256,10 +276,7 @@ impl Replay<'_> {
             .filter(|number| self.objects[**number].versions.contains(&object.fingerprint))
             .count()
             > 1;
-        let is_same = |saved: &&Saved| {
-            saved.fingerprint == object.fingerprint && saved.entry.is_deposed() == object.entry.is_deposed()
-        };
-        match backend.objects.get(address).into_iter().flatten().find(is_same) {
+        match backend.objects.get(address).into_iter().flatten().find(|saved| saved.is(object)) {
             Some(saved) if backend.is_written && !has_twin => {
                 let mut entry = saved.entry.clone();
                 // The engine saves a new object before its provisioners run, and taints it only if they fail.
@@ -270,6 +287,25 @@ impl Replay<'_> {
             }
             _ => object.entry.clone(),
         }
+    }
+}
+
+impl<'a> Ahead<'a> {
+    fn add(&mut self, address: &'a Address, is_accounted_for: bool) {
+        if is_accounted_for {
+            self.accounted_for.insert(address);
+        } else {
+            self.unexplained.push(address);
+        }
+    }
+}
+
+impl Saved {
+    /// Whether this is the object as the replay leaves it, tainted or not.
+    fn is(&self, object: &Object) -> bool {
+        self.fingerprint == object.fingerprint
+            && self.entry.is_deposed() == object.entry.is_deposed()
+            && object.outdated_marks.as_ref().is_none_or(|outdated| *outdated != self.entry.marks())
     }
 }
 

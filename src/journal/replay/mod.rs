@@ -3,7 +3,9 @@
 //! Where the journal leaves a doubt, the replay changes nothing and names the object: the next apply acts on
 //! the state, so a wrong one is worse than a named loss.
 
+mod built_in;
 mod changes;
+mod dependencies;
 mod describe;
 pub mod document;
 mod ledger;
@@ -33,7 +35,7 @@ use crate::{
 };
 use document::Document;
 use objects::Objects;
-use schema::Schema;
+use schema::{Schema, Type};
 use serde_json::value::RawValue;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use value::{Attributes, Malformed};
@@ -71,13 +73,20 @@ pub struct Doubt {
 struct Context<'a> {
     start: &'a Start,
     facts: Facts,
-    /// By resource type. `None` if two providers have types of one name that differ.
-    schemas: HashMap<&'a str, Option<Schema>>,
+    /// By resource type, and then by provider: `google` and `google-beta` have types of the same names.
+    schemas: HashMap<&'a str, BTreeMap<&'a str, Schema>>,
+    /// By resource type, every attribute that any provider gives it. Values are compared in this shape, so that an
+    /// object stays the same when it goes over to another provider.
+    shapes: HashMap<&'a str, Type>,
+    /// The sensitive attributes of each of `facts.traced_types`.
+    secrets: HashMap<&'a str, HashSet<&'a str>>,
     answers: HashMap<u64, &'a Answer>,
     /// The changes that the engine said had finished, with the id that it printed.
     finished: BTreeMap<(Address, Action), Option<String>>,
     /// Every address at which the engine said that it started a change.
     started: HashSet<Address>,
+    /// The changes in the printed plan. Empty if the journal has none, as when a saved plan is applied.
+    intents: HashMap<Address, Vec<Intent>>,
     /// The addresses that the printed plan imports, by type and id.
     import_targets: HashMap<(String, String), BTreeSet<Address>>,
 }
@@ -99,7 +108,8 @@ pub fn replay<'a>(records: &'a [Record], ledger: &Ledger) -> Result<Replay<'a>, 
     if context.facts.plan.is_none() {
         refreshes::apply(&context, &mut objects, &records[..first_change]);
     }
-    let (effects, doubts) = changes::apply(&context, &mut objects, records);
+    let (mut effects, doubts) = changes::apply(&context, &mut objects, records);
+    effects.extend(built_in::apply(&context, &mut objects));
     Ok(Replay { records, context, start, objects, effects, doubts })
 }
 
@@ -108,6 +118,8 @@ impl<'a> Context<'a> {
         let (mut start, mut facts) = (None, None);
         let (mut schema_records, mut answers) = (HashMap::new(), HashMap::new());
         let mut steps = steps_of(ledger);
+        let mut secrets: HashMap<&str, HashSet<&str>> = HashMap::new();
+        let mut intents: HashMap<Address, Vec<Intent>> = HashMap::new();
         let mut import_targets: HashMap<_, BTreeSet<Address>> = HashMap::new();
         for record in records {
             match record {
@@ -122,22 +134,34 @@ impl<'a> Context<'a> {
                 Record::Printed(printed) => steps.push(printed.step()),
                 Record::Planned(planned) => {
                     let Some(address) = Address::parse(&planned.address) else { continue };
-                    if let Intent::Import { id } = planned.intent() {
-                        import_targets
-                            .entry((address.type_name().to_owned(), id))
-                            .or_default()
-                            .insert(address);
+                    match planned.intent() {
+                        Intent::Import { id } => {
+                            import_targets
+                                .entry((address.type_name().to_owned(), id))
+                                .or_default()
+                                .insert(address);
+                        }
+                        change => intents.entry(address).or_default().push(change),
                     }
                 }
-                Record::Call(_) | Record::Secrets(_) => {}
+                Record::Secrets(record) => {
+                    secrets
+                        .entry(&record.type_name)
+                        .or_default()
+                        .extend(record.attributes.iter().map(String::as_str));
+                }
+                Record::Call(_) => {}
             }
         }
-        let mut schemas: HashMap<&str, Option<Schema>> = HashMap::new();
+        let mut schemas: HashMap<&str, BTreeMap<&str, Schema>> = HashMap::new();
         for record in schema_records.into_values() {
-            let schema = Schema::decode(record);
-            let agrees = schemas.get(&*record.type_name).is_none_or(|other| *other == schema);
-            schemas.insert(&record.type_name, if agrees { schema } else { None });
+            let of_type = schemas.entry(&record.type_name).or_default();
+            of_type.extend(Schema::decode(record).map(|schema| (&*record.provider, schema)));
         }
+        let shape = |of_type: &BTreeMap<&str, Schema>| {
+            of_type.values().map(|it| it.object.clone()).reduce(Type::union)
+        };
+        let shapes = schemas.iter().filter_map(|(name, of_type)| Some((*name, shape(of_type)?))).collect();
         let (mut finished, mut started) = (BTreeMap::new(), HashSet::new());
         for step in steps {
             let Some(address) = Address::parse(&step.address) else { continue };
@@ -148,7 +172,18 @@ impl<'a> Context<'a> {
         }
         let mut facts: Facts = facts?;
         facts.planned_moves.extend(ledger.moved.iter().map(|(to, from)| (from.clone(), to.clone())));
-        Some(Self { start: start?, facts, schemas, answers, finished, started, import_targets })
+        Some(Self {
+            start: start?,
+            facts,
+            schemas,
+            shapes,
+            secrets,
+            answers,
+            finished,
+            started,
+            intents,
+            import_targets,
+        })
     }
 
     fn destinations(&self, state: &Document) -> Vec<Address> {
@@ -161,8 +196,20 @@ impl<'a> Context<'a> {
         matches!((numbers.next(), numbers.next()), (Some(Some(1)), Some(Some(actual))) if actual < minor)
     }
 
-    fn schema(&self, type_name: &str) -> Option<&Schema> {
-        self.schemas.get(type_name)?.as_ref()
+    fn schema(&self, call: &Call) -> Option<&Schema> {
+        self.schemas.get(&*call.request.type_name)?.get(&*call.provider)
+    }
+
+    /// The source address of the provider that the configuration gives this object, and its schema.
+    fn configured_schema(&self, address: &Address) -> Option<(&str, &Schema)> {
+        let mut of_type = self.schemas.get(address.type_name())?.iter();
+        of_type
+            .find(|(source, _)| self.provider(address, source).is_some())
+            .map(|(source, schema)| (*source, schema))
+    }
+
+    fn intends(&self, address: &Address, intent: &Intent) -> bool {
+        self.intents.get(address).is_some_and(|intents| intents.contains(intent))
     }
 
     fn has_finished(&self, address: &Address, action: Action) -> bool {
@@ -171,18 +218,18 @@ impl<'a> Context<'a> {
 
     /// Attributes in JSON, as a state has them.
     fn stored(&self, type_name: &str, json: Box<RawValue>) -> Attributes {
-        Attributes::new(type_name, json, self.schema(type_name).map(|schema| &schema.object))
+        Attributes::new(type_name, json, self.shapes.get(type_name))
     }
 
     /// Attributes in msgpack. `None` is a null object.
-    fn unpack(&self, type_name: &str, msgpack: &[u8]) -> Result<Option<Attributes>, Malformed> {
-        let json = value::to_json(msgpack, &self.schema(type_name).ok_or(Malformed)?.object)?;
-        Ok(json.map(|json| self.stored(type_name, json)))
+    fn unpack(&self, call: &Call, msgpack: &[u8]) -> Result<Option<Attributes>, Malformed> {
+        let json = value::to_json(msgpack, &self.schema(call).ok_or(Malformed)?.object)?;
+        Ok(json.map(|json| self.stored(&call.request.type_name, json)))
     }
 
     /// The object that a call was made for.
     fn prior(&self, call: &Call) -> Option<Attributes> {
-        self.unpack(&call.request.type_name, &call.request.prior).ok()?
+        self.unpack(call, &call.request.prior).ok()?
     }
 
     /// The object in an answer. `None` is a null object.
@@ -193,7 +240,7 @@ impl<'a> Context<'a> {
                 serde_json::from_slice(&answer.object).map_err(|_| Malformed)?;
             return Ok(json.map(|json| self.stored(type_name, json)));
         }
-        self.unpack(type_name, &answer.object)
+        self.unpack(call, &answer.object)
     }
 }
 

@@ -3,11 +3,11 @@
 use super::{
     Context,
     document::{Document, Entry},
-    value::{Attributes, Fingerprint},
+    value::{self, Attributes, Fingerprint},
 };
 use crate::engine::instance::Address;
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     ops::{Index, IndexMut},
 };
 
@@ -25,6 +25,10 @@ pub struct Object {
     pub may_be_gone: bool,
     /// The address that a `moved` block gives it, if that has another type and the provider is yet to convert it.
     pub converts_to: Option<Address>,
+    /// Its type, if the run imported it.
+    pub imported_as: Option<String>,
+    /// Its sensitive marks before an update that changed nothing else.
+    pub outdated_marks: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,7 +86,12 @@ impl Objects {
 
     fn add_stored(&mut self, context: &Context, entry: Entry, standing: Standing) -> usize {
         let fingerprint = context.stored(entry.address.type_name(), entry.attributes()).fingerprint;
-        self.add(entry, fingerprint, standing)
+        let as_upgraded = without_dropped_attributes(context, &entry);
+        let number = self.add(entry, fingerprint, standing);
+        for version in as_upgraded {
+            self.add_version(number, version);
+        }
+        number
     }
 
     pub fn add(&mut self, entry: Entry, fingerprint: Fingerprint, standing: Standing) -> usize {
@@ -99,6 +108,8 @@ impl Objects {
             is_seen: false,
             may_be_gone: false,
             converts_to: None,
+            imported_as: None,
+            outdated_marks: None,
         });
         self.add_version(number, fingerprint);
         number
@@ -164,6 +175,18 @@ impl Objects {
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Object> {
         self.all.iter_mut()
     }
+}
+
+/// The entry's value as the engine sends it for an upgrade, for each provider that has dropped one of its
+/// attributes. The engine removes those only while the schema's version is the same.
+fn without_dropped_attributes(context: &Context, entry: &Entry) -> Vec<Fingerprint> {
+    let type_name = entry.address.type_name();
+    let schemas = context.schemas.get(type_name).into_iter().flat_map(|of_type| of_type.values());
+    schemas
+        .filter(|schema| schema.version == entry.get::<i64>("schema_version").unwrap_or(0))
+        .filter_map(|schema| value::without_dropped_attributes(&entry.attributes(), &schema.object))
+        .map(|json| context.stored(type_name, json).fingerprint)
+        .collect()
 }
 
 /// A state's entries at the addresses that the moves give them. One that changes type stays, and comes with

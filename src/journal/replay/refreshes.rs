@@ -10,7 +10,7 @@ use super::{
     value::{Attributes, Fingerprint},
 };
 use crate::{
-    engine::instance::Address,
+    engine::{instance::Address, output::intent::Intent},
     journal::format::records::{Answer, Call, Method, Record},
 };
 use std::collections::{BTreeMap, HashSet};
@@ -71,13 +71,13 @@ impl<'a> Refresher<'a> {
         if !self.upgraded.insert(stored) {
             return;
         }
-        for number in self.objects.with_value(stored) {
-            if !self.objects[number].is_seen {
+        for number in Vec::from_iter(self.objects.with_version(stored)) {
+            if self.objects[number].is_from_start && !self.objects[number].is_seen {
                 self.objects.set_attributes(number, upgraded);
                 let object = &mut self.objects[number];
                 object.is_seen = true;
                 self.context.set_schema_version(&mut object.entry, call);
-                self.context.set_configured(&mut object.entry);
+                reconfigure(self.context, &mut object.entry, call);
             }
         }
     }
@@ -134,6 +134,7 @@ impl<'a> Refresher<'a> {
     /// An import that cannot be placed is no loss, since its block makes the next plan import it again.
     fn import(&mut self, call: &Call, answer: &Answer, imported: &Attributes) {
         let number = self.objects.add(Entry::default(), imported.fingerprint, Standing::Unplaced);
+        self.objects[number].imported_as = Some(call.request.type_name.clone());
         self.objects.set_attributes(number, imported);
         self.context.set_answer(&mut self.objects[number].entry, call, answer);
         if let Some(address) = self.import_target(call) {
@@ -178,13 +179,33 @@ impl<'a> Refresher<'a> {
     fn settle_at(&mut self, number: usize, address: Address, call: &Call) -> bool {
         if self.objects.current_at(&address).is_some()
             || self.context.provider(&address, &call.provider).is_none()
+            || !self.context.understands(&address)
         {
             return false;
         }
         self.objects.place(number, address);
-        self.context.set_provider(&mut self.objects[number].entry, call);
-        self.context.set_configured(&mut self.objects[number].entry);
-        self.context.set_sensitive(&mut self.objects[number].entry);
+        let entry = &mut self.objects[number].entry;
+        self.context.set_provider(entry, &call.provider);
+        self.context.set_configured(entry);
+        if let Some(schema) = self.context.schema(call) {
+            self.context.set_sensitive(entry, schema);
+        }
         true
+    }
+}
+
+/// What the engine does to an existing object while it plans, whether or not a change follows.
+fn reconfigure(context: &Context, entry: &mut Entry, call: &Call) {
+    if entry.is_deposed() {
+        return;
+    }
+    let (has_plan, old_dependencies) = (!context.intents.is_empty(), entry.dependencies());
+    context.set_configured(entry);
+    // Until its change is applied, an object also keeps its old dependencies, which order its destruction.
+    if !has_plan || context.intents.contains_key(&entry.address) {
+        entry.set_dependencies(&entry.dependencies() | &old_dependencies);
+    }
+    if has_plan && !context.intends(&entry.address, &Intent::Remove) {
+        context.set_provider(entry, &call.provider);
     }
 }

@@ -109,6 +109,25 @@ impl Type {
         }
     }
 
+    /// A type with the attributes of both. Where they disagree, this one counts.
+    pub fn union(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::List(ours), Self::List(theirs)) => Self::List(Box::new(ours.union(*theirs))),
+            (Self::Set(ours), Self::Set(theirs)) => Self::Set(Box::new(ours.union(*theirs))),
+            (Self::Map(ours), Self::Map(theirs)) => Self::Map(Box::new(ours.union(*theirs))),
+            (Self::Object(ours), Self::Object(mut all)) => {
+                for (name, mut attribute) in ours {
+                    if let Some(theirs) = all.remove(&name) {
+                        attribute.kind = attribute.kind.union(theirs.kind);
+                    }
+                    all.insert(name, attribute);
+                }
+                Self::Object(all)
+            }
+            (ours, _) => ours,
+        }
+    }
+
     fn has_dynamic_part(&self) -> bool {
         match self {
             Self::String | Self::Number | Self::Bool => false,

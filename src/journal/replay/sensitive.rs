@@ -34,7 +34,7 @@ impl Paths {
         self.walk(&Place { path: Vec::new(), value, kind }, pattern);
     }
 
-    pub fn to_json(&self) -> Value {
+    pub fn to_json(&self) -> Vec<Value> {
         let step = |step: &Step| match step {
             Step::Attribute(name) => json!({"type": "get_attr", "value": name}),
             Step::Key(key) => json!({"type": "index", "value": {"value": key, "type": "string"}}),
@@ -80,7 +80,10 @@ impl Paths {
         }
         let is_collection =
             matches!(place.kind, Type::List(_) | Type::Tuple(_) | Type::Map(_) | Type::Object(_));
-        let Some((first, rest)) = pattern.split_first().filter(|_| is_collection) else {
+        // A JSON file's `dynamic` block inside another block reads as an attribute, so the outer block stands for it.
+        let is_dynamic_block = matches!((pattern.first(), place.kind), (Some(PathStep::Name(name)), Type::Object(attributes))
+            if name == "dynamic" && !attributes.contains_key(name));
+        let Some((first, rest)) = pattern.split_first().filter(|_| is_collection && !is_dynamic_block) else {
             if !place.path.is_empty() {
                 self.0.insert(place.path.clone());
             }

@@ -6,8 +6,8 @@ use super::{
     *,
 };
 use crate::journal::{
-    facts::{Provider, Resource},
-    format::records::{self, Printed, Request},
+    facts::{Mark, Origin, PathStep, Provider, Resource},
+    format::records::{self, Planned, Printed, Request},
 };
 use bytes::Bytes;
 use proptest::{collection::vec, prelude::*, sample::Index};
@@ -85,6 +85,49 @@ impl Run {
         };
         self.records.push(Record::Printed(Printed::from(&step)));
         self
+    }
+
+    fn plan(&mut self, name: &str, intent: Intent) -> &mut Self {
+        self.records.push(Record::Planned(Planned::new(format!("t.{name}"), intent)));
+        self
+    }
+
+    /// The request of the latest call.
+    fn request(&mut self) -> &mut Request {
+        let mut calls = self.records.iter_mut().filter_map(|record| match record {
+            Record::Call(call) => Some(&mut call.request),
+            _ => None,
+        });
+        calls.next_back().unwrap()
+    }
+
+    fn upgrade(&mut self, id: &str, upgraded: &'static str) -> &mut Self {
+        self.call(Method::UpgradeState, &[], [None, None], Fine(Some(upgraded)));
+        self.request().stored = json!({"id": id}).to_string().into();
+        self
+    }
+
+    fn import(&mut self, id: &'static str) -> &mut Self {
+        self.call(Method::Import, &[], [None, None], Fine(Some(id)));
+        self.request().import_id = id.into();
+        self
+    }
+
+    /// Sets a field of the starting state's object at this place.
+    fn set_before(&mut self, place: usize, field: &str, value: Value) {
+        let mut state: Value = serde_json::from_str(&self.before).unwrap();
+        state["resources"][place]["instances"][0][field] = value;
+        self.before = state.to_string();
+    }
+
+    /// The objects of the state that the replay makes of `saved`, which this run wrote.
+    fn entries_over(&self, saved: &str) -> Vec<super::document::Entry> {
+        let merged = replay(&self.journal(), &Ledger::default()).unwrap().over(
+            saved.as_bytes(),
+            Writer::ThisRun,
+            "new",
+        );
+        Document::parse(&merged.unwrap().state.unwrap()).unwrap().entries
     }
 
     fn call(&mut self, method: Method, names: &[&str], change: [Option<&str>; 2], reply: Reply) -> &mut Self {
@@ -187,7 +230,7 @@ fn a_failed_destroy_or_update_keeps_its_object() {
 #[test]
 fn only_provisioners_make_a_missing_completion_taint() {
     let mut run = Run::from(&[]);
-    run.resource("a").provisioners = true;
+    run.resource("a").taints_unless_finished = true;
     run.create("a", "1", Fine(Some("1")))
         .create("b", "2", Fine(Some("2")))
         .expect(&["a=1 tainted", "b=2"], &[]);
@@ -300,19 +343,124 @@ fn a_destroy_is_replayed_over_a_later_state_only_if_this_run_wrote_that() {
 }
 
 #[test]
-fn an_object_that_was_only_upgraded_keeps_its_provider() {
+fn an_object_goes_over_to_its_new_provider_only_if_the_plan_shows_that_it_stays() {
+    let providers =
+        |run: &Run| Vec::from_iter(run.entries_over(&run.before).into_iter().map(|it| it.provider));
+    let new = format!("provider[\"{SOURCE}\"]");
+    let mut run = Run::from(&["a=1", "b=2"]);
+    run.upgrade("1", "upgraded").upgrade("2", "2").create("c", "3", Fine(Some("3")));
+    run.expect(&["a=upgraded", "b=2", "c=3"], &[]);
+    assert_eq!(providers(&run), ["p", "p", &new]);
+    assert_eq!(providers(run.plan("b", Intent::Remove)), [&new, "p", &new]);
+}
+
+#[test]
+fn the_objects_of_a_resource_share_one_provider_block() {
+    let mut document = Document::default();
+    for (key, provider, provider_is_new) in [("a", "old[\"a\"]", false), ("b", "new[\"b\"]", true)] {
+        let mut entry = super::document::Entry::at(Address::parse(&format!("t.a[\"{key}\"]")).unwrap());
+        (entry.provider, entry.provider_is_new) = (format!("provider[\"p\"].{provider}"), provider_is_new);
+        document.entries.push(entry);
+    }
+    let written = Document::parse(&document.to_bytes("1.11.5")).unwrap().entries;
+    let providers = Vec::from_iter(written.iter().map(|entry| &entry.provider));
+    assert_eq!(providers, [r#"provider["p"].new["a"]"#, r#"provider["p"].new["b"]"#]);
+}
+
+#[test]
+fn old_dependencies_stay_until_the_change_unless_they_close_a_cycle() {
+    let of_a = |run: &Run| Vec::from_iter(run.entries_over(&run.before)[0].dependencies());
+    let mut run = Run::from(&["a=1", "b=2"]);
+    run.set_before(0, "dependencies", json!(["t.b", "t.gone"]));
+    run.resource("b").dependencies.insert("t.a".into());
+    run.upgrade("1", "1").upgrade("2", "2").create("c", "3", Fine(Some("3")));
+    assert_eq!(of_a(&run), ["t.gone"], "with no plan, a change may be to come");
+    assert_eq!(of_a(run.plan("c", Intent::Create)), [""; 0]);
+    assert_eq!(of_a(run.plan("a", Intent::Replace)), ["t.gone"]);
+}
+
+#[test]
+fn an_attribute_that_the_provider_has_dropped_does_not_make_it_another_object() {
     let mut run = Run::from(&["a=1"]);
-    run.call(Method::UpgradeState, &[], [None, None], Fine(Some("upgraded")));
-    let Record::Call(upgrade) = &mut run.records[0] else { panic!() };
-    upgrade.request.stored = r#"{"id":"1"}"#.into();
-    let journal = run.create("b", "2", Fine(Some("2"))).journal();
+    run.set_before(0, "attributes", json!({"id": "1", "dropped": "x"}));
+    run.upgrade("1", "1").create("b", "2", Fine(Some("2")));
+    assert_eq!(run.over(&state(2, &["a=1"])).unwrap(), ["a=1", "b=2"]);
+    run.destroy("1", Fine(None)).expect(&["b=2"], &[]);
+}
+
+#[test]
+fn what_this_run_saved_and_the_journal_cannot_explain_costs_only_that_address() {
+    let mut run = Run::from(&["a=1", "gone=0"]);
+    run.create("b", "2", Fine(Some("2"))).create("c", "3", Fine(Some("3")));
+    let (journal, saved) = (run.journal(), state(2, &["a=9", "b=8"]));
     let merged =
-        replay(&journal, &Ledger::default()).unwrap().over(run.before.as_bytes(), Writer::Unknown, "new");
-    let state = merged.unwrap().state.unwrap();
-    assert_eq!(listed(&state), ["a=upgraded", "b=2"]);
-    let providers: Vec<String> =
-        Document::parse(&state).unwrap().entries.into_iter().map(|it| it.provider).collect();
-    assert_eq!(providers, ["p".to_owned(), format!("provider[\"{SOURCE}\"]")]);
+        replay(&journal, &Ledger::default()).unwrap().over(saved.as_bytes(), Writer::ThisRun, "new").unwrap();
+    assert_eq!(listed(&merged.state.unwrap()), ["a=9", "b=8", "c=3"]);
+    assert_eq!(merged.recovered, [("t.c".to_owned(), Action::Create)].into());
+}
+
+#[test]
+fn an_imported_object_that_is_replaced_is_deposed_or_else_keeps_its_address_free() {
+    let replaced = || {
+        let mut run = Run::from(&[]);
+        run.resource("a").create_before_destroy = true;
+        run.import("1").plan("a", Intent::Replace).create("a", "2", Fine(Some("2")));
+        run
+    };
+    replaced().plan("a", Intent::Import { id: "1".into() }).expect(&["a=2", "a=1 deposed"], &[]);
+    replaced().expect(&[], &[Cause::AddressTaken]);
+    replaced().destroy("1", Fine(None)).expect(&["a=2"], &[Cause::UnknownAddress]);
+}
+
+#[test]
+fn a_candidate_that_another_call_is_certain_of_is_ruled_out() {
+    let mut run = Run::from(&[]);
+    run.call(Method::Apply, &["a", "b"], [None, Some("same")], Fine(Some("same"))).print(
+        "a",
+        Action::Create,
+        Some("same"),
+    );
+    run.create("b", "same", Fine(Some("same"))).print("b", Action::Create, Some("same"));
+    run.expect(&["a=same", "b=same"], &[]);
+}
+
+#[test]
+fn an_object_with_a_setting_that_is_not_known_is_named_and_left_as_it_was() {
+    let mut run = Run::from(&["a=1"]);
+    run.facts.not_understood.insert("t.a".into());
+    run.resource("b").arguments.insert("not_in_the_schema".into());
+    run.resource("c").arguments.insert("id".into());
+    run.destroy("1", Fine(None)).create("b", "2", Fine(Some("2"))).create("c", "3", Fine(Some("3")));
+    run.expect(&["a=1", "c=3"], &[Cause::UnknownSetting, Cause::UnknownSetting]);
+}
+
+#[test]
+fn a_value_is_sensitive_unless_its_provider_has_said_that_it_is_not() {
+    let is_marked = |secrets: Option<&str>| {
+        let mut run = Run::from(&[]);
+        let origin = Origin::Attribute { type_name: "data.v".into(), name: "text".into() };
+        run.resource("a").sensitive.insert(Mark { path: vec![PathStep::Name("id".into())], origin });
+        run.facts.traced_types.insert("data.v".into());
+        let record =
+            |name: &str| records::Secrets { type_name: "data.v".into(), attributes: vec![name.into()] };
+        run.records.extend(secrets.map(record).map(Record::Secrets));
+        !run.create("a", "1", Fine(Some("1"))).entries_over(&state(1, &[]))[0].marks().is_empty()
+    };
+    assert_eq!([Some("text"), Some("other"), None].map(is_marked), [true, false, true]);
+}
+
+#[test]
+fn an_update_with_no_call_marks_the_object_even_if_it_was_saved_before() {
+    let mut run = Run::from(&["a=1"]);
+    run.resource("a")
+        .sensitive
+        .insert(Mark { path: vec![PathStep::Name("id".into())], origin: Origin::Sensitive });
+    run.create("b", "2", Fine(Some("2"))).print("a", Action::Update, None).print(
+        "a",
+        Action::Update,
+        Some("1"),
+    );
+    assert_eq!(run.entries_over(&state(2, &["a=1", "b=2"]))[0].marks().len(), 1);
 }
 
 proptest! {

@@ -1,6 +1,7 @@
 //! Values of cty, the engine's type system: from the msgpack of a provider's call to the JSON of a state.
 
 use super::schema::Type;
+use crate::journal::facts::has_unknown;
 use rmpv::Value as Packed;
 use serde_json::{Value, value::RawValue};
 use sha2::{Digest, Sha256};
@@ -50,12 +51,42 @@ pub fn to_json(msgpack: &[u8], kind: &Type) -> Result<Option<Box<RawValue>>, Mal
     if packed.is_nil() {
         return Ok(None);
     }
-    let mut json = String::new();
-    write(&mut json, &packed, kind)?;
-    RawValue::from_string(json).map(Some).map_err(|_| Malformed)
+    packed_to_json(&packed, kind).map(Some)
 }
 
-fn unpack(mut msgpack: &[u8]) -> Result<Packed, Malformed> {
+pub fn packed_to_json(packed: &Packed, kind: &Type) -> Result<Box<RawValue>, Malformed> {
+    let mut json = String::new();
+    write(&mut json, packed, kind)?;
+    RawValue::from_string(json).map_err(|_| Malformed)
+}
+
+/// The value without the attributes that its type has dropped, as the engine hands it to an upgrade.
+/// `None` if it has none of those.
+pub fn without_dropped_attributes(json: &RawValue, kind: &Type) -> Option<Box<RawValue>> {
+    let mut value: Value = serde_json::from_str(json.get()).ok()?;
+    if remove_dropped(&mut value, kind) { serde_json::value::to_raw_value(&value).ok() } else { None }
+}
+
+/// Returns whether it removed anything.
+fn remove_dropped(value: &mut Value, kind: &Type) -> bool {
+    let mut has_removed = false;
+    match (value, kind) {
+        (Value::Array(items), Type::List(element) | Type::Set(element)) => {
+            for item in items {
+                has_removed |= remove_dropped(item, element);
+            }
+        }
+        (Value::Object(entries), Type::Map(_) | Type::Object(_)) => entries.retain(|name, item| {
+            let inner = kind.of_name(name);
+            has_removed |= inner.is_none_or(|inner| remove_dropped(item, inner));
+            inner.is_some()
+        }),
+        _ => {}
+    }
+    has_removed
+}
+
+pub fn unpack(mut msgpack: &[u8]) -> Result<Packed, Malformed> {
     const DEPTH_LIMIT: usize = 256;
     if msgpack.is_empty() {
         return Ok(Packed::Nil);
@@ -144,6 +175,7 @@ fn fingerprint(value: &Value, kind: Option<&Type>) -> Option<Fingerprint> {
             }
             if matches!(kind, Some(Type::Set(_))) {
                 parts.sort_unstable();
+                parts.dedup();
             }
             (!parts.is_empty()).then(|| hash(&[b"array", parts.as_flattened()]))
         }
@@ -180,15 +212,6 @@ fn hash(parts: &[&[u8]]) -> Fingerprint {
 pub fn is_rejected(planned: &[u8], actual: &[u8], kind: &Type, legacy_type_system: bool) -> bool {
     let (Ok(planned), Ok(actual)) = (unpack(planned), unpack(actual)) else { return false };
     has_unknown(&actual) || (!legacy_type_system && contradicts(&planned, &actual, kind))
-}
-
-fn has_unknown(packed: &Packed) -> bool {
-    match packed {
-        Packed::Ext(..) => true,
-        Packed::Array(items) => items.iter().any(has_unknown),
-        Packed::Map(entries) => entries.iter().any(|(_, item)| has_unknown(item)),
-        _ => false,
-    }
 }
 
 fn contradicts(planned: &Packed, actual: &Packed, kind: &Type) -> bool {
@@ -272,7 +295,7 @@ mod tests {
         };
         let (list, set) = (kind(r#"["list","number"]"#), kind(r#"["set","number"]"#));
         assert_ne!(of("[1,2]", &list), of("[2,1]", &list));
-        assert_eq!(of("[1,2]", &set), of("[2.0, 1]", &set));
+        assert_eq!(of("[1,2]", &set), of("[2.0, 1, 1]", &set));
     }
 
     #[test]

@@ -65,6 +65,7 @@ impl JournalFinding {
             Self::Damaged { .. } => "journal-damaged",
             Self::Cut => "journal-cut",
             Self::NoStart => "journal-no-start",
+            Self::BuiltInLost { .. } => "terraform-data-lost",
             Self::Unplaced { .. } => "journal-unplaced",
         }
     }

@@ -206,6 +206,11 @@ pub enum JournalFinding {
     /// The run went on after its journal could no longer be written.
     Cut,
     NoStart,
+    /// A `terraform_data` did not come back, and these objects use it.
+    BuiltInLost {
+        address: String,
+        users: Vec<String>,
+    },
     /// `addresses` are all that the change may be for.
     Unplaced {
         action: Action,

@@ -11,6 +11,8 @@ pub enum Cause {
     AddressTaken,
     /// The answer does not fit the type's schema, or the journal lacks the schema.
     UnreadableAnswer,
+    /// Its configuration has a block or an argument that tfbelay does not know, as from a later engine.
+    UnknownSetting,
 }
 
 /// Completes the sentence "The journal ...".
