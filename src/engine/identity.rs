@@ -4,8 +4,9 @@ use super::{
     client::{CallLimits, EngineClient},
     failure::Failure,
 };
-use crate::sys::{flag::Flag, lock_ignoring_poison};
-use std::{collections::BTreeMap, path::PathBuf, sync::Mutex};
+use crate::sys::flag::Flag;
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, path::PathBuf};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Engine {
@@ -40,7 +41,7 @@ impl EngineClient {
     pub fn identify(&self, stop: &Flag) -> Result<Engine, Failure> {
         let key = (self.program.clone(), self.cwd.clone());
         // The lock is held during the call, so that two threads do not both ask.
-        let mut answers = lock_ignoring_poison(&ANSWERS);
+        let mut answers = ANSWERS.lock();
         if let Some(engine) = answers.get(&key) {
             return Ok(engine.clone());
         }

@@ -29,5 +29,5 @@ use sha2::{Digest, Sha256};
 
 /// A SHA-256 in hexadecimal: stands for content that must not be stored.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(bytes))
 }

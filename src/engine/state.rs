@@ -1,14 +1,8 @@
 //! Is this usable state? Versions 1 to 4, and OpenTofu's encrypted envelope.
 
-use crate::sys::memory;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::error::Category;
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{self, Read},
-    path::Path,
-};
+use std::{collections::BTreeMap, fs, io, path::Path};
 
 pub const SIZE_LIMIT: u64 = 2 << 30;
 
@@ -84,14 +78,8 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Unusable> {
     match fs::metadata(path).map_err(unreadable)? {
         meta if !meta.is_file() => Err(Unusable::NotAFile),
         meta if meta.len() > SIZE_LIMIT => Err(Unusable::TooLarge(meta.len())),
-        meta => read_whole(path, meta.len()).map_err(unreadable),
+        _ => fs::read(path).map_err(unreadable),
     }
-}
-
-fn read_whole(path: &Path, expected_size: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = memory::buffer(expected_size as usize)?;
-    fs::File::open(path)?.read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 pub fn inspect(path: &Path) -> Result<Summary, Unusable> {

@@ -79,12 +79,22 @@ pub struct Hello {
     pub purpose: Purpose,
 }
 
+/// The later messages of that call.
+#[derive(Serialize, Deserialize)]
+pub enum FromInner {
+    /// Whether its engine waits for an answer. It is sent only under `--heartbeat`.
+    AtPrompt(bool),
+    Report(InnerReport),
+}
+
 /// The last message of that call.
 #[derive(Serialize, Deserialize)]
 pub struct InnerReport {
     pub report: Box<Report>,
     /// Its supervisor carries on in the background.
     pub lingering: bool,
+    /// The call touches no state, so it is left out of the script's report.
+    pub silent: bool,
 }
 
 /// The answer to a [`Hello`].
@@ -94,6 +104,8 @@ pub struct Welcome {
     pub time_left: Option<Duration>,
     /// The call may not start, because of this request.
     pub stop: Option<StopRequest>,
+    /// The call may not start, for this reason.
+    pub refusal: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,8 +115,9 @@ pub enum ToInner {
     Escalate,
     /// The script has been told to end, so the call may return to it.
     Release,
-    /// The script has ended by itself, and left this call running on purpose.
-    Detach,
+    /// The answer to an [`InnerReport`]. A call returns to its script only after this, so the script's tfbelay
+    /// knows how each call ended before it hears of the next one, or of the script's own end.
+    Receipt,
 }
 
 /// A peer that has gone is noticed by the reader, so a failure here is no news.

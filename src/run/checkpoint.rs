@@ -118,7 +118,7 @@ impl Copier {
     fn follow(mut self, mut watch: Watch) {
         let mut warned = false;
         while watch.wait() {
-            while let Some((outline, serial)) = self.read_new() {
+            if let Some((outline, serial)) = self.read_new() {
                 (self.last, self.serial) = (Some(outline), serial);
                 if let Err(error) = self.store(&watch)
                     && !warned
@@ -129,11 +129,6 @@ impl Copier {
                         "checkpoint-failed",
                         format!("cannot store a checkpoint in {directory}: {error}. The run goes on."),
                     );
-                }
-                // One write may be the engine's last. After a second, more are likely to come faster than
-                // polling could see them.
-                if self.count < 2 || !watch.end_warm_up() {
-                    break;
                 }
             }
         }

@@ -15,15 +15,12 @@ use crate::{
     rundir::{Mark, Run, format::report::some_of},
     sys::{
         child::Ended,
-        lock_ignoring_poison,
         say::say,
         signals::{self, Signal},
     },
 };
-use std::{
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use parking_lot::Mutex;
+use std::time::{Duration, Instant};
 
 /// For engine processes that are not our children.
 const POLL: Duration = Duration::from_millis(20);
@@ -200,7 +197,7 @@ impl Driver<'_> {
     }
 
     fn changes_in_flight(&self) -> Option<String> {
-        let ledger = lock_ignoring_poison(self.ledger);
+        let ledger = self.ledger.lock();
         (!ledger.open.is_empty()).then(|| some_of(ledger.open.keys().map(|(address, _)| address), 3))
     }
 

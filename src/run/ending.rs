@@ -22,7 +22,7 @@ use crate::{
             report::LockStatus,
         },
     },
-    sys::{child::Ended, lock_ignoring_poison, say::say},
+    sys::{child::Ended, say::say},
 };
 
 pub fn drive(session: &mut Session, recorded: &Recorded, started: Started) -> (Ended, Watchers) {
@@ -34,7 +34,7 @@ pub fn drive(session: &mut Session, recorded: &Recorded, started: Started) -> (E
             let is_dead = run.history().death.is_some();
             let pending = if is_dead { Pending::StillRepairing } else { Pending::EngineStillSaving };
             last_resort::print_state_if_it_would_be_lost(&run, &options.leases);
-            repair::preview(&run, &lock_ignoring_poison(&ledger), &options, pending)
+            repair::preview(&run, &ledger.lock(), &options, pending)
         }));
     }
     let _witness =
@@ -55,7 +55,7 @@ pub fn repair(session: &mut Session, recorded: &Recorded, (ended, watchers): (En
         drop(checkpoints);
         let ledger = follower.ledger.clone();
         follower.finish();
-        let ledger = lock_ignoring_poison(&ledger).clone();
+        let ledger = ledger.lock().clone();
         let end = run.engine_end_if(&ledger, Some(ended));
         // Kill the providers before logging the engine's death. That entry lets repair release the lock, and a
         // provider that is still running could create an object after that.

@@ -11,10 +11,11 @@ use crate::{
     },
     repair::remote::baseline,
     rundir::{Run, client, format::history::RunEvent},
-    sys::{flag::Flag, lock_ignoring_poison},
+    sys::flag::Flag,
 };
+use parking_lot::Mutex;
 use std::{
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -57,7 +58,7 @@ impl Drop for Witness {
 
 fn follow(run: &Run, client: &EngineClient, ledger: &Mutex<Ledger>, ended: &Flag) {
     let progress = || {
-        let ledger = lock_ignoring_poison(ledger);
+        let ledger = ledger.lock();
         (ledger.created.len() + ledger.updated.len() + ledger.deleted.len(), ledger.interrupted)
     };
     let (mut seen, mut next_save) = (progress(), Instant::now() + BETWEEN_SAVES);

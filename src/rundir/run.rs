@@ -17,15 +17,16 @@ use crate::{
         child::Ended,
         debug::debug,
         files::{self, Durability},
-        host, lock_ignoring_poison, locks,
+        host, locks,
     },
 };
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 /// Clones share one history, so what one thread logs the others see.
@@ -113,7 +114,7 @@ impl Run {
         for entry in entries? {
             history.add(entry, Source::Stored);
         }
-        lock_ignoring_poison(&self.logged).history = history;
+        self.logged.lock().history = history;
         Ok(())
     }
 
@@ -131,13 +132,13 @@ impl Run {
     }
 
     pub fn history(&self) -> History {
-        lock_ignoring_poison(&self.logged).history.clone()
+        self.logged.lock().history.clone()
     }
 
     /// Logs something that has happened. If the log cannot be written, this process still knows of it,
     /// and the report tells of the failure.
     pub fn log(&self, event: RunEvent) {
-        let mut logged = lock_ignoring_poison(&self.logged);
+        let mut logged = self.logged.lock();
         let (entry, appended) = self.append(event);
         logged.history.add(entry, Source::ThisProcess);
         if let Err(error) = appended {
@@ -147,7 +148,7 @@ impl Run {
 
     /// Logs something that is about to be done. After an error it must not be done.
     pub fn log_first(&self, event: RunEvent) -> io::Result<()> {
-        let mut logged = lock_ignoring_poison(&self.logged);
+        let mut logged = self.logged.lock();
         let (entry, appended) = self.append(event);
         match &appended {
             Ok(()) => logged.history.add(entry, Source::ThisProcess),
@@ -165,12 +166,12 @@ impl Run {
 
     /// Why the log on disk lacks an event, if it does.
     pub fn log_failure(&self) -> Option<String> {
-        lock_ignoring_poison(&self.logged).unsaved.clone()
+        self.logged.lock().unsaved.clone()
     }
 
     pub fn mark(&self, mark: Mark) {
         if let Err(error) = files::open_private(&self.path(RunFile::Mark(mark))) {
-            lock_ignoring_poison(&self.logged).unsaved = Some(error.to_string());
+            self.logged.lock().unsaved = Some(error.to_string());
         }
     }
 

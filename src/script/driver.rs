@@ -1,12 +1,13 @@
 //! Waits for a script, and after a stop request brings it down in order.
 //!
 //! The engines stop first, so that a `tee` or a Terragrunt is still there for their last lines. Then the
-//! script gets SIGTERM and may clean up. Whatever is left at the end of the grace period is killed.
+//! script gets SIGTERM and may clean up. Whatever is left at the end of the grace period is killed. A script
+//! that ends while one of its engines still runs counts as a stop request too.
 
 use super::{
     clean_up::{CleanUp, Refused},
     inners::Inners,
-    unguarded::UnguardedEngines,
+    unguarded::{Seen, UnguardedEngines},
 };
 use crate::{
     engine::family::ProcessSet,
@@ -31,6 +32,9 @@ use std::{
 };
 
 const POLL: Duration = Duration::from_millis(30);
+const LOOK_FOR_UNGUARDED_ENGINES: Duration = Duration::from_millis(500);
+const NO_DESTROY: &str = "this destroy was not started. It follows a call that tfbelay stopped or refused, which \
+    is no reason to destroy what exists. Deal with the cause that is given above, and run the job again.";
 /// What it takes to kill the script and report, at the end of the grace period.
 const LAST_WORK: Duration = Duration::from_millis(150);
 
@@ -39,8 +43,9 @@ pub struct ScriptEnd {
     /// How the script's process ended, if it did.
     pub ended: Option<Ended>,
     pub inners: Inners,
-    /// The stop met an apply or a destroy that no inner tfbelay was following.
-    pub stopped_an_unguarded_engine: bool,
+    /// The script ended before any stop request, and left an engine running.
+    pub left_an_engine: bool,
+    pub unguarded: Seen,
 }
 
 pub fn drive(session: &mut Session, pid: i32) -> ScriptEnd {
@@ -52,16 +57,17 @@ pub fn drive(session: &mut Session, pid: i32) -> ScriptEnd {
         request: None,
         clean_up: CleanUp::default(),
         out_of_patience: false,
+        left_an_engine: false,
         session,
     };
-    match script.wait_for_end_or_stop() {
-        Some(stop) => script.wind_down(stop),
-        None => script.inners.tell(&ToInner::Detach),
+    if let Some(stop) = script.wait_for_end_or_stop() {
+        script.wind_down(stop);
     }
     ScriptEnd {
         ended: script.ended,
         inners: script.inners,
-        stopped_an_unguarded_engine: script.unguarded.met_a_changing_one,
+        left_an_engine: script.left_an_engine,
+        unguarded: script.unguarded.seen,
     }
 }
 
@@ -77,25 +83,50 @@ struct Script<'a> {
     clean_up: CleanUp,
     /// A person has pressed Ctrl-C again while only the script itself was left.
     out_of_patience: bool,
+    left_an_engine: bool,
 }
 
 impl Script<'_> {
-    /// Returns the ladder's first input, or `None` if the script has ended with no stop request.
+    /// Returns the ladder's first input, or `None` if the script has ended and nothing needs stopping.
     fn wait_for_end_or_stop(&mut self) -> Option<Input> {
+        let mut look_at = Instant::now() + LOOK_FOR_UNGUARDED_ENGINES;
         loop {
-            // Once the script has ended, only the reports that have already arrived are taken in.
-            let until = self.ended.map(|_| Instant::now());
-            let event = self.session.next(until)?;
+            let Some(event) = self.session.next(Some(look_at)) else {
+                self.unguarded.look(&self.inners);
+                look_at = Instant::now() + LOOK_FOR_UNGUARDED_ENGINES;
+                continue;
+            };
             let input = self.take(event);
             if self.request.is_some() {
                 return Some(input);
             }
+            if let Some(ended) = self.ended {
+                return self.stop_engines_left_running(ended);
+            }
         }
+    }
+
+    /// The job is over when tfbelay exits, and its machine or container may go with it.
+    fn stop_engines_left_running(&mut self, ended: Ended) -> Option<Input> {
+        self.unguarded.look(&self.inners);
+        let dies_with_us = self.session.is_init && self.inners.any_is_lingering();
+        if self.inners.all_reported() && !self.unguarded.any_is_changing_objects() && !dies_with_us {
+            return None;
+        }
+        self.left_an_engine = true;
+        say("script-left-an-engine", "the script has ended while one of its engine calls is still running.");
+        let cause = match ended {
+            Ended::Signal(signal) => Cause::Signal(signal),
+            Ended::Code(_) => Cause::CallerGone,
+        };
+        let request = StopRequest::new(cause, self.session.grace());
+        self.session.request_stop(request);
+        Some(self.take_stop(request))
     }
 
     fn wind_down(&mut self, mut input: Input) {
         loop {
-            let family = self.unguarded.look(self.inners.pids());
+            let family = self.unguarded.look(&self.inners);
             if self.clean_up.is_due_to_end(Instant::now()) {
                 input = self.end_clean_up();
             }
@@ -131,20 +162,11 @@ impl Script<'_> {
                 self.welcome(&socket, &hello);
                 self.inners.add(number, socket, hello);
             }
-            Event::Inner(number, Some(report)) => self.inners.take_report(number, report),
-            Event::Inner(number, None) => self.inners.remove(number),
-            Event::Ended(ended) => {
-                self.ended = Some(ended);
-                // A script that was killed did not mean to leave its engines running.
-                if let Ended::Signal(signal) = ended
-                    && self.request.is_none()
-                    && !self.inners.all_reported()
-                {
-                    let request = StopRequest::new(Cause::Signal(signal), self.session.grace());
-                    self.session.request_stop(request);
-                    return self.take_stop(request);
-                }
+            Event::Inner(number, message) => {
+                self.inners.hear(number, message);
+                self.session.inner_call_is_at_prompt = self.inners.any_is_at_prompt();
             }
+            Event::Ended(ended) => self.ended = Some(ended),
             _ => {}
         }
         Input::Tick
@@ -183,9 +205,15 @@ impl Script<'_> {
 
     /// Tells a new call whether it may start, and how long it has.
     fn welcome(&self, socket: &UnixStream, hello: &Hello) {
-        let mut welcome =
-            Welcome { job: self.session.job.clone(), time_left: self.session.time_left(), stop: None };
-        if let Some(request) = self.request {
+        let (job, time_left) = (self.session.job.clone(), self.session.time_left());
+        let mut welcome = Welcome { job, time_left, stop: None, refusal: None };
+        let follows_a_stop = self.request.is_some() || self.inners.failed_one;
+        if crate::ci::process_env("TFBELAY_NO_DESTROY_AFTER_STOP").is_some()
+            && follows_a_stop
+            && hello.purpose == Purpose::Destroy
+        {
+            welcome.refusal = Some(NO_DESTROY.to_owned());
+        } else if let Some(request) = self.request {
             welcome.time_left = self.clean_up.time_left(Instant::now());
             match self.admit(hello) {
                 Ok(()) if hello.purpose == Purpose::Destroy => {

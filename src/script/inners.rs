@@ -1,11 +1,12 @@
 //! The tfbelay processes that supervise a script's engine calls, as the outer one sees them.
 
 use crate::{
+    exit,
     process::{
         session::{Event, Sender},
-        wire::{self, Hello, InnerReport, Purpose, ToInner},
+        wire::{self, FromInner, Hello, InnerReport, Purpose, ToInner},
     },
-    rundir::format::report::Report,
+    rundir::format::report::{Outcome, Report},
 };
 use std::{
     collections::BTreeMap,
@@ -17,14 +18,17 @@ use std::{
 pub struct Inners {
     connected: BTreeMap<usize, Inner>,
     reports: BTreeMap<usize, Report>,
-    /// One went without a report, so it may have left a run unsettled.
+    /// One went without a report, so it may have left a run to repair.
     pub lost_one: bool,
+    /// One has failed because of tfbelay, where the bare engine might have succeeded.
+    pub failed_one: bool,
 }
 
 struct Inner {
     socket: UnixStream,
     hello: Hello,
     stage: Stage,
+    is_at_prompt: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,8 +52,8 @@ impl Inners {
                         return;
                     };
                     sender.send(Event::Joined(number, socket, hello));
-                    for report in wire::messages(reader) {
-                        sender.send(Event::Inner(number, Some(report)));
+                    for message in wire::messages(reader) {
+                        sender.send(Event::Inner(number, Some(message)));
                     }
                     sender.send(Event::Inner(number, None));
                 });
@@ -58,19 +62,28 @@ impl Inners {
     }
 
     pub fn add(&mut self, number: usize, socket: UnixStream, hello: Hello) {
-        self.connected.insert(number, Inner { socket, hello, stage: Stage::Working });
+        self.connected.insert(number, Inner { socket, hello, stage: Stage::Working, is_at_prompt: false });
     }
 
-    pub fn take_report(&mut self, number: usize, message: InnerReport) {
-        if let Some(inner) = self.connected.get_mut(&number) {
-            inner.stage = if message.lingering { Stage::Lingering } else { Stage::Reported };
-            self.reports.insert(number, *message.report);
-        }
-    }
-
-    pub fn remove(&mut self, number: usize) {
-        if let Some(inner) = self.connected.remove(&number) {
-            self.lost_one |= inner.stage == Stage::Working;
+    /// With no message, the call has gone.
+    pub fn hear(&mut self, number: usize, message: Option<FromInner>) {
+        let Some(inner) = self.connected.get_mut(&number) else { return };
+        match message {
+            Some(FromInner::AtPrompt(is_at_prompt)) => inner.is_at_prompt = is_at_prompt,
+            Some(FromInner::Report(InnerReport { report, lingering, silent })) => {
+                inner.stage = if lingering { Stage::Lingering } else { Stage::Reported };
+                wire::send(&inner.socket, &ToInner::Receipt);
+                self.failed_one |= has_failed_because_of_tfbelay(&report);
+                if !silent {
+                    self.reports.insert(number, *report);
+                }
+            }
+            None => {
+                if inner.stage == Stage::Working {
+                    (self.lost_one, self.failed_one) = (true, true);
+                }
+                self.connected.remove(&number);
+            }
         }
     }
 
@@ -82,6 +95,19 @@ impl Inners {
 
     pub fn pids(&self) -> Vec<i32> {
         self.connected.values().flat_map(|inner| inner.hello.pids).collect()
+    }
+
+    /// The processes that have made the calls.
+    pub fn callers(&self) -> Vec<i32> {
+        self.connected.values().map(|inner| inner.hello.parent).collect()
+    }
+
+    pub fn any_is_at_prompt(&self) -> bool {
+        self.connected.values().any(|inner| inner.is_at_prompt)
+    }
+
+    pub fn any_is_lingering(&self) -> bool {
+        self.connected.values().any(|inner| inner.stage == Stage::Lingering)
     }
 
     pub fn any_is_destroying(&self) -> bool {
@@ -110,4 +136,11 @@ impl Inners {
         }
         reports
     }
+}
+
+fn has_failed_because_of_tfbelay(report: &Report) -> bool {
+    matches!(report.outcome, Outcome::Refused | Outcome::Stopped | Outcome::TimedOut)
+        || matches!(report.exit_code, Some(exit::NEEDS_PERSON | exit::REFUSED))
+        // The engine then fails with an error of its own.
+        || report.notices.iter().any(|code| code == "relay-died")
 }

@@ -23,7 +23,6 @@ use crate::{
     sys::{
         child::{self, Ended, Placement},
         process_table::MARK,
-        say::say,
         terminal::same_stream,
     },
 };
@@ -37,6 +36,7 @@ use std::{
     process::Command,
     time::Duration,
 };
+use unguarded::Seen;
 
 pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]) -> Result<Report, Refusal> {
     let root = session.announce(&[cwd.to_owned()])?;
@@ -46,7 +46,7 @@ pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]
     shims.connect(command.args(args)).or_refuse("put the engines' shims on the PATH")?;
     Inners::accept(listener, session.sender.clone());
 
-    let ScriptEnd { ended, inners, stopped_an_unguarded_engine } = if session.pause(Duration::ZERO) {
+    let ScriptEnd { ended, inners, left_an_engine, unguarded } = if session.pause(Duration::ZERO) {
         let pid =
             start(session, command).map_err(|error| Refusal::cannot_start(program.display(), &error))?;
         driver::drive(session, pid)
@@ -69,13 +69,17 @@ pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]
     if let Some(cause) = session.stop {
         report.stopped_by(cause);
     }
-    if stopped_an_unguarded_engine {
-        let why =
-            "the script called an engine by its path, so tfbelay could stop it but not see what it created";
-        say("unguarded-engine", format!("{why}. Call it by its name, through the PATH."));
+    // The script's own failure says more than the stop that followed it. Its success would hide that stop.
+    if left_an_engine && let Some(Ended::Code(code @ 1..)) = ended {
+        report.exit_code = Some(code);
+    }
+    if unguarded != Seen::None {
         report.add_code("unguarded-engine");
-        report.incomplete.push(why.to_owned());
         report.checked = false;
+        let why = "the script ran an engine past tfbelay, so what that engine changed is not known";
+        if unguarded == Seen::Stopped || outcome == Outcome::Killed {
+            report.incomplete.push(why.to_owned());
+        }
     }
     Ok(report.with_needs_person())
 }

@@ -1,11 +1,11 @@
 //! Engines that a script calls by a path, so that no inner tfbelay supervises them. They get the
 //! interrupt and lose their providers like any other, but nothing guards their state.
 
-use super::clean_up::CleanUp;
+use super::{clean_up::CleanUp, inners::Inners};
 use crate::{
     ci::process_env,
     engine::{
-        args::Invocation,
+        args::{Invocation, Role},
         binary,
         family::{ProcessQuery, ProcessSet},
     },
@@ -16,6 +16,7 @@ use crate::{
     },
     sys::{
         process_table::Process,
+        say::say,
         signals::{self, Signal},
     },
 };
@@ -34,8 +35,19 @@ pub struct UnguardedEngines {
     running_at_stop: Option<BTreeSet<i32>>,
     /// Those that have had their one interrupt.
     interrupted: BTreeSet<i32>,
-    /// Whether one that changes objects has been seen.
-    pub met_a_changing_one: bool,
+    /// A call that changes objects has begun, and its tfbelay has not joined the script's yet.
+    shim_is_starting: bool,
+    pub seen: Seen,
+}
+
+/// What is known of the unguarded engines that change objects.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Seen {
+    #[default]
+    None,
+    Running,
+    /// One was still running when the script was stopped or had ended.
+    Stopped,
 }
 
 impl UnguardedEngines {
@@ -45,28 +57,61 @@ impl UnguardedEngines {
             ladder: new_ladder(),
             running: BTreeMap::new(),
             running_at_stop: None,
-            met_a_changing_one: false,
+            shim_is_starting: false,
+            seen: Seen::None,
             interrupted: BTreeSet::new(),
         }
     }
 
-    /// Finds the engines. Returns all of the script's processes, without those in `supervised` and below them.
-    pub fn look(&mut self, supervised: Vec<i32>) -> ProcessSet {
-        self.signaller.search.except = supervised;
+    /// Finds the engines, and warns of the first that changes objects. Returns all of the script's processes,
+    /// without the inner calls and what they started.
+    pub fn look(&mut self, inners: &Inners) -> ProcessSet {
+        self.signaller.search.except = inners.pids();
         let family = self.signaller.search.find();
         let mut engines = self.signaller.search.engines(&family);
+        // A version manager's proxy has the engine's name, and may have passed the call on to tfbelay.
+        let callers = inners.callers();
+        engines.retain(|engine| !callers.contains(&engine.pid) && !has_gone(engine.pid));
         // A shim that has not joined the supervisor yet has started nothing, and is admitted or refused when it joins.
-        engines.retain(|engine| !is_shim_or_gone(engine.pid));
+        let (shims, engines): (Vec<_>, Vec<_>) = engines.into_iter().partition(|engine| is_shim(engine.pid));
+        self.shim_is_starting = shims.iter().any(|shim| purpose_of(shim) != Purpose::Other);
         self.running = engines.iter().map(|engine| (engine.pid, purpose_of(engine))).collect();
-        self.met_a_changing_one |= self.running.values().any(|purpose| *purpose != Purpose::Other);
-        if self.running_at_stop.is_none() {
-            self.running_at_stop = Some(self.running.keys().copied().collect());
+
+        if self.seen == Seen::None
+            && let Some(engine) = engines.iter().find(|engine| self.was_never_guarded(engine))
+        {
+            self.seen = Seen::Running;
+            say(
+                "unguarded-engine",
+                format!(
+                    "the script has started {} past tfbelay, by a path or through a PATH of its own. If the job is \
+                     killed, nothing will restore its objects or release its lock. Write `tfbelay --` before that call.",
+                    engine.args[0]
+                ),
+            );
         }
         family
     }
 
+    /// An engine with another mark belongs to a run whose supervisor has died, and that run is repaired.
+    fn was_never_guarded(&self, engine: &Process) -> bool {
+        let has_a_run = engine.mark.as_ref().is_some_and(|mark| *mark != self.signaller.search.mark);
+        !has_a_run && purpose_of(engine) != Purpose::Other
+    }
+
+    /// Whether the last [`Self::look`] found a call that changes objects, and that no inner tfbelay has.
+    pub fn any_is_changing_objects(&self) -> bool {
+        self.shim_is_starting || self.running.values().any(|purpose| *purpose != Purpose::Other)
+    }
+
     /// Moves the ladder on, for the engines that the last [`Self::look`] found.
     pub fn step(&mut self, input: Input, clean_up: &CleanUp) {
+        if self.running_at_stop.is_none() {
+            self.running_at_stop = Some(self.running.keys().copied().collect());
+        }
+        if self.seen == Seen::Running && self.running.values().any(|purpose| *purpose != Purpose::Other) {
+            self.seen = Seen::Stopped;
+        }
         if matches!(input, Input::Stop { .. }) && !self.running.is_empty() {
             self.signaller.note_running_processes();
         }
@@ -130,12 +175,19 @@ fn new_ladder() -> Ladder {
 }
 
 /// A shim has the engine's name, so only its executable tells it apart. Only Linux shows that.
-fn is_shim_or_gone(pid: i32) -> bool {
-    let executable = PathBuf::from(format!("/proc/{pid}/exe"));
-    cfg!(target_os = "linux")
-        && (binary::is_tfbelay(&executable) || executable.try_exists().is_ok_and(|exists| !exists))
+fn is_shim(pid: i32) -> bool {
+    cfg!(target_os = "linux") && binary::is_tfbelay(&executable_of(pid))
+}
+
+fn has_gone(pid: i32) -> bool {
+    cfg!(target_os = "linux") && executable_of(pid).try_exists().is_ok_and(|exists| !exists)
+}
+
+fn executable_of(pid: i32) -> PathBuf {
+    format!("/proc/{pid}/exe").into()
 }
 
 fn purpose_of(engine: &Process) -> Purpose {
-    Purpose::of(&Invocation::parse(engine.args.get(1..).unwrap_or_default(), &process_env))
+    let invocation = Invocation::parse(engine.args.get(1..).unwrap_or_default(), &process_env);
+    if invocation.role() == Role::NoState { Purpose::Other } else { Purpose::of(&invocation) }
 }

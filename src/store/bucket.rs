@@ -8,15 +8,16 @@ use super::{
     failure::{self, Access},
     settings::Settings,
 };
-use crate::sys::{files, lock_ignoring_poison};
+use crate::sys::files;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, local::LocalFileSystem, path::Path as ObjectPath};
+use parking_lot::Mutex;
 use std::{
     collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -178,7 +179,7 @@ impl Bucket {
     ) -> Result<T, Error> {
         let result = tokio::time::timeout(TIME_LIMIT, request).await.map_err(|_| self.no_answer())?;
         let answer = result.map_err(|error| self.explain(access, &error))?;
-        lock_ignoring_poison(&self.allowed).insert(access);
+        self.allowed.lock().insert(access);
         Ok(answer)
     }
 
@@ -188,7 +189,7 @@ impl Bucket {
     }
 
     fn explain(&self, access: Access, error: &(dyn std::error::Error + 'static)) -> Error {
-        failure::explain(error, access, &self.address, &lock_ignoring_poison(&self.allowed))
+        failure::explain(error, access, &self.address, &self.allowed.lock())
     }
 }
 

@@ -9,15 +9,13 @@ use super::{
     patience,
     settings::Settings,
 };
-use crate::{
-    rundir::format::seal::Key,
-    sys::{flag::Flag, lock_ignoring_poison},
-};
+use crate::{rundir::format::seal::Key, sys::flag::Flag};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use std::{
     collections::BTreeSet,
     path::Path,
-    sync::{Arc, LazyLock, Mutex},
+    sync::{Arc, LazyLock},
     thread,
     time::Duration,
 };
@@ -98,7 +96,7 @@ impl Store {
             let mut contents = ours?;
             match theirs {
                 Ok(theirs) => {
-                    *lock_ignoring_poison(&former.runs) = Some(theirs.runs.keys().cloned().collect());
+                    *former.runs.lock() = Some(theirs.runs.keys().cloned().collect());
                     contents.runs.extend(theirs.runs);
                     contents.spent_plans.extend(theirs.spent_plans);
                 }
@@ -112,16 +110,15 @@ impl Store {
 
     /// Whether [`Self::contents`] has covered the store with this URL.
     pub fn has_listed(&self, url: &str) -> bool {
-        let is_former = |former: &Arc<FormerPlace>| {
-            former.bucket.url() == url && lock_ignoring_poison(&former.runs).is_some()
-        };
+        let is_former =
+            |former: &Arc<FormerPlace>| former.bucket.url() == url && former.runs.lock().is_some();
         self.url() == url || self.former.as_ref().is_some_and(is_former)
     }
 
     /// The part of the store in which [`Self::contents`] has found a run.
     pub fn place_of(&self, id: &str) -> Self {
         match &self.former {
-            Some(former) if lock_ignoring_poison(&former.runs).iter().flatten().any(|run| run == id) => {
+            Some(former) if former.runs.lock().iter().flatten().any(|run| run == id) => {
                 Self { bucket: former.bucket.clone(), former: None, ..self.clone() }
             }
             _ => self.clone(),

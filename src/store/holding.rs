@@ -10,7 +10,7 @@ use super::{
     shared::{Shared, State},
     shipper::Shipper,
 };
-use crate::sys::{clock, lock_ignoring_poison};
+use crate::sys::clock;
 use std::{path::Path, sync::Arc, thread, time::Duration};
 use tokio::task::AbortHandle;
 
@@ -53,7 +53,7 @@ impl Holding {
     pub fn follow(&self, directory: &Path, fetched: &Path) -> Result<(), Error> {
         let mut mirror = Mirror::new(directory, self.store.catalogue);
         mirror.skip_what_is_in(fetched)?;
-        *lock_ignoring_poison(&self.shared.mirror) = Some(mirror);
+        *self.shared.mirror.lock() = Some(mirror);
         Ok(())
     }
 
@@ -131,7 +131,7 @@ impl Holding {
 
     /// Deletes the run, which needs nothing more.
     pub fn close(&self) -> Result<(), Error> {
-        *lock_ignoring_poison(&self.shared.mirror) = None;
+        *self.shared.mirror.lock() = None;
         self.finish(Status::Closed)?;
         if self.standing() == Standing::Unneeded {
             return Ok(());

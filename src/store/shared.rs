@@ -6,12 +6,9 @@ use super::{
     mirror::Mirror,
     piece::Status,
 };
-use crate::sys::{clock, lock_ignoring_poison};
-use std::{
-    collections::BTreeSet,
-    sync::{Condvar, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use crate::sys::clock;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use std::{collections::BTreeSet, time::Duration};
 use tokio::sync::Notify;
 
 /// The standing changes with time alone, so those who wait look at the clock this often.
@@ -73,7 +70,7 @@ impl Shared {
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        lock_ignoring_poison(&self.state)
+        self.state.lock()
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
@@ -88,7 +85,7 @@ impl Shared {
             if let Some(outcome) = outcome(&state, state.lease.standing(clock::uptime())) {
                 return outcome;
             }
-            state = self.changed.wait_timeout(state, LOOK_AGAIN).unwrap_or_else(PoisonError::into_inner).0;
+            self.changed.wait_for(&mut state, LOOK_AGAIN);
         }
     }
 }

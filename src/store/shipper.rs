@@ -9,7 +9,7 @@ use super::{
     piece::{self, Change, Header, Status},
     shared::Shared,
 };
-use crate::sys::{clock, lock_ignoring_poison};
+use crate::sys::clock;
 use bytes::Bytes;
 use std::{
     sync::Arc,
@@ -111,7 +111,7 @@ impl Shipper {
     fn take_changes(&self) -> Result<(Vec<Change>, bool), Error> {
         let sends_bulk = self.shared.state().sends_bulk;
         let is_wanted = |name: &str| sends_bulk || !(self.store.is_bulk)(name);
-        match &mut *lock_ignoring_poison(&self.shared.mirror) {
+        match &mut *self.shared.mirror.lock() {
             Some(mirror) => Ok(mirror.take_changes(PIECE_BYTES, is_wanted)?),
             None => Ok((Vec::new(), true)),
         }

@@ -17,14 +17,10 @@ use crate::{
         Run, RunFile,
         format::{history::RunEvent, record::Cause},
     },
-    sys::{clock, debug::debug, lock_ignoring_poison, say::say, signals::Signal},
+    sys::{clock, debug::debug, say::say, signals::Signal},
 };
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex},
-    thread,
-    time::Duration,
-};
+use parking_lot::Mutex;
+use std::{collections::BTreeSet, sync::Arc, thread, time::Duration};
 
 /// A pause lasts for at most this many leases.
 const LONGEST_PAUSE: u32 = 15;
@@ -107,7 +103,7 @@ impl LeaseWatchdog {
 
     /// `first` is the process that was started, which leads a group.
     pub fn engine_has_started(&self, first: i32) {
-        let mut watch = lock_ignoring_poison(&self.watch);
+        let mut watch = self.watch.lock();
         (watch.first_group, watch.looked_for_engines) = (Some(first), Duration::ZERO);
         self.instruct_fence(&mut watch);
     }
@@ -143,7 +139,7 @@ impl LeaseWatchdog {
 
     /// Does what the lease's standing calls for. Returns whether there is still an engine to watch.
     fn check(&self) -> bool {
-        let mut watch = lock_ignoring_poison(&self.watch);
+        let mut watch = self.watch.lock();
         if self.run.history().death.is_some() {
             watch.fence = None;
             // The engine had ended just as the pause began, which then caught only what it left behind.

@@ -1,10 +1,7 @@
 //! Starts children and reaps them. A process that adopts orphans must wait for any child, so all
 //! waiting goes through the one thread here.
 
-use super::{
-    lock_ignoring_poison,
-    signals::{self, Signal},
-};
+use super::signals::{self, Signal};
 use nix::{
     errno::Errno,
     fcntl::{FcntlArg, FdFlag, fcntl},
@@ -12,6 +9,7 @@ use nix::{
     sys::resource::{Resource, rlim_t, setrlimit},
     unistd,
 };
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
@@ -22,7 +20,7 @@ use std::{
         unix::process::CommandExt,
     },
     process::Command,
-    sync::{Condvar, Mutex, MutexGuard, Once},
+    sync::Once,
     thread,
 };
 
@@ -63,7 +61,7 @@ static REGISTRY: Mutex<Registry> = Mutex::new(Registry { waiting: BTreeMap::new(
 static STARTED: Condvar = Condvar::new();
 
 pub(super) fn pause_reaper() -> MutexGuard<'static, Registry> {
-    lock_ignoring_poison(&REGISTRY)
+    REGISTRY.lock()
 }
 
 /// Starts the command with default signal handling. Returns its id, which is also its group's unless it joins one.
@@ -75,7 +73,7 @@ pub fn spawn(
     // SAFETY: `place` makes only async-signal-safe calls and does not allocate.
     unsafe { command.pre_exec(move || place(placement)) };
 
-    let mut registry = lock_ignoring_poison(&REGISTRY);
+    let mut registry = REGISTRY.lock();
     let pid = command.spawn()?.id() as i32;
     registry.waiting.insert(pid, Box::new(on_end));
     registry.started += 1;
@@ -142,7 +140,7 @@ fn place(placement: Placement) -> io::Result<()> {
 
 fn reap() {
     loop {
-        let started = lock_ignoring_poison(&REGISTRY).started;
+        let started = REGISTRY.lock().started;
         let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
         // This sleeps until a child has ended, and leaves it uncollected. Collecting happens below, with the
         // registry locked, because `spawn` may not have entered this very child yet.
@@ -150,9 +148,9 @@ fn reap() {
         let found = unsafe { libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), libc::WEXITED | libc::WNOWAIT) };
         let childless = found < 0 && Errno::last() == Errno::ECHILD;
 
-        let mut registry = lock_ignoring_poison(&REGISTRY);
+        let mut registry = REGISTRY.lock();
         if childless {
-            drop(STARTED.wait_while(registry, |registry| registry.started == started));
+            STARTED.wait_while(&mut registry, |registry| registry.started == started);
             continue;
         }
         while let Some((pid, ended)) = collect_one() {

@@ -3,15 +3,15 @@
 /// Differs between machines and between boots, and is shared by the containers of one kernel.
 pub fn boot_id() -> Option<String> {
     #[cfg(target_os = "linux")]
-    let id = std::fs::read("/proc/sys/kernel/random/boot_id").ok()?;
+    let id = procfs::sys::kernel::random::boot_id().ok()?;
     #[cfg(not(target_os = "linux"))]
     let id = {
         let _registry = super::child::pause_reaper();
         let query =
             std::process::Command::new("/usr/sbin/sysctl").args(["-n", "kern.bootsessionuuid"]).output();
-        query.ok()?.stdout
+        String::from_utf8(query.ok()?.stdout).ok()?
     };
-    Some(String::from_utf8_lossy(&id).trim().to_owned()).filter(|id| !id.is_empty())
+    Some(id.trim().to_owned()).filter(|id| !id.is_empty())
 }
 
 pub fn name() -> String {
@@ -24,8 +24,8 @@ pub fn user_id() -> u32 {
 
 /// Processes with the same value, in the same boot, can see each other and each other's open files.
 pub fn process_namespace() -> Option<String> {
-    let namespace = std::fs::read_link("/proc/self/ns/pid").ok()?;
-    Some(format!("{} {}", namespace.display(), user_id()))
+    let namespace = super::process::namespace();
+    (!namespace.is_empty()).then(|| format!("{namespace} {}", user_id()))
 }
 
 /// Makes a static binary look host names up in /etc/hosts and DNS alone. Otherwise its glibc would load

@@ -52,13 +52,19 @@ pub fn is_held(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-/// The processes, of those that this one can see, that have the file open. It finds none without `/proc`.
+/// The processes, of those that this one can see, that have the file open.
+#[cfg(target_os = "linux")]
 pub fn processes_with_open(path: &Path) -> Vec<i32> {
-    let Ok(path) = path.canonicalize() else { return Vec::new() };
-    let has_it_open = |pid: &i32| {
-        let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        descriptors.filter_map(|descriptor| descriptor.path().read_link().ok()).any(|target| target == path)
-    };
-    let pids = super::files::names_in(Path::new("/proc")).into_iter().filter_map(|name| name.parse().ok());
-    pids.filter(has_it_open).collect()
+    use procfs::process::{FDTarget, Process, all_processes};
+
+    let Ok(target) = path.canonicalize().map(FDTarget::Path) else { return Vec::new() };
+    let has_it_open =
+        |process: &Process| process.fd().into_iter().flatten().flatten().any(|open| open.target == target);
+    all_processes().into_iter().flatten().flatten().filter(has_it_open).map(|process| process.pid).collect()
+}
+
+/// Only `/proc` can tell.
+#[cfg(not(target_os = "linux"))]
+pub fn processes_with_open(_: &Path) -> Vec<i32> {
+    Vec::new()
 }

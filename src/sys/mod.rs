@@ -15,10 +15,3 @@ pub mod say;
 pub mod signals;
 pub mod terminal;
 pub mod watch;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Locks a mutex even if a thread panicked with it: a stop must still be carried through.
-pub fn lock_ignoring_poison<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

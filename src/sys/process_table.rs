@@ -35,37 +35,34 @@ impl Process {
 /// name the wrong processes here.
 #[cfg(target_os = "linux")]
 pub fn read() -> Vec<Process> {
-    use std::fs;
-
-    let own_id = std::process::id().to_string();
-    if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own_id.as_str()) {
+    if !procfs::process::Process::myself().is_ok_and(|own| own.pid == super::process::id()) {
         return Vec::new();
     }
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter_map(read_one).collect()
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    processes.filter_map(|process| read_one(&process)).collect()
 }
 
 /// `None` for a process that has ended, and for a thread of the kernel.
 #[cfg(target_os = "linux")]
-fn read_one(pid: i32) -> Option<Process> {
-    let text = |name: &str| {
-        let bytes = std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).into_owned()
-    };
-    let stat = text("stat");
-    // The name before these fields is in parentheses, and may itself hold any character.
-    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').take(18).collect();
-    let [state, parent, group, .., threads] = fields[..] else { return None };
-    let (parent, group) = (parent.parse().ok()?, group.parse().ok()?);
+fn read_one(process: &procfs::process::Process) -> Option<Process> {
+    use std::io::Read;
+
+    let stat = process.stat().ok()?;
     // A process shows as a zombie once its first thread has ended, while others may still run and hold its files.
-    let has_ended = matches!(state, "Z" | "X") && matches!(threads, "0" | "1");
-    let is_kernel_thread = group == 0 && (pid == 2 || parent == 2);
+    let has_ended = matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1;
+    let is_kernel_thread = stat.pgrp == 0 && (stat.pid == 2 || stat.ppid == 2);
     if has_ended || is_kernel_thread {
         return None;
     }
+    // The crate's own `cmdline` fails on bytes that are not UTF-8, and such a process must still be found.
+    let text = |name: &str| {
+        let mut bytes = Vec::new();
+        let _ = process.open_relative(name).map(|mut file| file.read_to_end(&mut bytes));
+        String::from_utf8_lossy(&bytes).into_owned()
+    };
     let args = text("cmdline").split_terminator('\0').map(str::to_owned).collect();
-    let process = Process { pid, parent, group, args, ..Process::default() };
-    Some(process.with_environment(text("environ").split('\0')))
+    let found = Process { pid: stat.pid, parent: stat.ppid, group: stat.pgrp, args, ..Process::default() };
+    Some(found.with_environment(text("environ").split('\0')))
 }
 
 /// Every process but zombies. `ps` gives arguments and environment as one line of words.

@@ -1,16 +1,19 @@
 //! tfbelay's own text: marked, on stderr, and inert in a CI log.
 
-use super::lock_ignoring_poison;
 use nix::{
     errno::Errno,
     poll::{PollFd, PollFlags, PollTimeout, poll},
     unistd,
 };
+use parking_lot::Mutex;
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd},
-    sync::{Mutex, OnceLock},
+    sync::OnceLock,
 };
+
+/// Starts each of tfbelay's own lines.
+pub const PREFIX: &str = "tfbelay: ";
 
 type Sink = Box<dyn Fn(String) + Send + Sync>;
 static SINK: OnceLock<Sink> = OnceLock::new();
@@ -29,7 +32,7 @@ pub fn say(code: &str, text: impl AsRef<str>) {
 
 /// Adds a code to [`codes_said`].
 pub fn remember(code: &str) {
-    let mut said = lock_ignoring_poison(&CODES_SAID);
+    let mut said = CODES_SAID.lock();
     if !said.iter().any(|known| known == code) {
         said.push(code.to_owned());
     }
@@ -37,12 +40,12 @@ pub fn remember(code: &str) {
 
 /// The code of each notice that this process has printed, once, in the order of their first use.
 pub fn codes_said() -> Vec<String> {
-    lock_ignoring_poison(&CODES_SAID).clone()
+    CODES_SAID.lock().clone()
 }
 
 /// Prints text that is no notice, such as a report, with tfbelay's name before each line.
 pub fn marked(text: impl AsRef<str>) {
-    unmarked(text.as_ref().lines().map(|line| format!("tfbelay: {}\n", escape_for_log(line))).collect());
+    unmarked(text.as_ref().lines().map(|line| format!("{PREFIX}{}\n", escape_for_log(line))).collect());
 }
 
 /// Writes whole lines that the caller has made safe.

@@ -4,23 +4,19 @@ use super::pipes::{is_readable, wait_until_readable};
 use std::{
     ffi::OsString,
     io::{self, PipeReader, PipeWriter},
+    mem,
     os::fd::{AsFd, BorrowedFd},
     path::PathBuf,
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-/// Closing an inotify descriptor waits in the kernel for about 10 ms, which a short command would notice.
-/// So a watch polls at first.
-const WARM_UP: Duration = Duration::from_secs(1);
-const WARM_UP_POLL: Duration = Duration::from_millis(4);
 const POLL: Duration = Duration::from_millis(10);
 
 pub struct Watch {
-    made: Instant,
-    /// What to give to inotify when the warm-up is over.
-    not_yet_watched: Option<(Vec<PathBuf>, Option<OsString>)>,
+    /// `None` where the watch has to poll.
     notifier: Option<notifier::Notifier>,
+    /// A file may have changed just before the watch was made, so the first wait is over at once.
+    is_new: bool,
     ended: PipeReader,
 }
 
@@ -31,21 +27,12 @@ impl Watch {
     /// Watches files, and in directories the file named `only`. The first path must exist.
     pub fn new(paths: Vec<PathBuf>, only: Option<OsString>) -> io::Result<(Self, StopHandle)> {
         let (ended, stop_handle) = io::pipe()?;
-        let watch =
-            Self { made: Instant::now(), not_yet_watched: Some((paths, only)), notifier: None, ended };
+        let watch = Self { notifier: notifier::Notifier::new(&paths, only), is_new: true, ended };
         Ok((watch, StopHandle(stop_handle)))
     }
 
     pub fn has_ended(&self) -> bool {
         is_readable(self.ended.as_fd())
-    }
-
-    /// Ends the warm-up now, for a caller that must not miss a short-lived change. Returns whether it was
-    /// still under way, in which case a change just before this call may not be announced.
-    pub fn end_warm_up(&mut self) -> bool {
-        let Some((paths, only)) = self.not_yet_watched.take() else { return false };
-        self.notifier = notifier::Notifier::new(&paths, only);
-        true
     }
 
     /// Returns true when there may be something new, and false once the watch has been ended.
@@ -55,13 +42,12 @@ impl Watch {
 
     /// As [`Self::wait`], but something to read in one of `pipes` is news too.
     pub fn wait_also_for(&mut self, pipes: &[BorrowedFd]) -> bool {
-        if self.made.elapsed() > WARM_UP && self.end_warm_up() {
+        if mem::take(&mut self.is_new) {
             return true;
         }
         let mut sources = [&[self.ended.as_fd()], pipes].concat();
         let Some(notifier) = &self.notifier else {
-            let pause = if self.not_yet_watched.is_some() { WARM_UP_POLL } else { POLL };
-            wait_until_readable(&sources, Some(pause));
+            wait_until_readable(&sources, Some(POLL));
             return !self.has_ended();
         };
         sources.push(notifier.fd());
@@ -73,15 +59,6 @@ impl Watch {
             if notifier.has_news() || pipes.iter().any(|pipe| is_readable(*pipe)) {
                 return true;
             }
-        }
-    }
-}
-
-impl Drop for Watch {
-    /// Repair waits for the threads that own watches, so the slow close happens in another one.
-    fn drop(&mut self) {
-        if let Some(notifier) = self.notifier.take() {
-            let _ = thread::Builder::new().spawn(move || drop(notifier));
         }
     }
 }

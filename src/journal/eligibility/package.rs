@@ -6,11 +6,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 use std::{
     env::consts,
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
     path::Path,
     thread,
 };
+use walkdir::WalkDir;
 
 /// Checks all at once, since a large provider takes a second. Gives up when `halt` is raised.
 pub fn check_all(locked: &[Locked], data_dir: &Path, halt: &Flag) -> Result<Vec<Installed>, NoJournal> {
@@ -28,8 +29,7 @@ fn check(provider: &Locked, data_dir: &Path, halt: &Flag) -> Result<Installed, N
     let not_installed = || NoJournal::NotInstalled(provider.source.clone());
     let directory =
         data_dir.join("providers").join(&provider.source).join(&provider.version).join(platform());
-    let mut names = Vec::new();
-    list_files(&directory, "", &mut names).map_err(|_| not_installed())?;
+    let mut names = list_files(&directory).map_err(|_| not_installed())?;
     names.sort();
 
     // The engine accepts any files where the lock file has no checksum at all.
@@ -60,19 +60,18 @@ fn platform() -> String {
     format!("{system}_{processor}")
 }
 
-fn list_files(directory: &Path, prefix: &str, names: &mut Vec<String>) -> io::Result<()> {
-    for entry in fs::read_dir(directory)? {
+fn list_files(directory: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in WalkDir::new(directory) {
         let entry = entry?;
-        let name = format!("{prefix}{}", entry.file_name().to_string_lossy());
-        if entry.file_type()?.is_dir() {
-            list_files(&entry.path(), &format!("{name}/"), names)?;
-        } else if entry.path().is_file() {
-            names.push(name);
-        } else {
+        let name = entry.path().strip_prefix(directory).map_err(io::Error::other)?;
+        if entry.path().is_file() {
+            names.push(name.to_string_lossy().into_owned());
+        } else if entry.depth() > 0 && !entry.file_type().is_dir() {
             return Err(io::ErrorKind::InvalidData.into());
         }
     }
-    Ok(())
+    Ok(names)
 }
 
 /// The `h1:` checksum, which Go's modules use too: a SHA-256 of what `sha256sum` prints for the sorted files.
@@ -86,8 +85,7 @@ fn hash_files(directory: &Path, names: &[String], halt: &Flag) -> io::Result<Str
             }
             content.update(&buffer[..length]);
         }
-        let hexadecimal: String = content.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
-        listing.update(format!("{hexadecimal}  {name}\n"));
+        listing.update(format!("{}  {name}\n", hex::encode(content.finalize())));
     }
     Ok(format!("h1:{}", BASE64_STANDARD.encode(listing.finalize())))
 }

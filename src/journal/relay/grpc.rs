@@ -4,7 +4,7 @@
 use bytes::{BufMut, Bytes, BytesMut};
 use h2::{RecvStream, SendStream, client::SendRequest, server::SendResponse};
 use http::{HeaderMap, HeaderValue, Request, Response, request, response};
-use std::fmt::Write;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tokio::net::UnixStream;
 
 /// Both sides are on this machine, so flow control would only slow a large schema down.
@@ -228,14 +228,8 @@ fn response_head() -> Response<()> {
 
 fn trailers(status: Status, text: &str) -> HeaderMap {
     // gRPC wants every byte outside printable ASCII as `%XX`.
-    let mut escaped = String::new();
-    for byte in text.bytes() {
-        if (b' '..=b'~').contains(&byte) && byte != b'%' {
-            escaped.push(byte as char);
-        } else {
-            let _ = write!(escaped, "%{byte:02X}");
-        }
-    }
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    let escaped = utf8_percent_encode(text, ESCAPED).to_string();
     let mut trailers = HeaderMap::new();
     trailers.insert(STATUS, HeaderValue::from(status as u16));
     if let Ok(message) = HeaderValue::from_str(escaped.trim()) {

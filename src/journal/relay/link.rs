@@ -4,11 +4,9 @@ use super::control::{self, FromRelay, Setup, ToRelay};
 use crate::{
     engine::family::RELAY_COMMAND,
     rundir::format::seal,
-    sys::{
-        child::{self, Placement},
-        lock_ignoring_poison,
-    },
+    sys::child::{self, Placement},
 };
+use parking_lot::Mutex;
 use std::{
     env, io,
     os::{
@@ -17,7 +15,7 @@ use std::{
     },
     path::Path,
     process::{Command, Stdio},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 /// Any thread may send with a clone.
@@ -55,6 +53,6 @@ impl Link {
     }
 
     pub fn send(&self, message: &ToRelay) {
-        control::send(&lock_ignoring_poison(&self.0), message);
+        control::send(&self.0.lock(), message);
     }
 }

@@ -1,7 +1,7 @@
 //! What can happen to a session, and the one queue through which it all arrives.
 
 use crate::{
-    process::wire::{FromEntry, Hello, InnerReport, StopRequest, ToInner},
+    process::wire::{FromEntry, FromInner, Hello, StopRequest, ToInner},
     sys::{child::Ended, signals::Signal},
 };
 use std::{
@@ -21,8 +21,8 @@ pub enum Event {
     RelayEnded,
     /// The tfbelay of one of a script's engine calls has connected. The number names it from now on.
     Joined(usize, UnixStream, Hello),
-    /// That inner tfbelay has reported, or with `None` has gone.
-    Inner(usize, Option<InnerReport>),
+    /// That inner tfbelay has spoken, or with `None` has gone.
+    Inner(usize, Option<FromInner>),
     /// Work in another thread is over.
     Done,
 }

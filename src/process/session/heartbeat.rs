@@ -1,10 +1,8 @@
-//! A line now and then, for CI systems that kill a job which is silent.
+//! `--heartbeat`: a line now and then, for CI systems that kill a job which is silent.
 
 use super::limits::spoken;
-use crate::{ci, process::options::Options, sys::say::say};
+use crate::{process::options::Options, sys::say::say};
 use std::time::{Duration, Instant};
-
-const IN_CI: Duration = Duration::from_secs(300);
 
 pub struct Heartbeat {
     period: Duration,
@@ -13,11 +11,7 @@ pub struct Heartbeat {
 
 impl Heartbeat {
     pub fn of(options: &Options) -> Option<Self> {
-        let default = if ci::is_ci(&ci::process_env) { IN_CI } else { Duration::ZERO };
-        let period = options.heartbeat.unwrap_or(default);
-        if period.is_zero() {
-            return None;
-        }
+        let period = options.heartbeat.filter(|period| !period.is_zero())?;
         Some(Self { period, started: Instant::now() })
     }
 
@@ -29,5 +23,10 @@ impl Heartbeat {
         }
         say("heartbeat", format!("still running, after {}.", spoken(now - self.started)));
         now + self.period
+    }
+
+    /// Stays silent. Returns when to look again, which is well within a period.
+    pub fn rest(&self) -> Instant {
+        Instant::now() + (self.period / 4).min(Duration::from_secs(1))
     }
 }

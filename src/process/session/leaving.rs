@@ -38,11 +38,9 @@ impl Session {
             self.write_report_file(&result);
         }
 
-        if result.detail != ReportDetail::Silent {
-            self.outer.hand_over(&result.report, false);
-            while self.outer.is_holding() && self.may_stay() {
-                thread::sleep(LOOK_FOR_RELEASE);
-            }
+        self.outer.hand_over(result.for_outer(false));
+        while self.outer.is_holding() && self.may_stay() {
+            thread::sleep(LOOK_FOR_RELEASE);
         }
         self.place = None;
         process::reap_ended();
@@ -69,7 +67,7 @@ impl Session {
             report.add_notices(say::codes_said());
             let result = SessionResult::of(report);
             self.publish(&result);
-            self.outer.hand_over(&result.report, true);
+            self.outer.hand_over(result.for_outer(true));
             self.streams.drain(LAST_CHANCE);
             self.release_entry(result.code, true);
         } else {

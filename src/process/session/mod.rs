@@ -68,6 +68,8 @@ pub struct Session {
     pub on_stop_request: Option<Box<dyn Fn()>>,
     /// The entry process is PID 1, so the container ends with it.
     pub is_init: bool,
+    /// One of a script's engine calls waits for an answer.
+    pub inner_call_is_at_prompt: bool,
 
     events: EventQueue,
     deadlines: Deadlines,
@@ -75,6 +77,8 @@ pub struct Session {
     terminal: Terminal,
     entry: EntryLink,
     outer: OuterLink,
+    /// Why the tfbelay around the script does not let this call start.
+    refusal_by_outer: Option<String>,
     halt: Flag,
     place: Option<(Root, Presence)>,
 }
@@ -90,7 +94,9 @@ impl Session {
         let (events, sender) = EventQueue::new();
         let entry = EntryLink::open(entry, sender.clone()).or_refuse("start the supervisor")?;
         listen_for_signals(caller.stop_signals.clone(), sender.clone());
-        let streams = Streams::start(caller.person.as_ref()).or_refuse("take the standard streams")?;
+        let halt = Flag::default();
+        let streams =
+            Streams::start(caller.person.as_ref(), halt.clone()).or_refuse("take the standard streams")?;
 
         let hello = Hello { pids: [caller.entry, process::id()], parent: caller.parent, purpose };
         let (outer, welcome) = OuterLink::join(&hello, sender.clone());
@@ -104,7 +110,9 @@ impl Session {
             deadlines: Deadlines::new(limits::of(&options), script_limit),
             heartbeat: Heartbeat::of(&options),
             terminal: Terminal::new(streams.console.clone(), descendants(&id)),
-            halt: Flag::default(),
+            inner_call_is_at_prompt: false,
+            refusal_by_outer: None,
+            halt,
             place: None,
             id,
             options,
@@ -116,8 +124,7 @@ impl Session {
         };
         if let Some(welcome) = welcome {
             session.job = welcome.job;
-            // Only the outermost tfbelay knows that its stderr is the job's log.
-            session.heartbeat = None;
+            session.refusal_by_outer = welcome.refusal;
             if let Some(request) = welcome.stop {
                 session.hear_outer(Some(ToInner::Stop(request)));
             }
@@ -125,8 +132,12 @@ impl Session {
         Ok(session)
     }
 
-    /// A script whose tfbelay was killed has been cancelled, and may start nothing more.
+    /// Whether the tfbelay around the script lets this call start. If that one was killed, the script has been
+    /// cancelled.
     pub fn check_outer(&self) -> Result<(), Refusal> {
+        if let Some(why) = &self.refusal_by_outer {
+            return Err(Refusal::because("destroy-not-started", why));
+        }
         if self.outer.is_dead() {
             return Err(Refusal::new(
                 "the tfbelay around this script was killed, so nothing more is started.",
@@ -192,7 +203,7 @@ impl Session {
             if self.leave_early_at().is_some_and(|at| at <= now) {
                 self.leave_early();
             }
-            let beat_at = self.heartbeat.as_ref().map(|heartbeat| heartbeat.beat(self.streams.last_output()));
+            let beat_at = self.tend_heartbeat();
             let wake_at = earliest([until, self.deadlines.own_limit(), self.leave_early_at(), beat_at]);
             if let Some(input) = self.events.receive(wake_at) {
                 if let Some(event) = self.handle(input) {
@@ -202,6 +213,19 @@ impl Session {
                 return None;
             }
         }
+    }
+
+    /// Returns when to call it again.
+    fn tend_heartbeat(&mut self) -> Option<Instant> {
+        let heartbeat = self.heartbeat.as_ref()?;
+        // An engine at a prompt holds its lock, and in CI only the system's limit on silence ends that wait.
+        let is_at_prompt = self.inner_call_is_at_prompt || self.streams.is_at_prompt();
+        self.outer.tell_of_prompt(is_at_prompt);
+        // Only the outermost tfbelay knows that its stderr is the job's log.
+        if is_at_prompt || self.outer.is_linked() {
+            return Some(heartbeat.rest());
+        }
+        Some(heartbeat.beat(self.streams.last_output()))
     }
 }
 

@@ -1,12 +1,9 @@
 //! An engine call's link to the tfbelay around its script, whose stop request and time limit it shares.
 
 use super::events::{Input, Sender};
-use crate::{
-    process::{
-        environment::OUTER,
-        wire::{self, Hello, InnerReport, ToInner, Welcome},
-    },
-    rundir::format::report::Report,
+use crate::process::{
+    environment::OUTER,
+    wire::{self, FromInner, Hello, InnerReport, ToInner, Welcome},
 };
 use std::{env, io, os::unix::net::UnixStream};
 
@@ -14,11 +11,14 @@ pub struct OuterLink {
     state: State,
     /// `None` when there is nobody to report to.
     socket: Option<UnixStream>,
+    awaits_receipt: bool,
+    /// What the outer tfbelay was last told about a prompt.
+    is_at_prompt: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    /// No script is around this call, or it has ended and left the call running.
+    /// No script is around this call.
     Alone,
     Listening,
     /// The outer tfbelay has asked for a stop, and will end the script before it lets this call return.
@@ -29,9 +29,13 @@ enum State {
 }
 
 impl OuterLink {
+    fn new(state: State, socket: Option<UnixStream>) -> Self {
+        Self { state, socket, awaits_receipt: false, is_at_prompt: false }
+    }
+
     /// Introduces this call to the outer tfbelay, if there is one. Its later messages arrive through `sender`.
     pub fn join(hello: &Hello, sender: Sender) -> (Self, Option<Welcome>) {
-        let unlinked = |state| (Self { state, socket: None }, None);
+        let unlinked = |state| (Self::new(state, None), None);
         let Some(path) = env::var_os(OUTER) else { return unlinked(State::Alone) };
         let socket = match UnixStream::connect(path) {
             Ok(socket) => socket,
@@ -44,7 +48,7 @@ impl OuterLink {
         let mut messages = wire::messages(reader);
         let Some(ToInner::Welcome(welcome)) = messages.next() else { return unlinked(State::Alone) };
         wire::listen(messages, move |message| sender.send_input(Input::Outer(message)));
-        (Self { state: State::Listening, socket: Some(socket) }, Some(welcome))
+        (Self::new(State::Listening, Some(socket)), Some(welcome))
     }
 
     /// Whether another tfbelay will take this call's report and publish it.
@@ -56,8 +60,9 @@ impl OuterLink {
         self.state == State::Dead
     }
 
+    /// Whether the call has to wait before it returns to its script.
     pub fn is_holding(&self) -> bool {
-        self.state == State::Held
+        self.state == State::Held || self.awaits_receipt
     }
 
     /// Whether the outer tfbelay has asked for a stop, and so has told the user.
@@ -77,17 +82,27 @@ impl OuterLink {
         }
     }
 
-    pub fn detach(&mut self) {
-        *self = Self { state: State::Alone, socket: None };
+    pub fn take_receipt(&mut self) {
+        self.awaits_receipt = false;
     }
 
     pub fn mark_dead(&mut self) {
-        *self = Self { state: State::Dead, socket: None };
+        *self = Self::new(State::Dead, None);
     }
 
-    pub fn hand_over(&self, report: &Report, lingering: bool) {
+    pub fn tell_of_prompt(&mut self, is_at_prompt: bool) {
+        if let Some(socket) = &self.socket
+            && self.is_at_prompt != is_at_prompt
+        {
+            self.is_at_prompt = is_at_prompt;
+            wire::send(socket, &FromInner::AtPrompt(is_at_prompt));
+        }
+    }
+
+    pub fn hand_over(&mut self, report: InnerReport) {
         if let Some(socket) = &self.socket {
-            wire::send(socket, &InnerReport { report: Box::new(report.clone()), lingering });
+            self.awaits_receipt = true;
+            wire::send(socket, &FromInner::Report(report));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What a command hands back to its session: a report, an exit code, and how much of it to show.
 
-use crate::{exit, rundir::format::report::Report};
+use crate::{exit, process::wire::InnerReport, rundir::format::report::Report};
 
 pub struct SessionResult {
     pub report: Report,
@@ -28,6 +28,11 @@ impl SessionResult {
 
     pub fn silent(report: Report) -> Self {
         Self { detail: ReportDetail::Silent, ..Self::of(report) }
+    }
+
+    pub(super) fn for_outer(&self, lingering: bool) -> InnerReport {
+        let silent = self.detail == ReportDetail::Silent;
+        InnerReport { report: Box::new(self.report.clone()), lingering, silent }
     }
 
     pub fn with_code(self, code: u8) -> Self {

@@ -89,7 +89,7 @@ impl Session {
             }
             Some(ToInner::Escalate) => return Some(Event::Escalate),
             Some(ToInner::Release) => self.outer.release(),
-            Some(ToInner::Detach) => self.outer.detach(),
+            Some(ToInner::Receipt) => self.outer.take_receipt(),
             Some(ToInner::Welcome(_)) => {}
             None => {
                 self.outer.mark_dead();

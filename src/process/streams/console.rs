@@ -3,16 +3,16 @@
 
 use super::queue::OutputQueue;
 use crate::sys::{
-    lock_ignoring_poison,
     pipes::{is_readable, wait_until_readable},
     terminal::{self, Modes, Pty},
 };
+use parking_lot::Mutex;
 use std::{
     fs::File,
     io::{self, PipeReader, PipeWriter, Read, Write},
     os::fd::{AsFd, AsRawFd, RawFd},
     process::Command,
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread,
     time::Duration,
 };
@@ -75,7 +75,7 @@ impl Console {
     pub fn connect_input(&self, command: &mut Command) -> io::Result<()> {
         if !self.0.piped {
             command.stdin(self.terminal()?);
-            self.change(&mut lock_ignoring_poison(&self.0.state), |state| state.wants_keys = true);
+            self.change(&mut self.0.state.lock(), |state| state.wants_keys = true);
         }
         Ok(())
     }
@@ -83,12 +83,12 @@ impl Console {
     /// What the pseudo-terminal shows goes to this pipe from now on, or with `None` to the screen.
     pub(super) fn record_in(&self, recorder: Option<PipeWriter>) {
         self.flush();
-        lock_ignoring_poison(&self.0.state).recorder = recorder;
+        self.0.state.lock().recorder = recorder;
     }
 
     /// While away, the person's terminal is as it was found, and is left to their shell.
     pub fn set_away(&self, away: bool) {
-        self.change(&mut lock_ignoring_poison(&self.0.state), |state| state.away = away);
+        self.change(&mut self.0.state.lock(), |state| state.away = away);
         self.resize();
     }
 
@@ -128,7 +128,7 @@ impl Console {
 
     /// Passes on one piece of what the pseudo-terminal shows. Returns whether there was any.
     fn pump(&self) -> bool {
-        let mut state = lock_ignoring_poison(&self.0.state);
+        let mut state = self.0.state.lock();
         if !is_readable(self.0.pty.master.as_fd()) {
             return false;
         }
@@ -150,7 +150,7 @@ impl Console {
         loop {
             wait_until_readable(&[self.0.pty.master.as_fd()], None);
             self.pump();
-            if lock_ignoring_poison(&self.0.state).recorder.is_none() {
+            if self.0.state.lock().recorder.is_none() {
                 self.0.screen.drain(Duration::from_secs(1));
             }
         }
@@ -159,7 +159,7 @@ impl Console {
     fn serve_keyboard(&self, mut keyboard: File, mut wakes: PipeReader) {
         let mut buffer = [0; 1024];
         loop {
-            if lock_ignoring_poison(&self.0.state).takes_keys {
+            if self.0.state.lock().takes_keys {
                 wait_until_readable(&[wakes.as_fd(), keyboard.as_fd()], None);
             } else {
                 wait_until_readable(&[wakes.as_fd()], None);
@@ -167,7 +167,7 @@ impl Console {
             if is_readable(wakes.as_fd()) {
                 let _ = wakes.read(&mut buffer);
             }
-            let mut state = lock_ignoring_poison(&self.0.state);
+            let mut state = self.0.state.lock();
             if !state.takes_keys || !is_readable(keyboard.as_fd()) {
                 continue;
             }

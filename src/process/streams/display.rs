@@ -14,6 +14,9 @@ use crate::{
 };
 use std::{fs::File, mem, path::PathBuf, sync::Arc};
 
+/// Both engines ask every question with these words, and then leave the line unfinished.
+const PROMPT: &[u8] = b"Enter a value:";
+
 pub struct Display {
     queue: OutputQueue,
     /// The run's file that stores the stream.
@@ -24,17 +27,25 @@ pub struct Display {
     dump: Vec<u8>,
     /// Everything that has passed through here is in the file.
     all_stored: bool,
+    has_left_out_text: bool,
 }
 
 impl Display {
     pub fn new(queue: OutputQueue, file: Arc<File>, path: PathBuf, may_dump: bool) -> Self {
         let filter = may_dump.then(Filter::default);
-        Self { queue, file, path, filter, dump: Vec::new(), all_stored: true }
+        Self { queue, file, path, filter, dump: Vec::new(), all_stored: true, has_left_out_text: false }
+    }
+
+    /// Whether the reader is so far behind that the engine should wait for it.
+    pub fn is_backed_up(&self) -> bool {
+        self.queue.is_full()
     }
 
     /// `stored_at` is where the file has these bytes, if it has them.
     pub fn show(&mut self, bytes: &[u8], stored_at: Option<u64>) {
         self.all_stored &= stored_at.is_some();
+        let last_line = bytes.rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+        self.queue.set_at_prompt(memchr::memmem::find(last_line, PROMPT).is_some());
         let Some(mut filter) = self.filter.take() else { return self.show_unchanged(bytes, stored_at) };
         let mut text = Vec::new();
         filter.feed(bytes, &mut |piece| self.take(piece, &mut text));
@@ -55,11 +66,21 @@ impl Display {
         self.show_unchanged(&text, None);
     }
 
-    fn show_unchanged(&self, bytes: &[u8], stored_at: Option<u64>) {
+    fn show_unchanged(&mut self, bytes: &[u8], stored_at: Option<u64>) {
         match stored_at {
             _ if bytes.is_empty() => {}
             Some(start) => self.queue.show_part(&self.file, start..start + bytes.len() as u64),
+            None if self.queue.is_overflowing() => self.leave_out(),
             None => self.queue.show_bytes(bytes),
+        }
+    }
+
+    fn leave_out(&mut self) {
+        if !mem::replace(&mut self.has_left_out_text, true) {
+            say(
+                "output-left-out",
+                "this log lacks some of the engine's output, which nothing was reading and no file could take.",
+            );
         }
     }
 
@@ -84,11 +105,12 @@ impl Display {
         let is_safe = self.all_stored
             && state::validate(&dump::state_in(dump.clone())).is_ok()
             && self.file.sync_data().is_ok();
+        self.show_unchanged(&mem::take(text), None);
         if !is_safe {
-            text.extend(dump);
+            // It may be the only copy of the state, so it is queued however far behind the reader is.
+            self.queue.show_bytes(&dump);
             return;
         }
-        self.show_unchanged(&mem::take(text), None);
         say(
             "state-dump-hidden",
             format!(
@@ -131,6 +153,13 @@ mod tests {
         let mut text = String::new();
         reader.read_to_string(&mut text).unwrap();
         text
+    }
+
+    #[test]
+    fn a_stalled_reader_loses_text_that_no_file_holds_but_never_a_dump() {
+        let flood = "noise\n".repeat(4 << 20);
+        let text = shown(&format!("{flood}{STATE}\n"), 1 << 16, 0);
+        assert!(text.len() < flood.len() * 3 / 4 && text.contains(STATE));
     }
 
     #[test]

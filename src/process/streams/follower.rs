@@ -19,11 +19,12 @@ use crate::{
         debug::debug,
         files,
         flag::Flag,
-        lock_ignoring_poison, pipes,
+        pipes,
         say::say,
         watch::{StopHandle, Watch},
     },
 };
+use parking_lot::Mutex;
 use regex_lite::Regex;
 use std::{
     fs::File,
@@ -31,7 +32,7 @@ use std::{
     os::fd::OwnedFd,
     path::PathBuf,
     process::{Command, Stdio},
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -39,6 +40,7 @@ use std::{
 /// Giving disk space back takes milliseconds on some disks, which a short call that changes nothing should
 /// not pay. So space is set aside at the first change, or after this long.
 const RESERVE_AFTER: Duration = Duration::from_millis(500);
+const LOOK_AT_READER: Duration = Duration::from_millis(20);
 
 pub struct OutputOptions {
     /// The engine reads no input, and only its errors are shown.
@@ -73,7 +75,9 @@ impl Follower {
         }
         let (watch, stop_handle) = Watch::new(feeds.iter().map(|feed| feed.path.clone()).collect(), None)?;
         let ledger = Arc::new(Mutex::new(Ledger::default()));
-        let reader = Reader { run: run.clone(), feeds, ledger: ledger.clone(), on_news, has_gap: false };
+        let stopping = streams.stopping.clone();
+        let reader =
+            Reader { run: run.clone(), feeds, ledger: ledger.clone(), on_news, has_gap: false, stopping };
         let thread = thread::spawn(move || reader.follow(watch));
         let finished = streams.note_engine_started();
         Ok(Self { ledger, stop_handle, thread, console: streams.console.clone(), finished })
@@ -194,6 +198,7 @@ struct Reader<F> {
     ledger: Arc<Mutex<Ledger>>,
     on_news: F,
     has_gap: bool,
+    stopping: Flag,
 }
 
 impl<F: FnMut(&Ledger)> Reader<F> {
@@ -203,13 +208,13 @@ impl<F: FnMut(&Ledger)> Reader<F> {
         let mut engine_runs = true;
         let started = Instant::now();
         while engine_runs {
+            self.wait_for_a_stalled_reader(&watch);
             let pipes: Vec<_> = self.feeds.iter().filter_map(|feed| feed.capture.pipe()).collect();
             engine_runs = watch.wait_also_for(&pipes);
             for feed in &mut self.feeds {
                 feed.catch_up(&self.ledger, &mut buffer, &mut self.on_news);
             }
-            let is_worth_it =
-                started.elapsed() > RESERVE_AFTER || lock_ignoring_poison(&self.ledger).started_a_change();
+            let is_worth_it = started.elapsed() > RESERVE_AFTER || self.ledger.lock().started_a_change();
             if engine_runs && is_worth_it {
                 for feed in &mut self.feeds {
                     feed.capture.start_reserving();
@@ -218,13 +223,25 @@ impl<F: FnMut(&Ledger)> Reader<F> {
             self.admit_any_gap();
         }
         for feed in &mut self.feeds {
-            feed.parser.finish(&mut lock_ignoring_poison(&self.ledger));
+            feed.parser.finish(&mut self.ledger.lock());
             if let Some(display) = &mut feed.display {
                 display.stop_filtering();
             }
         }
         if has_pipes && !self.has_gap {
             self.run.unmark(Mark::OutputLost);
+        }
+    }
+
+    /// With a full disk, output waits in memory. Leaving the engine's pipes unread makes it wait for the reader,
+    /// as it would bare. After a stop request it has to get on and save.
+    fn wait_for_a_stalled_reader(&self, watch: &Watch) {
+        let is_backed_up =
+            |feed: &Feed| feed.capture.is_piped() && feed.display.as_ref().is_some_and(Display::is_backed_up);
+        while self.feeds.iter().any(is_backed_up) && !watch.has_ended() {
+            if self.stopping.wait(LOOK_AT_READER) {
+                return;
+            }
         }
     }
 
@@ -254,7 +271,7 @@ impl Feed {
         {
             backlog = backlog.saturating_sub(chunk.length as u64);
             let bytes = &buffer[..chunk.length];
-            let mut ledger = lock_ignoring_poison(ledger);
+            let mut ledger = ledger.lock();
             self.parser.feed(bytes, &mut ledger);
             on_news(&ledger);
             let has_saved = ledger.completed;

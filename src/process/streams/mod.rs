@@ -13,17 +13,18 @@ mod route;
 
 use crate::sys::{
     flag::Flag,
-    lock_ignoring_poison, pipes, say,
+    pipes, say,
     terminal::{Modes, same_stream},
 };
 pub use console::Console;
 pub use follower::{Follower, OutputOptions};
+use parking_lot::Mutex;
 use queue::OutputQueue;
 use std::{
     fs::File,
     io,
     os::fd::AsFd,
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -41,11 +42,13 @@ pub struct Streams {
     pub console: Option<Console>,
     /// Raised when the latest engine's output has all been read. `None` before the first engine.
     engine_ended: Arc<Mutex<Option<Flag>>>,
+    /// Raised by a stop request, after which the engine may not be kept waiting for a reader.
+    stopping: Flag,
 }
 
 impl Streams {
     /// From here on, tfbelay's own text goes through it too.
-    pub fn start(person: Option<&Modes>) -> io::Result<Self> {
+    pub fn start(person: Option<&Modes>, stopping: Flag) -> io::Result<Self> {
         let stdout = OutputQueue::to(io::stdout().as_fd())?;
         let stderr = if same_stream(io::stdout(), io::stderr()) {
             stdout.clone()
@@ -64,7 +67,7 @@ impl Streams {
         let own = stderr.clone();
         say::redirect(move |text| own.say(text));
         let stdout_is_a_file = File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()?.is_file();
-        Ok(Self { stdout, stderr, stdout_is_a_file, console, engine_ended: Arc::default() })
+        Ok(Self { stdout, stderr, stdout_is_a_file, console, engine_ended: Arc::default(), stopping })
     }
 
     fn queues(&self) -> impl Iterator<Item = &OutputQueue> {
@@ -80,6 +83,11 @@ impl Streams {
         self.queues().all(|queue| queue.drain(limit.saturating_sub(started.elapsed())))
     }
 
+    /// Whether the last thing that the engine has printed is a question.
+    pub fn is_at_prompt(&self) -> bool {
+        self.queues().any(OutputQueue::is_at_prompt)
+    }
+
     /// When the job's log last got a line, as far as can be told.
     pub fn last_output(&self) -> Instant {
         if self.stdout_is_a_file {
@@ -90,14 +98,14 @@ impl Streams {
 
     /// Returns the flag to raise when the engine has ended.
     fn note_engine_started(&self) -> Flag {
-        lock_ignoring_poison(&self.engine_ended).insert(Flag::default()).clone()
+        self.engine_ended.lock().insert(Flag::default()).clone()
     }
 
     /// For a supervisor that outlives the entry process. A caller may be waiting for the end of the output,
     /// so the streams stay open only for an engine that still runs, which would hold them bare too.
     pub fn close_after_the_engine(&self) {
         let streams = self.clone();
-        let engine_ended = lock_ignoring_poison(&self.engine_ended).clone();
+        let engine_ended = self.engine_ended.lock().clone();
         thread::spawn(move || {
             if let Some(engine_ended) = engine_ended.filter(|flag| !flag.is_raised()) {
                 engine_ended.wait(Duration::MAX);

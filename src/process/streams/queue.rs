@@ -1,10 +1,8 @@
 //! A queue of output for one of the caller's streams. Only the queue's own thread writes to the stream,
 //! so a slow reader holds up nothing else.
 
-use crate::{
-    engine::stream::CHUNK,
-    sys::{lock_ignoring_poison, say},
-};
+use crate::{engine::stream::CHUNK, sys::say};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use std::{
     collections::VecDeque,
     fs::File,
@@ -14,10 +12,15 @@ use std::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::fs::FileExt,
     },
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
+
+/// Output that no file holds waits in memory. Past this much, the engine has to wait for the reader.
+const FULL: usize = 8 << 20;
+/// Past this much, output is left out. That takes a writer which cannot be kept waiting.
+const OVERFLOWING: usize = 2 * FULL;
 
 enum Item {
     /// tfbelay's own lines.
@@ -27,6 +30,16 @@ enum Item {
     Part(Arc<File>, Range<u64>),
     /// Closes the stream. Whatever comes after this is thrown away.
     Close,
+}
+
+impl Item {
+    fn bytes_in_memory(&self) -> usize {
+        match self {
+            Self::Own(lines) => lines.len(),
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Part(..) | Self::Close => 0,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -39,6 +52,8 @@ struct Shared {
 
 struct Pending {
     items: VecDeque<Item>,
+    bytes_in_memory: usize,
+    is_at_prompt: bool,
     /// The thread has taken an item and is still writing it.
     busy: bool,
     last_used: Instant,
@@ -55,7 +70,14 @@ impl Pending {
 impl OutputQueue {
     pub fn to(target: BorrowedFd) -> io::Result<Self> {
         let idle_writer = Some(Writer { target: Some(target.try_clone_to_owned()?), at_line_start: true });
-        let pending = Pending { items: VecDeque::new(), busy: false, last_used: Instant::now(), idle_writer };
+        let pending = Pending {
+            items: VecDeque::new(),
+            bytes_in_memory: 0,
+            is_at_prompt: false,
+            busy: false,
+            last_used: Instant::now(),
+            idle_writer,
+        };
         Ok(Self(Arc::new(Shared { pending: Mutex::new(pending), changed: Condvar::new() })))
     }
 
@@ -65,7 +87,26 @@ impl OutputQueue {
     }
 
     pub fn say(&self, lines: String) {
-        self.push(Item::Own(lines));
+        // Unmarked lines are the providers' logs, of which there is no end.
+        if lines.starts_with(say::PREFIX) || !self.is_overflowing() {
+            self.push(Item::Own(lines));
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.pending().bytes_in_memory > FULL
+    }
+
+    pub fn is_overflowing(&self) -> bool {
+        self.pending().bytes_in_memory > OVERFLOWING
+    }
+
+    pub fn set_at_prompt(&self, is_at_prompt: bool) {
+        self.pending().is_at_prompt = is_at_prompt;
+    }
+
+    pub fn is_at_prompt(&self) -> bool {
+        self.pending().is_at_prompt
     }
 
     pub fn show_bytes(&self, bytes: &[u8]) {
@@ -87,18 +128,19 @@ impl OutputQueue {
 
     /// Waits until everything has been written, or for `limit`. Returns whether it has.
     pub fn drain(&self, limit: Duration) -> bool {
-        let waited = self.0.changed.wait_timeout_while(self.pending(), limit, |pending| pending.has_work());
-        let (pending, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let mut pending = self.pending();
+        self.0.changed.wait_while_for(&mut pending, |pending| pending.has_work(), limit);
         !pending.has_work()
     }
 
     fn pending(&self) -> MutexGuard<'_, Pending> {
-        lock_ignoring_poison(&self.0.pending)
+        self.0.pending.lock()
     }
 
     fn push(&self, item: Item) {
         let mut pending = self.pending();
         pending.last_used = Instant::now();
+        pending.bytes_in_memory += item.bytes_in_memory();
         match (pending.items.back_mut(), item) {
             (Some(Item::Part(file, range)), Item::Part(next, more))
                 if Arc::ptr_eq(file, &next) && range.end == more.start =>
@@ -132,11 +174,12 @@ impl OutputQueue {
         loop {
             if let Some(item) = pending.items.pop_front() {
                 pending.busy = true;
+                pending.bytes_in_memory -= item.bytes_in_memory();
                 return item;
             }
             pending.busy = false;
             self.0.changed.notify_all();
-            pending = self.0.changed.wait(pending).unwrap_or_else(PoisonError::into_inner);
+            self.0.changed.wait(&mut pending);
         }
     }
 }

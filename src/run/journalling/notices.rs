@@ -5,9 +5,9 @@ use crate::{
     journal::eligibility::NoJournal,
     process::options::Options,
     rundir::{Run, format::history::RunEvent},
-    sys::{lock_ignoring_poison, say::say},
+    sys::say::say,
 };
-use std::sync::Mutex;
+use parking_lot::Mutex;
 
 #[derive(Clone)]
 pub struct Notices {
@@ -27,7 +27,7 @@ impl Notices {
             return;
         }
         self.run.log(RunEvent::NoJournal { reason: why.to_string() });
-        if self.was_asked_for && lock_ignoring_poison(&LAST_SAID).replace(why.clone()).as_ref() != Some(why) {
+        if self.was_asked_for && LAST_SAID.lock().replace(why.clone()).as_ref() != Some(why) {
             say("no-journal", format!("this run has no journal: {why}."));
         }
     }

@@ -99,14 +99,44 @@ fn where_no_limit_is_published_auto_warns_and_goes_on() {
 
 #[test]
 fn a_silent_run_has_a_heartbeat_on_stderr() {
-    let project = Project::new(Terraform);
-    project.configure(&[&project.files("f", 1)]);
-    let mut job = project.belay("", "apply").env("CI", "true").env("TFBELAY_HEARTBEAT", "200ms").spawn();
-    job.wait_for_text("Enter a value");
+    let stack = Stack::new(Terraform, Storage::Local, 1);
+    let mut job = stack.start("--heartbeat 200ms");
 
     let earlier = job.output().matches("tfbelay:").count();
     job.wait_for_count("tfbelay:", earlier + 2);
 
-    job.send("yes\n");
+    stack.stuck.release();
     assert!(!job.wait().expect_code(0).stdout.contains("tfbelay:"));
+}
+
+/// The time limit stands for a CI system's limit on silence, and is many heartbeats long.
+fn the_heartbeat_rests_while_the_engine_waits_at_a_prompt(command: &str) {
+    let project = Project::new(Terraform);
+    project.write("main.tf", r#"variable "missing" {}"#);
+    let mut job =
+        project.command(&format!("tfbelay --heartbeat 1s --timeout 6s -- {command}")).merged().spawn();
+
+    let finished = job.wait_for_all().expect_code(124);
+
+    let (_, after_the_prompt) = finished.stdout.split_once("Enter a value").expect("there was no prompt");
+    // In a script, one beat may be on its way while the news of the prompt is.
+    assert!(after_the_prompt.matches("still running").count() <= 1, "{finished}");
+}
+crate::cases!(the_heartbeat_rests_while_the_engine_waits_at_a_prompt:
+    directly("terraform plan"),
+    in_a_script("sh -c 'terraform plan; :'"),
+);
+
+/// The create ends only when the test lets it, and by default the ladder would give it a minute and a half.
+#[test]
+fn after_a_timeout_a_create_in_flight_has_all_the_time_until_the_jobs_limit() {
+    let mut stack = Stack::new(Terraform, Storage::Local, 1);
+    stack.on_gitlab(SystemTime::now(), 3 * HOUR);
+    let mut job = stack.start("--journal --deadline auto --timeout 10s");
+    job.wait_for_text("Stopping within 2h 57m");
+
+    stack.stuck.release();
+
+    job.wait_for_all().expect_code(124);
+    assert!(stack.saved_state().addresses().contains(&stack.stuck.address()));
 }

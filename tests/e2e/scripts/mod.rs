@@ -1,11 +1,14 @@
 //! Whatever stands between a CI system and the engine: scripts, Terragrunt, links and other wrappers.
 
 mod clean_up;
+mod concourse_resource;
 mod drop_in;
 mod forgotten_exec;
+mod left_running;
 mod mise;
 mod shell;
 mod terragrunt;
+mod unguarded;
 mod wrappers;
 
 use crate::support::*;

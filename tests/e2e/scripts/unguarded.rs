@@ -1,0 +1,37 @@
+//! Engines that a script does not call by their plain names.
+
+use std::os::unix::fs::symlink;
+
+use super::remote_stack;
+use crate::support::{Engine::*, *};
+
+#[test]
+fn a_name_with_a_version_is_guarded() {
+    let stack = remote_stack(Terraform);
+    symlink(Terraform.path(), stack.outside("bin/terraform1.15.5")).unwrap();
+    let mut job =
+        stack.start_with(stack.command("tfbelay -- sh -c 'terraform1.15.5 apply -auto-approve; :'"));
+
+    job.kill_everything();
+
+    stack.recover("").run().report().expect("/lock/status", "released");
+    assert!(!stack.is_locked());
+}
+
+#[test]
+fn an_engine_that_gets_past_the_shims_is_warned_of_and_gets_no_all_clear() {
+    let stack = Stack::new(Terraform, Storage::Local, 1);
+    let script = format!(
+        "terraform plan\nPATH='{}':$PATH terraform apply -auto-approve",
+        Terraform.bin_dir().display()
+    );
+    stack.write("deploy.sh", script);
+    let mut job = stack.command("tfbelay -- sh deploy.sh").reporting().spawn();
+
+    job.wait_for_text("past tfbelay");
+    stack.stuck.wait_until_blocking(&mut job);
+    stack.stuck.release();
+
+    let report = job.wait_for_all().expect_code(0).expect_told("unguarded-engine").report();
+    assert_ne!(report["checked"], true, "{report}");
+}
