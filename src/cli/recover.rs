@@ -5,8 +5,11 @@ use crate::{
     engine::args::{Invocation, VARIABLES},
     exit::Refusal,
     journal::relay::sockets,
-    process::options::{self, Options},
-    recover::{self, RecoverOptions},
+    process::{
+        dismissal::Dismissal,
+        options::{self, Options},
+    },
+    recover::{self, RecoverOptions, import::ImportArg},
     sys::debug,
 };
 use clap::builder::BoolishValueParser;
@@ -15,17 +18,32 @@ use std::{path::PathBuf, time::Duration};
 /// Finish what killed runs left, in this directory and below it. Safe to repeat
 #[derive(clap::Args)]
 pub struct Args {
-    /// Import the untracked objects
-    #[arg(long, env = "TFBELAY_IMPORT", value_parser = BoolishValueParser::new())]
-    import: bool,
+    /// Import the untracked objects. With ADDRESS=ID, also an uncertain one that you have found. Repeat it, or give one a line
+    #[arg(
+        long,
+        env = "TFBELAY_IMPORT",
+        value_name = "ADDRESS=ID",
+        num_args = 0..=1,
+        default_missing_value = "true",
+        value_delimiter = '\n',
+        value_parser = ImportArg::parse
+    )]
+    import: Vec<ImportArg>,
 
     /// Push and unlock even where a run's death cannot be proved, as from a copied run directory
     #[arg(long, env = "TFBELAY_ASSUME_DEAD", value_parser = BoolishValueParser::new())]
     assume_dead: bool,
 
-    /// Stop reporting the runs that still need a person: you have seen to them
-    #[arg(long, env = "TFBELAY_DISMISS", value_parser = BoolishValueParser::new())]
-    dismiss: bool,
+    /// Close this run, or every run that still needs a person: you have seen to it
+    #[arg(
+        long,
+        env = "TFBELAY_DISMISS",
+        value_name = "RUN_ID",
+        num_args = 0..=1,
+        default_missing_value = "true",
+        value_parser = Dismissal::parse
+    )]
+    dismiss: Option<Dismissal>,
 
     /// Time for a run that is still alive to stop [default: that run's own]
     #[arg(long, env = "TFBELAY_GRACE", value_name = "DURATION", value_parser = options::duration)]
@@ -47,8 +65,8 @@ pub struct Args {
     #[arg(long, env = "TFBELAY_LEASE", value_name = "DURATION", value_parser = options::lease)]
     lease: Option<Duration>,
 
-    /// Keep a dead run's lock while the state lacks objects that it created
-    #[arg(long, env = "TFBELAY_BLOCK_ON_LOSS", value_parser = BoolishValueParser::new())]
+    /// Keep a dead run's lock while its objects may exist outside the state. This is the default
+    #[arg(long, env = "TFBELAY_BLOCK_ON_LOSS", default_value_t = true, value_parser = BoolishValueParser::new())]
     block_on_loss: bool,
 
     /// Release a dead run's lock even then
@@ -86,12 +104,13 @@ pub fn run(args: Args) -> Result<u8, Refusal> {
         block_on_loss: args.block_on_loss && !args.no_block_on_loss,
         // The only applies are those of imports, which create nothing.
         no_journal: true,
+        dismiss: args.dismiss,
         ..Options::default()
     };
     let wanted = RecoverOptions {
-        import: args.import,
+        import: args.import.iter().any(|arg| *arg != ImportArg::Switch(false)),
+        given_ids: args.import.into_iter().filter_map(ImportArg::into_given).collect(),
         assume_dead: args.assume_dead,
-        dismiss: args.dismiss,
         variables,
         only_supervisor: args.after,
     };

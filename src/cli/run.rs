@@ -79,7 +79,9 @@ fn supervised(
 ) -> Result<u8, Refusal> {
     entry::fork_for(purpose, options, Some(variables), |session| {
         let result = session.check_outer().and_then(|()| work(session));
-        let result = result.unwrap_or_else(|refusal| SessionResult::of(Report::refused(refusal)));
+        let result = result.unwrap_or_else(|refusal| {
+            SessionResult::of(Report { blocked_by: session.blocked_by.clone(), ..Report::refused(refusal) })
+        });
         if let Some(root) = session.root() {
             if let Err(error) = root.log_command_report(&result.report) {
                 say(

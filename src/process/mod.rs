@@ -4,6 +4,7 @@
 //! which a command drives its engine or its script.
 
 mod caller;
+pub mod dismissal;
 pub mod entry;
 pub mod environment;
 pub mod ladder;

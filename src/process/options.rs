@@ -1,5 +1,6 @@
 //! The options of a supervised run. Their comments are the `--help` and the man page.
 
+use super::dismissal::Dismissal;
 use crate::engine::errors::Class;
 use regex_lite::Regex;
 use std::{
@@ -87,14 +88,18 @@ pub struct Options {
     #[arg(long, env = "TFBELAY_LEASE", value_name = "DURATION", value_parser = lease)]
     pub lease: Option<Duration>,
 
-    /// Refuse an apply while the state lacks objects that an earlier run created. Without a store, also
-    /// keep that run's lock
-    #[arg(long, env = "TFBELAY_BLOCK_ON_LOSS", value_parser = clap::builder::BoolishValueParser::new())]
+    /// Refuse an apply while an earlier run's objects may exist outside the state. Without a store, also
+    /// keep that run's lock. This is the default
+    #[arg(long, env = "TFBELAY_BLOCK_ON_LOSS", default_value_t = true, value_parser = clap::builder::BoolishValueParser::new())]
     pub block_on_loss: bool,
 
     /// Apply even if that may create an earlier run's object a second time
     #[arg(long)]
     pub no_block_on_loss: bool,
+
+    /// Close this earlier run first, so that it blocks nothing: you have seen to what it left
+    #[arg(long, env = "TFBELAY_DISMISS", value_name = "RUN_ID", value_parser = Dismissal::parse)]
+    pub dismiss: Option<Dismissal>,
 
     /// Show each decision and each call of the engine. No secret is shown
     #[arg(long, env = "TFBELAY_DEBUG", value_parser = clap::builder::BoolishValueParser::new())]
@@ -149,6 +154,7 @@ impl Options {
             ("TFBELAY_CONVERGE", Some(self.converge.to_string().into())),
             ("TFBELAY_JOURNAL", journal.map(|on| on.to_string().into())),
             ("TFBELAY_BLOCK_ON_LOSS", Some(self.block_on_loss.to_string().into())),
+            ("TFBELAY_DISMISS", self.dismiss.as_ref().and_then(Dismissal::to_variable).map(Into::into)),
             ("TFBELAY_DEBUG", Some(self.debug.to_string().into())),
             ("TFBELAY_STORE", self.store.clone().map(Into::into)),
             ("TFBELAY_LEASE", self.lease.map(time)),

@@ -29,6 +29,7 @@ use crate::{
     sys::{say::say, signals::Signal},
     takeover::Place,
 };
+use import::GivenId;
 use std::{
     collections::BTreeSet,
     time::{Duration, Instant},
@@ -42,18 +43,19 @@ const POLL: Duration = Duration::from_millis(20);
 #[derive(Default)]
 pub struct RecoverOptions {
     pub import: bool,
+    /// The ids from `--import ADDRESS=ID`.
+    pub given_ids: Vec<GivenId>,
     pub assume_dead: bool,
-    pub dismiss: bool,
     pub variables: Vec<String>,
     /// Only the runs of this supervisor, which has just been killed.
     pub only_supervisor: Option<String>,
 }
 
 impl RecoverOptions {
-    fn purpose(&self) -> RepairPurpose {
+    fn purpose(&self, is_dismissed: bool) -> RepairPurpose {
         if self.import {
             RepairPurpose::RecoverAndImport
-        } else if self.dismiss || self.only_supervisor.is_some() {
+        } else if is_dismissed || self.only_supervisor.is_some() {
             // Nobody has asked for what the state lacks to be put back.
             RepairPurpose::Unattended
         } else {
@@ -66,7 +68,6 @@ impl RecoverOptions {
 pub fn run(options: Options, wanted: &RecoverOptions) -> Result<u8, Refusal> {
     entry::fork(options, None, |session| {
         let options = RepairOptions {
-            purpose: wanted.purpose(),
             assume_dead: wanted.assume_dead,
             ..RepairOptions::of(session, wanted.variables.clone())
         };
@@ -75,6 +76,7 @@ pub fn run(options: Options, wanted: &RecoverOptions) -> Result<u8, Refusal> {
             wanted,
             options,
             reports: Vec::new(),
+            unused_ids: wanted.given_ids.clone(),
             knows_a_run: false,
             has_searched_store: false,
             met_a_live_run: false,
@@ -94,6 +96,8 @@ struct Recovery<'a> {
     wanted: &'a RecoverOptions,
     options: RepairOptions,
     reports: Vec<Report>,
+    /// The given ids that no run has taken yet.
+    unused_ids: Vec<GivenId>,
     /// Whether any run, finished or not, is on record for this place.
     knows_a_run: bool,
     has_searched_store: bool,
@@ -113,7 +117,7 @@ impl Recovery<'_> {
                 Some((root, place))
             }
             Err(refusal) => {
-                self.reports.push(stored::problem(refusal.message));
+                self.reports.push(Report::of_problem(refusal.reason, refusal.message));
                 None
             }
         }
@@ -132,7 +136,6 @@ impl Recovery<'_> {
             lease: self.session.options.lease,
             options: &self.options,
             assume_dead: self.wanted.assume_dead,
-            dismiss: self.wanted.dismiss,
             leases: Leases::default(),
             problems: Vec::new(),
             met_a_live_run: false,
@@ -158,11 +161,17 @@ impl Recovery<'_> {
             self.stop_supervisors(root);
         }
         self.options.leases = self.take_leases(root, stored_state.as_ref());
+        self.set_aside_ambiguous_ids(root);
         // Newest first: of several runs that left one file broken, the last has the best copy.
         for run in root.runs().into_iter().rev() {
             match run {
                 Ok(run) if self.concerns(root, &run) => {
                     self.knows_a_run = true;
+                    // The same command may be run twice.
+                    let imported = run.history().imported;
+                    let is_done =
+                        |given: &GivenId| imported.iter().any(|object| object.address == given.address);
+                    self.unused_ids.retain(|given| !is_done(given));
                     let is_around_us = run.is_claimed() && environment::is_within(&run.record.supervisor);
                     if (run.is_open() || was_open.contains(&run.dir)) && !is_around_us {
                         let report = self.recover_run(root, &run);
@@ -177,6 +186,26 @@ impl Recovery<'_> {
         }
         let leases = std::mem::take(&mut self.options.leases);
         self.session.run_in_thread(|| leases.release_all(root));
+    }
+
+    /// An id is one object's, so it must not go into two states that both list its address.
+    fn set_aside_ambiguous_ids(&mut self, root: &Root) {
+        if self.unused_ids.is_empty() {
+            return;
+        }
+        let runs = root.open_runs().into_iter().filter(|run| self.concerns(root, run));
+        let reports: Vec<Report> = runs.map(|run| repair::report_of(&run, &self.options)).collect();
+        let is_ambiguous = |given: &mut GivenId| {
+            let listing = reports.iter().filter(|report| import::listed(report, &given.address).is_some());
+            listing.map(|report| &report.unit).collect::<BTreeSet<_>>().len() > 1
+        };
+        for GivenId { address, .. } in self.unused_ids.extract_if(.., is_ambiguous) {
+            let text = format!(
+                "{address} was not imported, since runs on several states list that address. Run `recover` in the \
+                 directory of the one that you mean, or add an import block there."
+            );
+            self.reports.push(Report::of_problem("import-address-ambiguous", text));
+        }
     }
 
     fn concerns(&self, root: &Root, run: &Run) -> bool {
@@ -211,7 +240,9 @@ impl Recovery<'_> {
             return repair::report_of(run, &self.options);
         }
         self.prepare_for_a_cancel(run);
-        let (options, grace, assume_dead) = (&self.options, self.session.grace(), self.wanted.assume_dead);
+        let is_dismissed = self.options.dismissal.covers(&run.record.id);
+        let options = &self.options.with_purpose(self.wanted.purpose(is_dismissed));
+        let (grace, assume_dead) = (self.session.grace(), self.wanted.assume_dead);
         let repaired = self.session.run_in_thread(|| {
             orphans::stop_engine(run, options, grace);
             death::establish(run, options, grace, assume_dead)?;
@@ -222,10 +253,12 @@ impl Recovery<'_> {
             Err(pending) => return self.left_alone(run, pending),
         };
         if self.wanted.import && run.history().death.is_some() {
-            report = import::untracked(self.session, root, run, report, options);
+            let is_listed = |given: &mut GivenId| import::listed(&report, &given.address).is_some();
+            let given: Vec<GivenId> = self.unused_ids.extract_if(.., is_listed).collect();
+            report = import::lost_objects(self.session, root, run, report, &given, options);
             self.prepare_for_a_cancel(run);
         }
-        if self.wanted.dismiss && report.needs_person && self.session.stop.is_none() {
+        if is_dismissed && report.needs_person && self.session.stop.is_none() {
             report = self.dismiss(run);
         }
         report
@@ -279,7 +312,27 @@ impl Recovery<'_> {
         if is_running { Report { outcome: Outcome::Running, exit_code: None, ..report } } else { report }
     }
 
-    fn result(self) -> SessionResult {
+    /// Adds what this command was asked to do and could not. It then needs a person, and never exits 0.
+    fn add_what_was_left_undone(&mut self) {
+        for GivenId { address, .. } in std::mem::take(&mut self.unused_ids) {
+            let text =
+                format!("{address} was not imported, since no run that could be repaired here lists it.");
+            self.reports.push(Report::of_problem("import-address-unknown", text));
+        }
+        let had_nowhere_to_look = !self.has_searched_store && !self.knows_a_run && self.reports.is_empty();
+        if self.options.store.is_some() && had_nowhere_to_look {
+            let report = Report::of_problem(
+                "store-not-searched",
+                format!("Nothing was checked, because {NOT_INITIALISED}"),
+            );
+            self.reports.push(Report { outcome: Outcome::Unknown, ..report });
+        }
+    }
+
+    fn result(mut self) -> SessionResult {
+        if self.wanted.only_supervisor.is_none() {
+            self.add_what_was_left_undone();
+        }
         let has_nothing = self.reports.is_empty();
         let mut report = merged(self.reports);
         let code = match (self.session.stop, &self.wanted.only_supervisor) {
@@ -293,15 +346,16 @@ impl Recovery<'_> {
             (None, None) => Verdict::of(&report).exit_code(),
         };
         if has_nothing && self.wanted.only_supervisor.is_none() {
-            match (self.has_searched_store, self.knows_a_run, &self.options.store) {
-                _ if self.met_a_live_run => say("only-a-live-run", ONLY_A_LIVE_RUN),
-                (true, ..) => say("nothing-to-recover", NOTHING_STORED),
-                (false, true, _) => say("nothing-to-recover", NOTHING_TO_RECOVER),
-                (false, false, store) => {
-                    report.outcome = Outcome::Unknown;
-                    report.add_code(if store.is_some() { "store-not-searched" } else { "no-run-on-record" });
-                    report.note(if store.is_some() { NOT_INITIALISED } else { NO_RECORD });
-                }
+            if self.met_a_live_run {
+                say("only-a-live-run", ONLY_A_LIVE_RUN);
+            } else if self.has_searched_store {
+                say("nothing-to-recover", NOTHING_STORED);
+            } else if self.knows_a_run {
+                say("nothing-to-recover", NOTHING_TO_RECOVER);
+            } else {
+                report.outcome = Outcome::Unknown;
+                report.add_code("no-run-on-record");
+                report.note(NO_RECORD);
             }
         }
         SessionResult::of(report).with_code(code)
@@ -321,11 +375,9 @@ fn merged(mut reports: Vec<Report>) -> Report {
 }
 
 fn of_unreadable(unreadable: &Unreadable) -> Report {
-    let mut report = Report::new(Outcome::Completed, Some(0));
     let way_on = match unreadable {
         Unreadable::Newer(_) => "Recover it with that tfbelay.",
         _ => "Look through its directory for copies of state that you need, and then delete that directory.",
     };
-    report.add_todo(format!("{unreadable}. {way_on}"), None);
-    report.with_needs_person()
+    Report::of_problem("unreadable-run", format!("{unreadable}. {way_on}"))
 }

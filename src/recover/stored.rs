@@ -4,11 +4,7 @@ use crate::{
     exit::{OrRefuse, Refusal},
     repair::RepairOptions,
     report::stored as words,
-    rundir::{
-        Run,
-        format::report::{Outcome, Report},
-        root::Root,
-    },
+    rundir::{Run, format::report::Report, root::Root},
     store::{Error, Leases, asking_the_store},
     sys::{files, flag::Flag, say::say},
     takeover::{self, Place, Rescuer, Taken},
@@ -21,7 +17,6 @@ pub struct StoreRecovery<'a> {
     pub lease: Option<Duration>,
     pub options: &'a RepairOptions,
     pub assume_dead: bool,
-    pub dismiss: bool,
     pub leases: Leases,
     pub problems: Vec<Report>,
     pub met_a_live_run: bool,
@@ -61,25 +56,21 @@ impl StoreRecovery<'_> {
                 Ok(Taken::Yes | Taken::No | Taken::NotRecognised(_)) => {}
                 Ok(Taken::Alive) => self.met_a_live_run = true,
                 Ok(Taken::Busy) => self.add_problem(words::still_being_repaired(id)),
-                Err(error) if error.is_damage() && self.dismiss => match rescuer.discard(id) {
-                    Ok(true) => say("stored-run-discarded", words::discarded(id)),
-                    Ok(false) => self.add_problem(words::not_discarded(id)),
-                    Err(error) => self.add_problem(words::unusable(&error.to_string())),
-                },
+                Err(error) if error.is_damage() && self.options.dismissal.covers(id) => {
+                    match rescuer.discard(id) {
+                        Ok(true) => say("stored-run-discarded", words::discarded(id)),
+                        Ok(false) => self.add_problem(words::not_discarded(id)),
+                        Err(error) => self.add_problem(words::unusable(&error.to_string())),
+                    }
+                }
                 Err(error) => self.add_problem(takeover::why_not_taken(&store, self.url, id, &error)),
             }
         }
     }
 
     fn add_problem(&mut self, text: String) {
-        self.problems.push(problem(text));
+        self.problems.push(Report::of_problem("store-problem", text));
     }
-}
-
-pub fn problem(text: String) -> Report {
-    let mut report = Report::new(Outcome::Completed, Some(0));
-    report.add_todo(text, None);
-    report.with_needs_person()
 }
 
 /// The state of the current directory, if it can have runs in this store.
@@ -117,7 +108,9 @@ pub fn reports(url: &str, known: &[Run], report_on: impl Fn(&Run) -> Report) -> 
                 reports.push(report);
             }
             Ok(None) => {}
-            Err(error) => reports.push(problem(words::not_taken(id, &error.to_string()))),
+            Err(error) => {
+                reports.push(Report::of_problem("store-problem", words::not_taken(id, &error.to_string())))
+            }
         }
     }
     Ok(reports)

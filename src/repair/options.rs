@@ -1,6 +1,10 @@
 //! What the caller of a repair decides.
 
-use crate::{process::session::Session, store::Leases, sys::flag::Flag};
+use crate::{
+    process::{dismissal::Dismissal, session::Session},
+    store::Leases,
+    sys::flag::Flag,
+};
 use std::time::Duration;
 
 /// Who wants the repair, and why.
@@ -49,6 +53,7 @@ pub struct RepairOptions {
     pub named_root: bool,
     /// Refuse an apply, and keep a dead run's lock, while that run's objects may exist outside the state.
     pub block_on_loss: bool,
+    pub dismissal: Dismissal,
     /// A person has said that nobody else is working on the runs, so a stored one needs no lease.
     pub assume_dead: bool,
     /// The `--store` in use.
@@ -65,6 +70,7 @@ impl RepairOptions {
             halt: session.halt(),
             named_root: session.options.run_dir.is_some(),
             block_on_loss: session.options.block_on_loss,
+            dismissal: session.options.dismiss.clone().unwrap_or_default(),
             assume_dead: false,
             store: session.options.store.clone(),
             leases: Leases::default(),

@@ -51,18 +51,34 @@ pub fn has_untried(report: &Report) -> bool {
     hindrances(report).iter().any(|(_, hindrance)| is_untried(hindrance))
 }
 
-/// What to do about the objects that cannot simply be imported. Those with one reason share a sentence.
-pub fn advice(report: &Report) -> Vec<Todo> {
-    let mut addresses: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    for (object, hindrance) in hindrances(report) {
-        if let Some(hindrance) = hindrance {
-            addresses.entry(explain(&hindrance)).or_default().push(&object.address);
-        }
+/// What to do about the objects that cannot simply be imported. Those with one reason share a step.
+/// `place` is `None` for a reader whose `recover` cannot reach the run.
+pub fn advice(report: &Report, place: Option<RunPlace>) -> Vec<Todo> {
+    let mut groups: BTreeMap<String, (Hindrance, Vec<&str>)> = BTreeMap::new();
+    let untracked = hindrances(report).into_iter().filter_map(|(object, why)| Some((&object.address, why?)));
+    let is_uncertain = |address: &String| report.uncertain.iter().any(|change| change.address == *address);
+    let uncertain = report.not_imported.iter().filter(|tried| is_uncertain(&tried.address));
+    for (address, hindrance) in untracked.chain(uncertain.map(|it| (&it.address, it.hindrance.clone()))) {
+        groups.entry(explain(&hindrance)).or_insert((hindrance, Vec::new())).1.push(address);
     }
-    addresses
-        .into_iter()
-        .map(|(why, names)| Todo::coded("import-by-hand", format!("{}: {why}", some_of(names, NAMED)), None))
-        .collect()
+    let step = |(why, (hindrance, addresses)): (String, (Hindrance, Vec<&str>))| {
+        let takes_an_id = matches!(
+            hindrance,
+            Hindrance::NotPrintedInFull | Hindrance::SecretUnchecked | Hindrance::Failed { .. }
+        );
+        // The step for the uncertain creates has their command.
+        let has_command = takes_an_id && report.untracked.iter().any(|it| it.address == addresses[0]);
+        let command = place.filter(|_| has_command).map(|place| import_command(place, &addresses));
+        Todo::coded("import-by-hand", format!("{}: {why}", some_of(addresses, NAMED)), command)
+    };
+    groups.into_iter().map(step).collect()
+}
+
+/// With the word `ID` for each id that a person has to find.
+pub fn import_command(place: RunPlace, addresses: &[&str]) -> String {
+    let pairs: Vec<String> = addresses.iter().take(NAMED).map(|address| format!("{address}=ID")).collect();
+    let options: Vec<&str> = pairs.iter().flat_map(|pair| ["--import", pair]).collect();
+    place.command("recover", &options)
 }
 
 fn explain(hindrance: &Hindrance) -> String {
@@ -99,7 +115,7 @@ fn explain(hindrance: &Hindrance) -> String {
             Keep the one that is in use, and delete the other at its provider."
             .to_owned(),
         Hindrance::Failed { cause } => format!(
-            "the import by the printed id failed ({}). Import it as its provider describes, or delete it.",
+            "the import failed ({}). Import it by the id that its provider describes, or delete it.",
             cause.trim_end_matches('.')
         ),
     }

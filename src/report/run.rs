@@ -86,6 +86,15 @@ fn of_assessment(record: &Record, history: &History, wording: &Wording) -> Repor
     for finding in &assessment.findings {
         findings::add(finding, wording, &mut report);
     }
+    if let Some(why) = history.journal.why_none.as_ref().filter(|_| !assessment.losses.untracked.is_empty()) {
+        report.add_code("no-journal");
+        report.note(format!("This run had no journal: {why}."));
+    }
+    if let Some(why) =
+        history.journal.why_ended.as_ref().filter(|_| report.codes.iter().any(|it| it == "journal-cut"))
+    {
+        report.note(format!("tfbelay stopped recording this run: {why}."));
+    }
     let untracked = assessment.losses.untracked.iter().map(|object| (&object.address, &object.id));
     let uncertain = assessment.losses.uncertain.iter().map(|change| (&change.address, &change.id));
     for (address, id) in untracked.chain(uncertain) {

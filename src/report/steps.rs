@@ -63,7 +63,7 @@ fn with_the_run(report: &Report, place: RunPlace, reader: Reader) -> Vec<Todo> {
         let text = "Import the untracked objects, so that no apply creates them again:";
         steps.push(Todo::coded("import-untracked", text, Some(place.command("recover", &["--import"]))));
     }
-    steps.extend(imports::advice(report));
+    steps.extend(imports::advice(report, Some(place)));
     steps.extend(find_uncertain(report, Some(place)));
     steps.extend(invoke_actions(report));
     steps.extend(dismiss(report, place));
@@ -81,7 +81,7 @@ fn without_the_run(report: &Report) -> Vec<Todo> {
         );
         steps.push(Todo::coded("import-untracked", text, None));
     }
-    steps.extend(imports::advice(report));
+    steps.extend(imports::advice(report, None));
     steps.extend(find_uncertain(report, None));
     // A lock is released only now, since until here it keeps other jobs from creating those objects again.
     steps.extend(report.todo.iter().filter_map(|task| task_for(task, Reader::Elsewhere)));
@@ -120,7 +120,8 @@ fn repair(tasks: &[&Todo], report: &Report, place: RunPlace) -> Todo {
 }
 
 fn find_uncertain(report: &Report, place: Option<RunPlace>) -> Option<Todo> {
-    let creates: Vec<&Change> = report.uncertain.iter().filter(|it| duplicates::may_exist(it)).collect();
+    let creates: Vec<&str> =
+        report.uncertain.iter().filter(|it| duplicates::may_exist(it)).map(|it| &*it.address).collect();
     if creates.is_empty() {
         return None;
     }
@@ -129,10 +130,8 @@ fn find_uncertain(report: &Report, place: Option<RunPlace>) -> Option<Todo> {
         let text = format!("{look} Delete each that exists, or add an import block for it.");
         return Some(Todo::coded("find-uncertain", text, None));
     };
-    let pairs: Vec<String> = creates.iter().take(NAMED).map(|it| format!("{}=ID", it.address)).collect();
-    let options: Vec<&str> = pairs.iter().flat_map(|pair| ["--import", pair]).collect();
     let text = format!("{look} Import those that exist, each with its own id in place of ID:");
-    Some(Todo::coded("find-uncertain", text, Some(place.command("recover", &options))))
+    Some(Todo::coded("find-uncertain", text, Some(imports::import_command(place, &creates))))
 }
 
 fn invoke_actions(report: &Report) -> impl Iterator<Item = Todo> {
@@ -148,7 +147,7 @@ fn dismiss(report: &Report, place: RunPlace) -> Option<Todo> {
     let stays_open = report.uncertain.iter().any(Change::needs_person)
         || report.half_done.iter().any(HalfDone::needs_person)
         || !report.incomplete.is_empty()
-        || !imports::advice(report).is_empty()
+        || !imports::advice(report, None).is_empty()
         || report.todo.iter().any(|task| ENDED_ONLY_BY_DISMISSAL.contains(&&*task.code));
     let ids = open_run_ids(report).join(",");
     if ids.is_empty() || (!stays_open && report.untracked.is_empty()) {

@@ -72,10 +72,16 @@ pub fn origins(report: &Report) -> Vec<String> {
     lines
 }
 
-/// The report's own codes, and the headline's.
+/// The report's own codes, the headline's, and those of the runs that it was blocked by.
 pub fn codes(report: &Report) -> Vec<String> {
     let verdict = says_nothing_was_lost(report).then(|| "nothing-lost".to_owned());
-    report.codes.iter().cloned().chain(verdict).collect()
+    let mut codes: Vec<String> = report.codes.iter().cloned().chain(verdict).collect();
+    for code in report.blocked_by.iter().flat_map(|run| &run.codes) {
+        if !codes.contains(code) {
+            codes.push(code.clone());
+        }
+    }
+    codes
 }
 
 /// The lists that are not empty.
@@ -157,16 +163,9 @@ fn unsettled_item(change: &Unsettled) -> String {
 
 /// Each line is safe to print. A list shows at most `limit` items.
 pub fn lines(report: &Report, limit: usize, reader: Reader) -> Vec<String> {
-    let is_of_no_run = report.outcome == Outcome::Unknown && report.run.is_none() && !report.from_log;
-    let note_says_all = (report.outcome == Outcome::Refused || is_of_no_run) && report.runs.is_empty();
-    let mut lines: Vec<String> = (!note_says_all).then(|| headline(report)).into_iter().collect();
-    lines.extend(report.notes.iter().flat_map(|note| note.lines().map(str::to_owned)));
-    for report in [report].into_iter().chain(&report.blocked_by) {
-        lines.extend(origins(report));
-        for list in lists(report) {
-            lines.extend(list_lines(&list, limit));
-        }
-        lines.extend(report.incomplete.iter().map(|why| format!("This record is incomplete: {why}.")));
+    let mut lines = facts(report, limit);
+    for earlier_run in &report.blocked_by {
+        lines.extend(facts(earlier_run, limit));
     }
     let steps = steps::of(report, reader);
     lines.extend((!steps.is_empty()).then(|| "What to do:".to_owned()));
@@ -175,6 +174,19 @@ pub fn lines(report: &Report, limit: usize, reader: Reader) -> Vec<String> {
         lines.extend(command.map(|command| format!("     {command}")));
     }
     lines.iter().map(|line| escape_for_log(line)).collect()
+}
+
+fn facts(report: &Report, limit: usize) -> Vec<String> {
+    let is_of_no_run = report.outcome == Outcome::Unknown && report.run.is_none() && !report.from_log;
+    let note_says_all = (report.outcome == Outcome::Refused || is_of_no_run) && report.runs.is_empty();
+    let mut lines: Vec<String> = (!note_says_all).then(|| headline(report)).into_iter().collect();
+    lines.extend(origins(report));
+    lines.extend(report.notes.iter().flat_map(|note| note.lines().map(str::to_owned)));
+    for list in lists(report) {
+        lines.extend(list_lines(&list, limit));
+    }
+    lines.extend(report.incomplete.iter().map(|why| format!("This record is incomplete: {why}.")));
+    lines
 }
 
 fn list_lines(List { title, meaning, items }: &List, limit: usize) -> Vec<String> {

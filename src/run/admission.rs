@@ -9,10 +9,13 @@ use super::{
 use crate::{
     engine::{address, args::Role},
     exit::{OrRefuse, Refusal},
-    process::session::Session,
+    process::{session::Session, wire::Purpose},
     repair::{self, RepairOptions, RepairPurpose, death, remote::rescue},
-    report,
-    rundir::Run,
+    report::{self, duplicates},
+    rundir::{
+        Run,
+        format::{finding::Finding, record::Record, report::Report},
+    },
     sys::{debug::debug, say::say},
 };
 use std::{
@@ -21,6 +24,14 @@ use std::{
 };
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+/// What the repair of an earlier run has to say.
+enum Repaired {
+    WithNews(Box<Report>),
+    /// It needs a person, and an earlier report has said why.
+    AsAlreadyTold,
+    Quietly,
+}
 
 impl NewRun<'_> {
     pub fn check_paths(&self) -> Result<(), Refusal> {
@@ -84,32 +95,30 @@ impl NewRun<'_> {
         options: &RepairOptions,
     ) -> Result<(), Refusal> {
         let options = options.with_purpose(RepairPurpose::BeforeNewRun);
-        let block_on_loss = session.options.block_on_loss;
         self.refuse_if_unreadable()?;
-        let mut already_told = 0;
+        let (mut blockers, mut paths_to_take, mut already_told) = (Vec::new(), Vec::new(), 0);
         for run in self.earlier_runs() {
             if !session.pause(Duration::ZERO) {
                 return Ok(());
             }
-            let before = run.history();
-            if earlier_runs::is_worth_repairing(&before, &self.record, block_on_loss) {
-                let Some(report) = session.run_in_thread(|| death::repair_if_dead(&run, &options)) else {
-                    // Someone else is seeing to it, and what it has left bars the way all the same.
-                    self.refuse_if_blocked(session, &run, &options)?;
+            let outcome = session.run_in_thread(|| self.repair(&run, &options));
+            match self.blocker(&run, &options) {
+                None => {}
+                Some(Blocker::TakesOverPath) => paths_to_take.push(run),
+                // The refusal prints this run's report.
+                Some(blocker) => {
+                    blockers.push((run, blocker));
                     continue;
-                };
-                let after = run.history();
-                let has_acted = after.actions.iter().any(|done| done.earlier.is_none());
-                if has_acted || (report.needs_person && after.assessment != before.assessment) {
+                }
+            }
+            match outcome {
+                Repaired::WithNews(report) => {
                     say("earlier-run-unfinished", "an earlier run on this state was left unfinished:");
                     report::tell_of_other_run(&report);
-                } else if report.needs_person {
-                    already_told += 1;
                 }
-            } else {
-                already_told += 1;
+                Repaired::AsAlreadyTold => already_told += 1,
+                Repaired::Quietly => {}
             }
-            self.refuse_if_blocked(session, &run, &options)?;
         }
         match already_told {
             0 => {}
@@ -122,7 +131,41 @@ impl NewRun<'_> {
                 format!("{count} earlier runs on this state still need attention. See `tfbelay report`."),
             ),
         }
+        refuse_if_blocked(session, &blockers, &options)?;
+        for run in paths_to_take {
+            repair::local::give_up_path(&run).or_refuse(format_args!("write to {}", run.dir.display()))?;
+        }
         Ok(())
+    }
+
+    fn repair(&self, run: &Run, options: &RepairOptions) -> Repaired {
+        if !has_work_left(run, &self.record, options) {
+            return Repaired::AsAlreadyTold;
+        }
+        let before = run.history();
+        // With `None`, it is alive or someone else is seeing to it. What it has left bars the way all the same.
+        let Some(mut report) = death::repair_if_dead(run, options) else { return Repaired::Quietly };
+        if options.dismissal.names(&run.record.id)
+            && report.needs_person
+            && let Ok(Some(_claim)) = run.claim()
+        {
+            let report = repair::dismiss(run, &options.with_purpose(RepairPurpose::Dismiss));
+            return Repaired::WithNews(Box::new(report));
+        }
+        // The engine needs the lock that was kept for the objects that it is about to import, even to plan that.
+        if run.history().found(|it| matches!(it, Finding::LockKept { .. })) && self.imports_all_lost_by(run) {
+            let options = options.with_purpose(RepairPurpose::BeforeImport);
+            report = death::repair_if_dead(run, &options).unwrap_or(report);
+        }
+        let after = run.history();
+        let has_acted = after.actions.iter().any(|done| done.earlier.is_none());
+        if has_acted || (report.needs_person && after.assessment != before.assessment) {
+            Repaired::WithNews(Box::new(report))
+        } else if report.needs_person {
+            Repaired::AsAlreadyTold
+        } else {
+            Repaired::Quietly
+        }
     }
 
     /// Nothing can be said of what such a run has left, so an apply does not start over it.
@@ -138,42 +181,33 @@ impl NewRun<'_> {
         Ok(())
     }
 
-    fn refuse_if_blocked(
-        &self,
-        session: &mut Session,
-        run: &Run,
-        options: &RepairOptions,
-    ) -> Result<(), Refusal> {
-        let block_on_loss = session.options.block_on_loss;
-        let has_state_file = self.location.files.iter().any(|files| files.input.exists());
-        let left =
-            earlier_runs::Left { rescue_pending: rescue::is_pending(run), has_state_file, block_on_loss };
-        let Some(blocker) = earlier_runs::blocker(&run.history(), &self.record, left) else { return Ok(()) };
+    fn blocker(&self, run: &Run, options: &RepairOptions) -> Option<Blocker> {
+        let invocation = &self.call.invocation;
+        let may_create = Purpose::of(invocation) == Purpose::Create && !invocation.is_on("refresh-only");
+        let left = earlier_runs::Left {
+            rescue_pending: rescue::is_pending(run),
+            has_state_file: self.location.files.iter().any(|files| files.input.exists()),
+            block_on_loss: options.block_on_loss && may_create && !self.imports_all_lost_by(run),
+        };
+        let history = run.history();
+        let blocker = earlier_runs::blocker(&history, &self.record, left).filter(|_| !history.dismissed)?;
         debug(format_args!("run {} stands in the way: {blocker:?}", run.record.id));
-        if matches!(&blocker, Blocker::ObjectsLost(lost) if self.imports_all(lost)) {
-            // The engine needs the lock that was kept for those objects.
-            let options = options.with_purpose(RepairPurpose::BeforeImport);
-            session.run_in_thread(|| death::repair_if_dead(run, &options));
-            return Ok(());
-        }
-        if blocker == Blocker::TakesOverPath {
-            return repair::local::give_up_path(run)
-                .or_refuse(format_args!("write to {}", run.dir.display()));
-        }
-        Err(Refusal::because(
-            blocker.code(),
-            refusals::of_blocker(&blocker, &run.record.id, &repair::wording(run, options)),
-        ))
+        Some(blocker)
     }
 
-    /// Whether the apply has an `import` block for each address, and so adopts the objects that are there.
-    fn imports_all(&self, addresses: &[String]) -> bool {
+    /// Whether the configuration has an `import` block for each object that the run may have left outside the state.
+    fn imports_all_lost_by(&self, run: &Run) -> bool {
+        let Some(assessment) = run.history().assessment else { return false };
+        let addresses = duplicates::addresses(&assessment.losses);
+        if addresses.is_empty() || assessment.losses.may_have_unnamed {
+            return false;
+        }
         let Some(root) = self.config().ok().and_then(|config| config.modules.get("")) else { return false };
         let imports = root.blocks.iter().filter(|block| block.kind == "import");
-        let targets: BTreeSet<_> = imports
+        let targets: BTreeSet<String> = imports
             .filter_map(|block| Some(address::canonical(block.attributes.get("to")?.to_string().trim())))
             .collect();
-        addresses.iter().all(|address| targets.contains(address))
+        addresses.iter().all(|address| targets.contains(*address))
     }
 
     /// If the first apply saved nothing, the engine itself would take the plan for fresh.
@@ -187,4 +221,25 @@ impl NewRun<'_> {
             None => Ok(()),
         }
     }
+}
+
+/// Whether the new run has anything to do about an earlier one.
+pub(super) fn has_work_left(earlier: &Run, new: &Record, options: &RepairOptions) -> bool {
+    options.dismissal.names(&earlier.record.id)
+        || earlier_runs::is_worth_repairing(&earlier.history(), new, options.block_on_loss)
+}
+
+/// Refuses once for all the runs that are in the way, so that one list of steps clears them all.
+fn refuse_if_blocked(
+    session: &mut Session,
+    blockers: &[(Run, Blocker)],
+    options: &RepairOptions,
+) -> Result<(), Refusal> {
+    let Some((_, newest)) = blockers.first() else { return Ok(()) };
+    let mut causes = Vec::new();
+    for (run, blocker) in blockers {
+        session.blocked_by.push(repair::report_of(run, options));
+        causes.push(refusals::of_blocker(blocker, &run.record.id, &repair::wording(run, options)));
+    }
+    Err(Refusal::because(newest.code(), causes.join("\n")))
 }

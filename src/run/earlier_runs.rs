@@ -3,7 +3,7 @@
 use crate::{
     engine::args::Role,
     report::duplicates,
-    rundir::format::{finding::Finding, history::History, record::Record},
+    rundir::format::{finding::Finding, history::History, losses::Change, record::Record},
 };
 
 /// What the earlier run has left, beside its history.
@@ -12,6 +12,7 @@ pub struct Left {
     pub rescue_pending: bool,
     /// Whether there is any file where the new run reads its local state.
     pub has_state_file: bool,
+    /// The new run may create objects, does not import the lost ones, and has blocking on loss switched on.
     pub block_on_loss: bool,
 }
 
@@ -23,8 +24,8 @@ pub enum Blocker {
     JournalUnwritten,
     /// The local state is broken, and a copy that could repair it exists.
     FileUnrepaired,
-    /// `--block-on-loss`: these exist and are not in the state.
-    ObjectsLost(Vec<String>),
+    /// Objects exist, or may exist, outside the state.
+    ObjectsLost,
     /// No bar to the new run, which may be another project's. But the earlier one must let go of the path.
     TakesOverPath,
 }
@@ -35,7 +36,7 @@ impl Blocker {
             Self::RescueUnpushed => "blocked-by-rescued-state",
             Self::JournalUnwritten => "blocked-by-journal",
             Self::FileUnrepaired | Self::TakesOverPath => "blocked-by-broken-state",
-            Self::ObjectsLost(_) => "blocked-by-loss",
+            Self::ObjectsLost => "blocked-by-loss",
         }
     }
 }
@@ -57,7 +58,11 @@ pub fn is_worth_repairing(earlier: &History, new: &Record, block_on_loss: bool) 
         _ => false,
     };
     let may_block = block_on_loss && new.applies() && duplicates::are_possible(&assessment.losses);
+    // An apply since may have made these again, which is all that they need, and then the run can be closed.
+    let is_harmless = |change: &Change| change.needs_person() && !duplicates::may_exist(change);
+    let may_be_over = new.applies() && assessment.losses.uncertain.iter().any(is_harmless);
     earlier.report_of_version_1.is_some()
+        || may_be_over
         || !assessment.losses_known
         || may_block
         || assessment.findings.iter().any(is_work_left)
@@ -88,8 +93,7 @@ pub fn blocker(earlier: &History, new: &Record, left: Left) -> Option<Blocker> {
     if assessment.findings.iter().any(|finding| matches!(finding, Finding::JournalNotWritten(_))) {
         return Some(Blocker::JournalUnwritten);
     }
-    let lost: Vec<_> = duplicates::addresses(&assessment.losses).into_iter().map(str::to_owned).collect();
-    (left.block_on_loss && duplicates::are_possible(&assessment.losses)).then_some(Blocker::ObjectsLost(lost))
+    (left.block_on_loss && duplicates::are_possible(&assessment.losses)).then_some(Blocker::ObjectsLost)
 }
 
 #[cfg(test)]
@@ -115,7 +119,7 @@ mod tests {
         let (lost, blocking) =
             (assessed(&["x.a", "terraform_data.b"], vec![]), Left { block_on_loss: true, ..Left::default() });
         assert_eq!(blocker(&lost, &apply, Left::default()), None);
-        assert_eq!(blocker(&lost, &apply, blocking), Some(Blocker::ObjectsLost(vec!["x.a".into()])));
+        assert_eq!(blocker(&lost, &apply, blocking), Some(Blocker::ObjectsLost));
         assert_eq!(blocker(&lost, &plan, blocking), None);
         assert_eq!(blocker(&assessed(&["terraform_data.b"], vec![]), &apply, blocking), None);
         let rescued = Left { rescue_pending: true, ..Left::default() };

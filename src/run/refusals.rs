@@ -1,30 +1,28 @@
-//! Why a new run may not start on what an earlier one has left, and the way on.
+//! Why a new run may not start on what an earlier one has left. That run's report gives the way on.
 
 use super::earlier_runs::Blocker;
-use crate::{report::findings::Wording, rundir::format::report::some_of};
+use crate::report::findings::Wording;
 
 pub fn of_blocker(blocker: &Blocker, run: &str, wording: &Wording) -> String {
-    let (recover, dismiss) = (wording.recover(&[]), wording.recover(&["--dismiss"]));
-    match blocker {
+    let cause = match blocker {
+        Blocker::ObjectsLost => {
+            return format!(
+                "this apply is refused: run {run} has left objects that exist, or may exist, outside the state, and \
+                 an apply would create them again."
+            );
+        }
         Blocker::RescueUnpushed => format!(
-            "run {run} has left a newer state that is not in the backend yet, so an apply could create its objects twice.\n\
-             `{recover}` pushes it, or says why it cannot. To go on without it, run `{dismiss}`."
+            "run {run} has left a newer state that is not in the backend yet, so an apply could create its objects twice."
         ),
         Blocker::JournalUnwritten => format!(
-            "the state lacks what run {run} has in its journal, so an apply could create its objects twice.\n\
-             `{recover}` writes it, or says why it cannot. To go on without it, run `{dismiss}`."
+            "the state lacks what run {run} has in its journal, so an apply could create its objects twice."
         ),
-        Blocker::FileUnrepaired | Blocker::TakesOverPath => format!(
-            "the state that run {run} left is not repaired.\n\
-             `{recover}` repairs it, or says why it cannot. To go on without it, run `{dismiss}`."
-        ),
-        Blocker::ObjectsLost(addresses) => format!(
-            "run {run} created objects that are not in the state, and --block-on-loss refuses to create them again: {}.\n\
-             Adopt them with `{}`, or with an `import` block for each. If you have deleted them, or want them twice, run `{dismiss}`.",
-            some_of(addresses, 20),
-            wording.recover(&["--import"]),
-        ),
-    }
+        Blocker::FileUnrepaired | Blocker::TakesOverPath => {
+            format!("the state that run {run} left is not repaired.")
+        }
+    };
+    let dismiss = wording.recover(&["--dismiss", run]);
+    format!("{cause}\nOnly if the steps below cannot be taken, `{dismiss}` goes on without it.")
 }
 
 pub fn of_spent_plan(run: &str) -> String {

@@ -1,6 +1,6 @@
 //! Gives a call its store: takes over the dead runs that are there, and stores the new run.
 
-use super::{earlier_runs, journalling::WriteAhead, resolve::NewRun};
+use super::{admission, journalling::WriteAhead, resolve::NewRun};
 use crate::{
     engine::args::Role,
     exit::Refusal,
@@ -172,7 +172,7 @@ impl RunStore {
 }
 
 fn has_no_work_left(run: &Run, new: &Record, options: &RepairOptions) -> bool {
-    run.is_open() && !earlier_runs::is_worth_repairing(&run.history(), new, options.block_on_loss)
+    run.is_open() && !admission::has_work_left(run, new, options)
 }
 
 /// `terraform_data` is built into the engine, so its changes and its provisioners pass no relay.

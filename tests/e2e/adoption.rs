@@ -172,8 +172,8 @@ fn many_objects_are_adopted_in_one_apply_that_does_nothing_else(engine: Engine) 
     assert!(reason(&report, "random_integer.other_id")["cause"].to_string().contains("{result},{min},{max}"));
     finished
         .expect_said("random_password.db: the generated secret is lost")
-        .expect_said("The next plan would replace terraform_data.replaced")
-        .expect_not_advised("tfbelay recover --import");
+        .expect_said("The next plan would replace terraform_data.replaced");
+    assert!(!report.step_codes().contains(&"import-untracked".into()), "{report}");
     assert_eq!(printed_blocks(&project), "");
 }
 crate::cases!(many_objects_are_adopted_in_one_apply_that_does_nothing_else:

@@ -102,7 +102,7 @@ fn a_supervised_run_s_log_gives_the_same_ledger_as_the_run() {
     job.kill_engine();
     let finished = job.wait_for_all();
     let (own, from_log) = (finished.report(), read(&finished.stdout));
-    assert_eq!((&from_log["untracked"], &from_log["uncertain"]), (&own["untracked"], &own["uncertain"]));
+    assert_eq!((&from_log["untracked"], from_log.uncertain()), (&own["untracked"], own.uncertain()));
 }
 
 /// Units share addresses, and their lines are mixed.

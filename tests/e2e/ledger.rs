@@ -31,7 +31,11 @@ fn every_form_of_output_gives_addresses_and_ids(engine: Engine, flags: &str) {
     // A local_file's id is the SHA-1 of its content.
     let digest = stack.command("sha1sum ../objects/f-1").run().stdout;
     assert_eq!(report.untracked_ids()["local_file.f[1]"], digest[..40]);
-    assert_eq!(report["uncertain"], serde_json::json!([{"address": "local_file.stuck", "action": "create"}]));
+    assert_eq!(report.uncertain(), set(["local_file.stuck"]));
+    // Only the plan for people shows values.
+    let name = (flags != "-json").then(|| stack.outside("stuck.fifo").display().to_string());
+    assert_eq!(report["uncertain"][0]["name"].as_str(), name.as_deref());
+    report.expect("/uncertain/0/action", "create");
 }
 crate::cases!(every_form_of_output_gives_addresses_and_ids:
     terraform_coloured(Terraform, ""),

@@ -6,6 +6,7 @@ pub mod support;
 
 mod action;
 mod adoption;
+mod all_clear;
 mod backends;
 mod bad_input;
 mod check;

@@ -64,6 +64,8 @@ pub struct Session {
     pub stop: Option<Cause>,
     /// Where this is set, the entry process leaves on time with this report, and the supervisor stays.
     pub report_at_deadline: Option<Box<dyn Fn() -> Report>>,
+    /// The reports of the earlier runs because of which this command is refused.
+    pub blocked_by: Vec<Report>,
     /// Called on each stop request, before whoever drives the command hears of it.
     pub on_stop_request: Option<Box<dyn Fn()>>,
     /// The entry process is PID 1, so the container ends with it.
@@ -105,6 +107,7 @@ impl Session {
             job: id.clone(),
             stop: None,
             report_at_deadline: None,
+            blocked_by: Vec::new(),
             on_stop_request: None,
             is_init: caller.entry == 1,
             deadlines: Deadlines::new(limits::of(&options), script_limit),

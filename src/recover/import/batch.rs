@@ -110,17 +110,18 @@ fn hindrances_in(
 ) -> BTreeMap<String, Hindrance> {
     let current = plan.entries().iter().filter(|entry| entry.deposed.is_none());
     let entries: BTreeMap<_, _> = current.map(|entry| (&entry.address, entry)).collect();
-    let hindrance = |address: &String| match entries.get(address) {
+    let hindrance = |Candidate { address, is_given, .. }: &Candidate| match entries.get(address) {
         Some(entry) if entry.change.importing.is_none() => {
             Some(import::taken_address(ledger, address, entry.change.before["id"].as_str()))
         }
+        Some(_) if *is_given => None,
         Some(entry) => {
             let has_prefix = plan.configures(address, "prefix");
             import::planned_hindrance(entry, secrets.of(&losses::type_of(address)), has_prefix)
         }
         None => Some(Hindrance::Failed { cause: "the configuration has no such resource".to_owned() }),
     };
-    objects.iter().filter_map(|object| Some((object.address.clone(), hindrance(&object.address)?))).collect()
+    objects.iter().filter_map(|object| Some((object.address.clone(), hindrance(object)?))).collect()
 }
 
 /// Returns the objects as they came if the plan cannot be made to hold only their imports.

@@ -94,8 +94,12 @@ mod tests {
     use serde_json::{Value, json};
 
     fn blame(errors: &[Value], log: &str) -> Blame {
-        let objects =
-            ["x.a", "x.a_b", "x.c[\"k\"]"].map(|it| Candidate { address: it.into(), id: "1".into() });
+        let objects = ["x.a", "x.a_b", "x.c[\"k\"]"].map(|it| Candidate {
+            address: it.into(),
+            id: "1".into(),
+            listed_id: None,
+            is_given: false,
+        });
         let mut stdout = String::new();
         for mut error in errors.iter().cloned() {
             error["severity"] = "error".into();

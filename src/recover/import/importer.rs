@@ -29,11 +29,15 @@ use tempfile::TempDir;
 /// A plan reads each object from its provider, which may be throttled. A stop request ends it sooner.
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
 
-/// An untracked object whose id was printed in full.
+/// An object to import.
 #[derive(Clone)]
 pub struct Candidate {
     pub address: String,
     pub id: String,
+    /// The id under which the report lists it. Only this is logged, since an id that a person gives can be a secret.
+    pub listed_id: Option<String>,
+    /// A person gave the id, and so has judged that an import brings the object back whole.
+    pub is_given: bool,
 }
 
 pub struct Importer<'a> {
@@ -125,9 +129,9 @@ impl<'a> Importer<'a> {
     }
 
     pub fn note_imported(&mut self, objects: &[Candidate]) {
-        for Candidate { address, id } in objects.iter().cloned() {
+        for Candidate { address, listed_id, .. } in objects.iter().cloned() {
             self.imported.push(address.clone());
-            self.run.log(RunEvent::Imported(Object { address, id: Some(id), unit: None }));
+            self.run.log(RunEvent::Imported(Object { address, id: listed_id, unit: None }));
         }
     }
 
@@ -137,7 +141,7 @@ impl<'a> Importer<'a> {
 
     pub fn leave_out(&mut self, object: &Candidate, hindrance: Hindrance) {
         debug(format_args!("not importing {}: {hindrance:?}", object.address));
-        let (address, id) = (object.address.clone(), Some(object.id.clone()));
+        let (address, id) = (object.address.clone(), object.listed_id.clone());
         self.run.log(RunEvent::NotImported(NotImported { address, id, hindrance }));
     }
 

@@ -1,4 +1,4 @@
-//! `recover --import`: brings untracked objects into the state by the ids that the engine printed.
+//! `recover --import`: brings lost objects into the state, by the ids that the engine printed or a person gave.
 
 mod batch;
 mod blame;
@@ -6,6 +6,9 @@ mod importer;
 mod mirror;
 mod one_by_one;
 mod schema;
+mod wanted;
+
+pub use wanted::{GivenId, ImportArg};
 
 use crate::{
     engine::{backend, failure::Failure, ledger::Ledger},
@@ -17,7 +20,7 @@ use crate::{
         format::{
             import::{Hindrance, known_hindrance},
             losses::Object,
-            report::Report,
+            report::{Report, Todo},
         },
         root::Root,
         transcript,
@@ -32,21 +35,29 @@ const SCHEMAS_AS_JSON: (u32, u32) = (0, 12);
 const IMPORT_BLOCKS: (u32, u32) = (1, 5);
 
 /// Returns the run's report as it is afterwards.
-pub fn untracked(
+pub fn lost_objects(
     session: &mut Session,
     root: &Root,
     run: &Run,
     mut report: Report,
+    given: &[GivenId],
     options: &RepairOptions,
 ) -> Report {
-    let candidates: Vec<Candidate> = report.untracked.iter().filter_map(candidate).collect();
+    let is_given = |object: &Object| given.iter().any(|given| given.address == object.address);
+    let by_printed_id = report.untracked.iter().filter(|object| !is_given(object)).filter_map(candidate);
+    let by_given_id = given.iter().filter_map(|GivenId { address, id }| {
+        let listed_id = listed(&report, address)?.clone();
+        Some(Candidate { address: address.clone(), id: id.clone(), listed_id, is_given: true })
+    });
+    let candidates: Vec<Candidate> = by_printed_id.chain(by_given_id).collect();
     if candidates.is_empty() {
         return report;
     }
     let access = match repair::write_access(run, options) {
         Ok(access) => access,
         Err(obstacle) => {
-            report.add_todo(format!("Nothing was imported: {}.", findings::obstacle(&obstacle)), None);
+            let text = format!("Nothing was imported: {}.", findings::obstacle(&obstacle));
+            report.add(Todo::coded("nothing-imported", text, None));
             return report;
         }
     };
@@ -61,11 +72,20 @@ pub fn untracked(
     report.with_needs_person()
 }
 
+/// If the report lists this address as untracked or as an uncertain create: the id that it has there.
+pub fn listed<'a>(report: &'a Report, address: &str) -> Option<&'a Option<String>> {
+    let untracked = report.untracked.iter().map(|object| (&object.address, &object.id));
+    let creates = report.uncertain.iter().filter(|change| change.needs_person());
+    let mut all = untracked.chain(creates.map(|change| (&change.address, &change.id)));
+    all.find(|(listed, _)| *listed == address).map(|(_, id)| id)
+}
+
 /// `None` for an object that no import could bring back. The report says why by itself.
 fn candidate(object: &Object) -> Option<Candidate> {
     match known_hindrance(&object.address, object.id.as_deref()) {
         None | Some(Hindrance::SettingsUnchecked) => {
-            Some(Candidate { address: object.address.clone(), id: object.id.clone()? })
+            let (address, listed_id) = (object.address.clone(), object.id.clone());
+            Some(Candidate { address, id: listed_id.clone()?, listed_id, is_given: false })
         }
         Some(_) => None,
     }

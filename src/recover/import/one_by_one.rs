@@ -29,6 +29,7 @@ pub fn import(
         // With no plan, nothing shows beforehand whether a secret would come back.
         let hindrance = import::known_hindrance(&object.address, Some(&object.id))
             .or((!secrets.of(&kind).is_empty()).then_some(Hindrance::SecretUnchecked))
+            .filter(|_| !object.is_given)
             .or(unsupported.get(&kind).cloned());
         if let Some(hindrance) = hindrance {
             importer.leave_out(object, hindrance);

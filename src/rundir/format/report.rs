@@ -203,6 +203,13 @@ impl Report {
         }
     }
 
+    /// For something that `recover` could not do, and that is no one run's.
+    pub fn of_problem(code: &str, text: String) -> Self {
+        let mut report = Self::new(Outcome::Completed, Some(0));
+        report.add(Todo::coded(code, text, None));
+        report.with_needs_person()
+    }
+
     /// `untaint` gives the engine's command for an address.
     pub fn with_losses(self, losses: Losses, untaint: impl Fn(&str) -> String) -> Self {
         let Losses { untracked, uncertain, unrecorded, tainted, half_done, may_have_unnamed: _ } = losses;

@@ -54,7 +54,7 @@ const CONFIGURATION: &str = r#"
 
 #[test]
 fn a_stack_in_two_regions_comes_back_whole_after_a_total_kill() {
-    let mut project = Project::new(Engine::Terraform);
+    let mut project = Project::new(Engine::Terraform).without_blocking_on_loss();
     project.set_env("AWS_ENDPOINT_URL", format!("http://{}", moto::address()));
     project.set_env("AWS_EC2_METADATA_DISABLED", "true");
     project.set_env("AWS_ACCESS_KEY_ID", "test");

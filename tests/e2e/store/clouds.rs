@@ -21,7 +21,13 @@ fn auto_repairs_beside_the_state(kind: Kind, engine: Engine, beside_the_state: &
     site.configure(&mut next);
     next.bare("workspace select prod").run().expect_code(0);
     next.write("main.tf", world.objects_config());
-    next.belay("--store auto", APPLY).run().expect_code(0).expect_said(LAST);
+    let refused = next.belay("--store auto", APPLY).run().expect_code(125).expect_said(LAST).report();
+    assert_eq!((site.lock(), &refused["blocked_by"][0]["taken_over"]), (None, &true.into()));
+
+    // Each job of a pipeline has a machine of its own.
+    fs::remove_dir_all(next.run_dir()).unwrap();
+    let run = refused["blocked_by"][0]["run"].as_str().unwrap();
+    next.belay("--store auto", APPLY).env("TFBELAY_DISMISS", run).run().expect_code(0);
     world.assert_each_made_once(&site.state(), &BTreeSet::new());
     assert_eq!(site.lock(), None);
     assert_eq!(
@@ -34,7 +40,6 @@ fn auto_repairs_beside_the_state(kind: Kind, engine: Engine, beside_the_state: &
         assert!(request.path().replace("%3A", ":").contains(beside_the_state), "{request:?}");
     }
 
-    next.recover("--store auto --dismiss").run().expect_code(0);
     fs::remove_dir_all(next.run_dir()).unwrap();
     next.recover("--store auto").run().expect_code(0).expect_said("nothing to recover");
 }

@@ -74,7 +74,8 @@ impl World {
 
     /// A fresh checkout on a fresh machine, with the bucket as its store.
     fn machine(&self) -> Machine {
-        let (mut project, front) = (Project::new(self.engine), self.bucket.front());
+        let (mut project, front) =
+            (Project::new(self.engine).without_blocking_on_loss(), self.bucket.front());
         project.set_env(
             "TFBELAY_STORE",
             format!("gs://{}/runs?endpoint=http://{}", bucket::NAME, front.address()),

@@ -61,6 +61,17 @@ impl Project {
         self.env.insert(name.into(), value.as_ref().into());
     }
 
+    pub fn unset_env(&mut self, name: &str) {
+        self.env.remove(name);
+    }
+
+    /// For tests of what comes after a kill in a [`Self::stuck`] create. That create is uncertain, so by
+    /// default it would keep the lock and refuse the next apply, whatever else was repaired.
+    pub fn without_blocking_on_loss(mut self) -> Self {
+        self.set_env("TFBELAY_BLOCK_ON_LOSS", "false");
+        self
+    }
+
     /// Puts a command such as `nsenter` in front of every later one.
     pub(super) fn set_prefix(&mut self, prefix: &str) {
         self.prefix = prefix.into();

@@ -107,6 +107,10 @@ impl Report {
         items(&self["untracked"]).iter().map(|object| (text(&object["address"]), id(object))).collect()
     }
 
+    pub fn step_codes(&self) -> Vec<String> {
+        items(&self["steps"]).iter().map(|step| text(&step["code"])).collect()
+    }
+
     pub fn untracked(&self) -> BTreeSet<String> {
         self.untracked_ids().into_keys().collect()
     }

@@ -13,7 +13,8 @@ pub enum Storage {
     Http,
 }
 
-/// A project with `local_file.f[..]`, and after them `local_file.stuck`.
+/// A project with `local_file.f[..]`, and after them `local_file.stuck`. Blocking on loss is off, until a
+/// test calls [`Self::with_every_default`].
 pub struct Stack {
     project: Project,
     backend: Option<Backend>,
@@ -22,7 +23,7 @@ pub struct Stack {
 
 impl Stack {
     pub fn new(engine: Engine, storage: Storage, files: usize) -> Self {
-        let project = Project::new(engine);
+        let project = Project::new(engine).without_blocking_on_loss();
         let stuck = project.stuck("stuck");
         let backend = (storage == Storage::Http).then(Backend::start);
         let backend_config = backend.as_ref().map(Backend::config).unwrap_or_default();
@@ -32,6 +33,11 @@ impl Stack {
             &backend_config,
         ]);
         Self { project, backend, stuck }
+    }
+
+    pub fn with_every_default(mut self) -> Self {
+        self.project.unset_env("TFBELAY_BLOCK_ON_LOSS");
+        self
     }
 
     #[track_caller]

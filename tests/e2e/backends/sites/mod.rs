@@ -101,7 +101,7 @@ pub trait Site {
     /// An initialised project, with no resources yet, in the site's workspace. They go in `main.tf`.
     #[track_caller]
     fn project(&self, engine: Engine) -> Project {
-        let mut project = Project::new(engine);
+        let mut project = Project::new(engine).without_blocking_on_loss();
         self.configure(&mut project);
         if let Some(workspace) = self.workspace_to_make() {
             project.bare(&format!("workspace new {workspace}")).run().expect_code(0);
