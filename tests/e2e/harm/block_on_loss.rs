@@ -73,7 +73,10 @@ fn an_uncertain_create_is_imported_by_the_id_that_a_person_gives() {
     for _safe_to_repeat in 0..2 {
         stack.recover("--import time_sleep.slow=0s,").run().expect_code(0);
     }
-    stack.belay("", APPLY).run().expect_code(0).expect_text("0 added");
+    assert_eq!(
+        stack.saved_state().addresses(),
+        ["random_uuid.made", "time_sleep.slow"].map(String::from).into()
+    );
 }
 
 #[test]
