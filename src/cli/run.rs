@@ -5,6 +5,7 @@ use crate::{
     engine::{
         args::{Invocation, Role, VARIABLES},
         binary,
+        location::Location,
     },
     exit::{OrRefuse, Refusal},
     process::{
@@ -65,7 +66,10 @@ pub fn run(options: Options, program: &OsStr, args: &[OsString]) -> Result<u8, R
             script::run(session, &cwd, engine.as_os_str(), args).map(SessionResult::silent)
         });
     }
-    supervised(Purpose::of(&invocation), options, &invocation.words_of(VARIABLES), |session| {
+    // These are for the `recover` that follows if the supervisor is killed.
+    let planned = Location::find(&invocation, &cwd, &process_env).planned_variables;
+    let variables = [planned, invocation.words_of(VARIABLES)].concat();
+    supervised(Purpose::of(&invocation), options, &variables, |session| {
         retry::run(session, EngineCall::as_typed(engine?, args, invocation.clone(), cwd))
             .map(SessionResult::of)
     })

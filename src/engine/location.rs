@@ -22,6 +22,8 @@ pub struct Location {
     pub data_dir: PathBuf,
     pub workspace: String,
     pub saved_plan: Option<PathBuf>,
+    /// A `-var` for each variable in the saved plan.
+    pub planned_variables: Vec<String>,
     /// The backend that this command uses: a saved plan brings its own.
     pub backend: Backend,
     /// Whether that is known to be the data directory's, which is the one that helper calls reach.
@@ -39,17 +41,29 @@ impl Location {
         let initialised = Backend::of_data_dir(&data_dir).in_directory(&work_dir);
 
         let saved_plan = call.plan_operand().map(|name| work_dir.join(name)).filter(|path| path.is_file());
+        let mut planned_variables = Vec::new();
         let (backend, same_backend) = match saved_plan.as_deref().map(plan_file::read) {
             None => (initialised.clone(), true),
             Some(None) => (initialised.clone(), false),
             Some(Some(plan)) => {
+                planned_variables = plan.variables;
                 let planned = plan.backend.in_directory(&work_dir);
                 let same_place = planned.fingerprint(env) == initialised.fingerprint(env);
                 (planned, same_place && plan.workspace == workspace)
             }
         };
         let (files, uses_remote_state) = state_files(call, &backend, &workspace, &work_dir);
-        Self { work_dir, data_dir, workspace, saved_plan, backend, same_backend, files, uses_remote_state }
+        Self {
+            work_dir,
+            data_dir,
+            workspace,
+            saved_plan,
+            planned_variables,
+            backend,
+            same_backend,
+            files,
+            uses_remote_state,
+        }
     }
 
     /// A path that cannot be stored, or that did not survive being read as text.

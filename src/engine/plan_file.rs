@@ -1,19 +1,23 @@
-//! What a saved plan says about itself: its backend and its mode. It is a zip around a protobuf.
+//! What a saved plan says about itself: its backend, its mode and its variables. It is a zip around a protobuf.
 
-use super::backend::Backend;
+use super::{backend::Backend, variables};
 use prost::Message;
 use serde_json::Value;
-use std::{fs::File, io::Read, path::Path};
+use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
 
 pub struct PlanFile {
     pub backend: Backend,
     pub workspace: String,
     /// The flag that makes another plan of the same mode.
     pub mode_flag: Option<&'static str>,
+    /// A `-var` for each variable that the plan was made with.
+    pub variables: Vec<String>,
 }
 
 #[derive(Message)]
 struct Plan {
+    #[prost(btree_map = "string, message", tag = "2")]
+    variables: BTreeMap<String, Dynamic>,
     #[prost(message, optional, tag = "13")]
     backend: Option<PlanBackend>,
     #[prost(int32, tag = "17")]
@@ -30,7 +34,7 @@ struct PlanBackend {
     workspace: String,
 }
 
-#[derive(Message)]
+#[derive(Message, PartialEq)]
 struct Dynamic {
     #[prost(bytes = "vec", tag = "1")]
     msgpack: Vec<u8>,
@@ -48,7 +52,7 @@ pub fn read(path: &Path) -> Option<PlanFile> {
     let plan = Plan::decode(&*bytes).ok()?;
     let backend = plan.backend?;
     let config = rmpv::decode::read_value(&mut &*backend.config?.msgpack).ok()?;
-    let settings = settings_of(&config).as_object().cloned().unwrap_or_default();
+    let settings = as_json(&config).as_object().cloned().unwrap_or_default();
     let mode_flag = match plan.mode {
         1 => Some("-destroy"),
         2 => Some("-refresh-only"),
@@ -58,16 +62,25 @@ pub fn read(path: &Path) -> Option<PlanFile> {
         backend: Backend::new(&backend.kind, &settings),
         workspace: backend.workspace,
         mode_flag,
+        variables: variables::from_json(plan.variables.into_iter().filter_map(variable)),
     })
 }
 
-/// The settings in the shape that `init` records them in. Only strings say where a state is.
-fn settings_of(value: &rmpv::Value) -> Value {
+/// A value is stored with its type, as `[TYPE, VALUE]`.
+fn variable((name, stored): (String, Dynamic)) -> Option<(String, Value)> {
+    let typed = rmpv::decode::read_value(&mut &*stored.msgpack).ok()?;
+    Some((name, as_json(typed.as_array()?.get(1)?)))
+}
+
+fn as_json(value: &rmpv::Value) -> Value {
     match value {
         rmpv::Value::String(text) => text.as_str().into(),
-        rmpv::Value::Array(items) => items.iter().map(settings_of).collect(),
+        rmpv::Value::Boolean(is_on) => (*is_on).into(),
+        rmpv::Value::Integer(number) => number.as_i64().into(),
+        rmpv::Value::F64(number) => (*number).into(),
+        rmpv::Value::Array(items) => items.iter().map(as_json).collect(),
         rmpv::Value::Map(fields) => {
-            fields.iter().filter_map(|(name, value)| Some((name.as_str()?, settings_of(value)))).collect()
+            fields.iter().filter_map(|(name, value)| Some((name.as_str()?, as_json(value)))).collect()
         }
         _ => Value::Null,
     }

@@ -68,7 +68,8 @@ impl LockWatch {
         let is_wanted = owner::is_learnable(&run.record) && run.history().lock_id.is_none();
         if is_wanted && let Ok(client) = client::client_for_run(run, variables) {
             watched.processes.command = Some(run.record.command.clone());
-            let watcher = Watcher { run: run.clone(), client, watched, suspended: Vec::new(), look: None };
+            let watcher =
+                Watcher { run: run.clone(), client, watched, suspended: Suspended::default(), look: None };
             thread::spawn(move || watcher.learn(&end));
         } else {
             look_is_over.raise();
@@ -89,12 +90,37 @@ impl LockWatch {
     }
 }
 
+/// An engine's processes, which stand still until this is dropped.
+#[derive(Default)]
+pub struct Suspended(Vec<i32>);
+
+impl Suspended {
+    pub fn engines_of(processes: &ProcessQuery) -> Self {
+        let pids: Vec<_> = processes.engines(&processes.find()).iter().map(|engine| engine.pid).collect();
+        for pid in &pids {
+            signals::send(*pid, Signal::SIGSTOP);
+        }
+        Self(pids)
+    }
+
+    fn resume(&mut self) {
+        for pid in self.0.drain(..) {
+            signals::send(pid, Signal::SIGCONT);
+        }
+    }
+}
+
+impl Drop for Suspended {
+    fn drop(&mut self) {
+        self.resume();
+    }
+}
+
 struct Watcher {
     run: Run,
     client: EngineClient,
     watched: Watched,
-    /// The engine's processes, while they are suspended.
-    suspended: Vec<i32>,
+    suspended: Suspended,
     /// The look that is under way, and the flag that cancels it.
     look: Option<(JoinHandle<Sighting>, Flag)>,
 }
@@ -111,7 +137,7 @@ impl Watcher {
             };
             self.step(&mut learner, event);
 
-            let is_engine_waiting = !self.suspended.is_empty() || self.is_at_gate();
+            let is_engine_waiting = !self.suspended.0.is_empty() || self.is_at_gate();
             let pause = match learner.stage() {
                 Stage::Looking | Stage::Finished => SHORTEST_PAUSE,
                 _ if is_answered || (is_engine_waiting && *learner.stage() != Stage::WaitingForEngine) => {
@@ -129,7 +155,7 @@ impl Watcher {
 
     fn finish(mut self, mut learner: Learner, gone: &EngineGone) {
         // The processes are gone, and their IDs may be given to others.
-        self.suspended.clear();
+        self.suspended.0.clear();
         if gone.has_unlocked {
             return self.cancel_look();
         }
@@ -150,7 +176,7 @@ impl Watcher {
         let is_stopping = self.watched.stop.is_raised();
         // An interrupt lets the engine away from the gate, a moment before the relay says so.
         let is_at_gate = !is_stopping && self.is_at_gate();
-        let is_held = is_at_gate || !self.suspended.is_empty();
+        let is_held = is_at_gate || !self.suspended.0.is_empty();
         if self.look.is_some() || is_at_gate {
             return Observation { is_at_work: is_at_gate, is_held, is_stopping };
         }
@@ -167,26 +193,12 @@ impl Watcher {
     fn step(&mut self, learner: &mut Learner, event: Event) {
         for action in learner.step(event, Timestamp::now()) {
             match action {
-                Action::Suspend => self.suspend(),
-                Action::Resume => self.resume(),
+                Action::Suspend => self.suspended = Suspended::engines_of(&self.watched.processes),
+                Action::Resume => self.suspended.resume(),
                 Action::Look => self.start_look(),
                 Action::CancelLook => self.cancel_look(),
                 Action::Learn(id) => self.run.log(RunEvent::LockLearnt { id, after_baseline: false }),
             }
-        }
-    }
-
-    fn suspend(&mut self) {
-        let processes = &self.watched.processes;
-        for engine in processes.engines(&processes.find()) {
-            signals::send(engine.pid, Signal::SIGSTOP);
-            self.suspended.push(engine.pid);
-        }
-    }
-
-    fn resume(&mut self) {
-        for pid in self.suspended.drain(..) {
-            signals::send(pid, Signal::SIGCONT);
         }
     }
 
@@ -213,7 +225,7 @@ impl Watcher {
 impl Drop for Watcher {
     fn drop(&mut self) {
         self.cancel_look();
-        self.resume();
+        self.suspended.resume();
         self.watched.look_is_over.raise();
     }
 }

@@ -43,7 +43,7 @@ pub fn drive(session: &mut Session, recorded: &Recorded, started: Started) -> (E
 }
 
 pub fn repair(session: &mut Session, recorded: &Recorded, (ended, watchers): (Ended, Watchers)) -> Finished {
-    let Watchers { follower, checkpoints, lock, lease: _lease } = watchers;
+    let Watchers { follower, checkpoints, lock, queue, lease: _lease } = watchers;
     let Recorded { run, engine_lock, options, .. } = recorded;
     let stop_before_repair = session.stop;
     if let Some(cause) = stop_before_repair {
@@ -52,7 +52,7 @@ pub fn repair(session: &mut Session, recorded: &Recorded, (ended, watchers): (En
 
     let family = session.family(&run.record.id);
     let mut finished = session.run_in_thread(|| {
-        drop(checkpoints);
+        drop((checkpoints, queue));
         let ledger = follower.ledger.clone();
         follower.finish();
         let ledger = ledger.lock().clone();

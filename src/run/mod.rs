@@ -10,7 +10,9 @@ mod ending;
 mod finished;
 mod journalling;
 mod last_resort;
+mod piped_variables;
 mod prepare;
+mod queue;
 mod record;
 pub mod refusals;
 mod resolve;
@@ -47,14 +49,15 @@ impl EngineCall {
         let baseline = session.run_in_thread(|| baseline::take(&recorded.run, &new_run.options));
 
         // 5. Start the relay, if the run has a journal, and then the engine.
-        let started = match start::engine(session, &new_run, &mut recorded, baseline, patterns) {
-            Ok(Some(started)) => started,
-            Ok(None) => return Ok(recorded.discard(session, root)),
-            Err(refusal) => {
-                recorded.discard(session, root);
-                return Err(refusal);
-            }
-        };
+        let started =
+            match start::engine(session, &new_run, &mut recorded, store.as_ref(), baseline, patterns) {
+                Ok(Some(started)) => started,
+                Ok(None) => return Ok(recorded.discard(session, root)),
+                Err(refusal) => {
+                    recorded.discard(session, root);
+                    return Err(refusal);
+                }
+            };
 
         // 6. Look at the lock, and 7. open the relay's gate. Both happen in threads of their own, so that the
         // ladder can stop the engine at any moment.

@@ -1,6 +1,6 @@
 //! Step 1: works out once what the later steps need to know about a call.
 
-use super::call::EngineCall;
+use super::{call::EngineCall, piped_variables};
 use crate::{
     engine::{
         args::VARIABLES,
@@ -29,10 +29,14 @@ pub struct NewRun<'a> {
 }
 
 impl<'a> NewRun<'a> {
-    pub fn resolve(call: &'a EngineCall, session: &Session, root: &'a Root) -> Self {
+    pub fn resolve(call: &'a EngineCall, session: &mut Session, root: &'a Root) -> Self {
         let location = call.locate();
         let record = call.record(session, root, &location);
-        let variables = call.invocation.words_of(VARIABLES);
+        let mut given = call.invocation.words_of(VARIABLES);
+        if call.is_typed() && (record.applies() || location.uses_remote_state) {
+            given = piped_variables::expand(session, &location.work_dir, given);
+        }
+        let variables = [location.planned_variables.clone(), given].concat();
         let options = RepairOptions::of(session, variables).with_purpose(RepairPurpose::AfterRun);
         let state = StateId::of(&location);
         Self { call, root, location, state, record, options, config: OnceLock::new() }

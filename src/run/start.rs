@@ -3,9 +3,10 @@
 use super::{
     checkpoint::Checkpoints,
     journalling::{self, Gate, Journalling},
+    queue::{Queue, QueueWatch},
     record::Recorded,
     resolve::NewRun,
-    storing::{self, has_unrelayed_resources},
+    storing::{self, RunStore, has_unrelayed_resources},
 };
 use crate::{
     engine::ledger::Ledger,
@@ -37,6 +38,7 @@ pub struct Watchers {
     pub follower: Follower,
     pub checkpoints: Checkpoints,
     pub lock: LockWatch,
+    pub queue: Option<QueueWatch>,
     /// It watches the lease for as long as it lives.
     pub lease: Option<Arc<LeaseWatchdog>>,
 }
@@ -46,6 +48,7 @@ pub fn engine(
     session: &mut Session,
     new_run: &NewRun,
     recorded: &mut Recorded,
+    store: Option<&RunStore>,
     baseline: Option<Vec<u8>>,
     patterns: &Arc<[Regex]>,
 ) -> Result<Option<Started>, Refusal> {
@@ -67,7 +70,11 @@ pub fn engine(
         engine_lock,
         write_ahead: lease.clone().map(|lease| lease as _),
     };
-    let gate = Gate::new(new_run, run, baseline, look_is_over.clone());
+    let (queue, queue_is_clear) = (Queue::of(session, new_run, run, store), Flag::default());
+    if queue.is_none() {
+        queue_is_clear.raise();
+    }
+    let gate = Gate::new(new_run, run, baseline, [look_is_over.clone(), queue_is_clear.clone()]);
     let journalling = journalling::start(session, recorded.checks.take(), &request, gate, &mut command);
     if let Some(lease) = &lease
         && run.record.applies()
@@ -104,7 +111,9 @@ pub fn engine(
         look_is_over,
     };
     let lock = LockWatch::start(run, &new_run.options.variables, watched);
-    Ok(Some(Started { first, journalling, watchers: Watchers { follower, checkpoints, lock, lease } }))
+    let queue =
+        queue.map(|queue| queue.watch(journalling.as_ref().map(Journalling::holds_engine), queue_is_clear));
+    Ok(Some(Started { first, journalling, watchers: Watchers { follower, checkpoints, lock, queue, lease } }))
 }
 
 /// Sends an event when the engine first prints that it was interrupted, and tells the store of a change.

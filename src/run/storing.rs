@@ -10,6 +10,7 @@ use crate::{
     rundir::{
         Run,
         format::{history::RunEvent, record::Record},
+        root::Root,
     },
     store::{self, Error, Holding, LeaseWatchdog, Leases, Store, asking_the_store},
     sys::say::say,
@@ -17,6 +18,7 @@ use crate::{
 };
 use std::sync::{Arc, Once};
 
+#[derive(Clone)]
 pub struct RunStore {
     store: Store,
     place: Place,
@@ -162,6 +164,18 @@ impl RunStore {
             }
         }
         Ok(true)
+    }
+
+    /// Shows each of the wanted runs to `look`, as it is stored now. One that cannot be fetched is passed over, since
+    /// trouble in the store must not end a run.
+    pub fn peek_at_runs(&self, is_wanted: impl Fn(&str) -> bool, mut look: impl FnMut(&Run)) {
+        let (Ok(stored), Ok(scratch)) = (self.store.contents(), tempfile::tempdir()) else { return };
+        let root = Root { path: scratch.path().to_owned(), named: false };
+        for id in stored.runs.keys().filter(|id| is_wanted(id)) {
+            if let Ok(Some((run, _))) = takeover::peek(&self.store, id, &root, &self.place) {
+                look(&run);
+            }
+        }
     }
 
     /// Starts to store the run, once its record is saved. A plan that takes no lock leaves nothing to repair.

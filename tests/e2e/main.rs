@@ -39,6 +39,7 @@ mod saved_plan;
 mod scripts;
 mod state_location;
 mod store;
+mod stored_runs;
 mod terminal;
 mod timeouts;
 mod transparency;

@@ -34,19 +34,20 @@ pub struct Gate {
     /// A remote state as it was before the engine started.
     baseline: Option<Vec<u8>>,
     has_lock_timeout: bool,
-    look_is_over: Flag,
+    /// Raised when the look at the lock is over, and when no run that died during a wait for it is in the way.
+    awaited: [Flag; 2],
     stop: Flag,
 }
 
 impl Gate {
-    pub fn new(new_run: &NewRun, run: &Run, baseline: Option<Vec<u8>>, look_is_over: Flag) -> Self {
+    pub fn new(new_run: &NewRun, run: &Run, baseline: Option<Vec<u8>>, awaited: [Flag; 2]) -> Self {
         Self {
             run: run.clone(),
             variables: new_run.options.variables.clone(),
             state_file: new_run.location.files.first().map(|files| files.input.clone()),
             baseline,
             has_lock_timeout: !new_run.call.lock_timeout().is_zero(),
-            look_is_over,
+            awaited,
             stop: new_run.options.halt.clone(),
         }
     }
@@ -61,7 +62,9 @@ impl Gate {
 
     /// Returns the state, not encrypted, when the engine may go on.
     pub(super) fn starting_state(self, progress: &Progress) -> Result<String, NoJournal> {
-        wait_while_engine_lives(progress, &self.look_is_over)?;
+        for flag in &self.awaited {
+            wait_while_engine_lives(progress, flag)?;
+        }
         let has_queued = self.has_lock_timeout && transcript::has_waited_for_lock(&self.run);
         let bytes = if let Some(file) = &self.state_file {
             // Nobody can force a file's lock open.

@@ -3,65 +3,43 @@
 use super::leave_rescued_state;
 use crate::support::{Engine::*, Storage::*, *};
 
-/// Starts an apply, and returns when it is blocked and tfbelay's probe is on its way to the backend.
-fn start_with_late_probe(stack: &Stack) -> Job {
+/// Starts a command that would end at once, and returns when tfbelay's probe is on its way to the backend.
+fn start_with_late_probe(stack: &Stack, options: &str, args: &str) -> Job {
     stack.backend().on_nth("LOCK", 2, Mishap::ArriveLate);
-    let mut job = stack.belay("--no-journal", "apply -auto-approve").spawn();
-    stack.stuck.wait_until_blocking(&mut job);
+    let mut job = stack.belay(options, args).spawn();
     stack.backend().wait_until_hanging(&mut job);
     job
 }
 
-/// The engine's unlock takes effect and is answered with an error. A twin on the same host, which has
-/// been waiting since our start, locks before the probe arrives.
-#[test]
-fn a_late_probe_does_not_take_the_next_jobs_lock_for_ours() {
+fn the_engine_cannot_unlock_before_the_probe_has_arrived(options: &str) {
     let stack = Stack::new(Terraform, Http, 1);
-    let mut job = start_with_late_probe(&stack);
-    let mut twin = stack.backend().lock().unwrap();
-    twin["ID"] = "twin".into();
-    stack.backend().on_next("UNLOCK", Mishap::LoseReply);
-    stack.stuck.release();
-    job.wait_for("the unlock", |_| !stack.is_locked());
-    stack.backend().set_lock(Some(twin));
+    let mut job = start_with_late_probe(&stack, options, "apply -auto-approve -target=local_file.f");
+    // A bare apply from start to end, in another directory, gives this one the time to finish.
+    Project::with_files(Terraform, 1).bare("apply -auto-approve").run().expect_code(0);
+    assert!(stack.is_locked());
     stack.backend().release();
-
-    job.wait_for_all();
-    stack.recover("").run();
-    assert_eq!(stack.backend().lock_id().as_deref(), Some("twin"));
-    stack.assert_no_run_file_has("events.jsonl", "lock-learnt");
+    job.wait_for_all().expect_code(0);
+    assert_eq!((stack.backend().count("UNLOCK"), stack.is_locked()), (1, false));
 }
+crate::cases!(the_engine_cannot_unlock_before_the_probe_has_arrived:
+    at_the_gate("--journal"), suspended("--no-journal"));
 
+/// The probe is killed, but its request is already on its way, and a later one overtakes it.
 #[test]
-fn a_lock_that_a_probe_has_left_is_named() {
+fn a_cancel_ends_the_probe_and_a_lock_that_it_leaves_all_the_same_is_named() {
     let stack = Stack::new(Terraform, Http, 1);
-    let mut job = start_with_late_probe(&stack);
+    let mut job = start_with_late_probe(&stack, "--no-journal", "apply -auto-approve");
+    job.signal(Signal::SIGTERM);
     stack.stuck.release();
-    job.wait_for_text("Apply complete");
-    stack.backend().set_fault(Fault::HangOnLock);
-    stack.backend().release();
-    job.wait_for("the probe's lock", |_| stack.is_locked());
-    stack.backend().on_next("UNLOCK", Mishap::Fail(502, ""));
-    stack.backend().set_fault(Fault::None);
+    job.wait_for_all().expect_code(143).expect_told("not-unlocked");
+    assert_eq!((stack.backend().count("LOCK"), stack.is_locked()), (2, false));
 
-    let id = stack.backend().lock_id().unwrap();
-    let finished = job.wait_for_all().expect_code(123).expect_said(&format!("force-unlock {id}"));
-    finished.report().expect("/lock/status", "held").expect("/lock/id", id.as_str());
-    stack.backend().set_lock(None);
-    stack.recover("").run().expect_code(0);
-}
-
-#[test]
-fn a_lock_that_a_killed_probe_has_left_is_named() {
-    let stack = Stack::new(Terraform, Http, 1);
-    let mut job = start_with_late_probe(&stack);
-    stack.stuck.release();
-    job.wait_for_text("Apply complete");
-    job.kill_everything();
     stack.backend().release();
     wait_until("the probe's lock", || stack.is_locked());
     let id = stack.backend().lock_id().unwrap();
     stack.recover("").run().expect_code(123).expect_said(&format!("force-unlock {id}"));
+    stack.backend().set_lock(None);
+    stack.recover("").run().expect_not_told("lock-may-be-ours");
 }
 
 #[test]

@@ -7,6 +7,8 @@ mod debug_log;
 mod forced_unlock;
 mod locks;
 mod misplaced_state;
+mod others_work;
+mod own_calls;
 mod truthful_reports;
 mod waits;
 

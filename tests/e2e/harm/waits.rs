@@ -26,18 +26,3 @@ fn a_cancelled_recover_leaves_with_a_report_of_what_it_did() {
     assert!(report.uncertain().contains("local_file.f[1]"), "{report}");
     recover.wait_for_end_of_output();
 }
-
-#[test]
-fn a_probe_that_hangs_does_not_delay_the_stop_of_an_orphaned_engine() {
-    let stack = Stack::new(Terraform, Http, 1);
-    stack.backend().from_nth("LOCK", 2, Mishap::Hang);
-    let mut job = stack.belay("--no-journal", "apply -auto-approve").spawn();
-    stack.stuck.wait_until_blocking(&mut job);
-    job.kill_tfbelay();
-    let mut recover = stack.recover("--grace 4").spawn();
-    recover.wait_for("the engine's unlock", |_| !stack.is_locked());
-    assert!(stack.backend().is_hanging());
-    stack.backend().release();
-    recover.wait().expect_code(123);
-    stack.assert_whole();
-}

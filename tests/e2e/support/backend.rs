@@ -220,6 +220,10 @@ impl Backend {
         Some(self.lock()?["ID"].as_str()?.into())
     }
 
+    pub fn set_state(&self, state: Option<String>) {
+        self.store().state = state;
+    }
+
     /// Plants a lock, or breaks one.
     pub fn set_lock(&self, lock: Option<Value>) {
         self.store().lock = lock;

@@ -1,0 +1,166 @@
+//! For an apply that queues for a remote lock with `-lock-timeout`. The run that holds the lock may die meanwhile,
+//! after this one was admitted, and some backends then hand the lock on. So once the engine has the lock, this looks
+//! at the earlier runs again, and stops the engine before it makes their objects a second time.
+
+use super::{earlier_runs, resolve::NewRun, storing::RunStore};
+use crate::{
+    engine::family::ProcessQuery,
+    lock::watch::Suspended,
+    process::{
+        session::{Sender, Session},
+        wire::StopRequest,
+    },
+    rundir::{Run, StateId, format::record::Cause, root::Root, transcript},
+    sys::{flag::Flag, say::say},
+};
+use std::{
+    collections::BTreeSet,
+    thread,
+    time::{Duration, Instant},
+};
+
+const POLL: Duration = Duration::from_millis(50);
+/// An engine unlocks a moment before its run is seen to have ended, here or in the store.
+const TIME_TO_END: Duration = Duration::from_secs(15);
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
+
+/// Dropping this says that the engine has ended.
+pub struct QueueWatch(Flag);
+
+impl Drop for QueueWatch {
+    fn drop(&mut self) {
+        self.0.raise();
+    }
+}
+
+pub struct Queue {
+    run: Run,
+    root: Root,
+    state: StateId,
+    store: Option<RunStore>,
+    /// The runs that step 2 has judged, and this one.
+    judged: BTreeSet<String>,
+    block_on_loss: bool,
+    processes: ProcessQuery,
+    sender: Sender,
+    grace: Duration,
+    stop: Flag,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    Harmless,
+    /// It has made changes, and has not been seen to end.
+    Unfinished,
+    InTheWay,
+}
+
+impl Queue {
+    /// `None` for a run that cannot queue. Call it before the engine starts.
+    pub fn of(session: &Session, new_run: &NewRun, run: &Run, store: Option<&RunStore>) -> Option<Self> {
+        let record = &run.record;
+        if !record.applies() || record.remote.is_none() || new_run.call.lock_timeout().is_zero() {
+            return None;
+        }
+        let judged =
+            new_run.earlier_runs().into_iter().filter(|earlier| earlier.history().assessment.is_some());
+        Some(Self {
+            run: run.clone(),
+            root: new_run.root.clone(),
+            state: StateId::of(&new_run.location),
+            store: store.cloned(),
+            judged: judged.map(|earlier| earlier.record.id).chain([record.id.clone()]).collect(),
+            block_on_loss: session.options.block_on_loss,
+            processes: ProcessQuery { command: Some(record.command.clone()), ..session.family(&record.id) },
+            sender: session.sender.clone(),
+            grace: session.grace(),
+            stop: session.halt(),
+        })
+    }
+
+    /// Raises `is_clear` if the engine may go on. `is_at_gate` tells whether a relay is holding it.
+    pub fn watch(self, is_at_gate: Option<Box<dyn Fn() -> bool + Send>>, is_clear: Flag) -> QueueWatch {
+        let engine_ended = Flag::default();
+        let ended = engine_ended.clone();
+        thread::spawn(move || {
+            let is_at_gate = || is_at_gate.as_ref().is_some_and(|is_at_gate| is_at_gate());
+            while !is_at_gate()
+                && !self.processes.find().has_plugin()
+                && !transcript::replay(&self.run).working
+            {
+                if ended.wait(POLL) {
+                    return;
+                }
+            }
+            if transcript::has_waited_for_lock(&self.run) {
+                let _suspended = (!is_at_gate()).then(|| Suspended::engines_of(&self.processes));
+                if let Some(id) = self.wait_for_verdict() {
+                    self.stop_for(&id);
+                    // The interrupt wakes a suspended engine.
+                    ended.wait(self.grace);
+                    return;
+                }
+            }
+            is_clear.raise();
+        });
+        QueueWatch(engine_ended)
+    }
+
+    /// Returns the ID of a run that is in the way.
+    fn wait_for_verdict(&self) -> Option<String> {
+        let started = Instant::now();
+        loop {
+            let (verdict, id) = self.worst_verdict().filter(|(verdict, _)| *verdict != Verdict::Harmless)?;
+            if verdict == Verdict::InTheWay || started.elapsed() > TIME_TO_END {
+                return Some(id);
+            }
+            if self.stop.wait(LOOK_AGAIN) {
+                return None;
+            }
+        }
+    }
+
+    fn worst_verdict(&self) -> Option<(Verdict, String)> {
+        let mut verdicts = Vec::new();
+        for run in self.root.open_runs() {
+            if !self.judged.contains(&run.record.id) && self.state.is_state_of(&run) {
+                let is_supervised = run.is_claimed();
+                // Its supervisor may have closed it since it was listed.
+                if run.reload().is_ok() && run.is_open() {
+                    verdicts.push((self.judge(&run, is_supervised), run.record.id));
+                }
+            }
+        }
+        if let Some(store) = &self.store {
+            let is_elsewhere = |id: &str| !self.judged.contains(id) && self.root.run(id).is_none();
+            store.peek_at_runs(is_elsewhere, |run| {
+                verdicts.push((self.judge(run, true), run.record.id.clone()))
+            });
+        }
+        verdicts.into_iter().max()
+    }
+
+    fn judge(&self, other: &Run, may_be_supervised: bool) -> Verdict {
+        let (history, ledger) = (other.history(), transcript::replay(other));
+        if !other.record.locking || !ledger.started_a_change() || ledger.completed {
+            Verdict::Harmless
+        } else if history.assessment.is_none() && may_be_supervised {
+            Verdict::Unfinished
+        } else if earlier_runs::is_worth_repairing(&history, &self.run.record, self.block_on_loss) {
+            Verdict::InTheWay
+        } else {
+            Verdict::Harmless
+        }
+    }
+
+    fn stop_for(&self, id: &str) {
+        say(
+            "predecessor-died",
+            format!(
+                "run {id} held the lock that this job waited for, and did not finish. The state may lack its objects, \
+                 so this apply could create them twice. Run this job again: it will repair that run first."
+            ),
+        );
+        self.sender.request_stop(StopRequest::new(Cause::PredecessorDied, self.grace));
+    }
+}

@@ -1,0 +1,43 @@
+//! tfbelay's own calls of the engine must know which engine it is, and have the run's variables.
+
+use crate::support::{Engine::*, Storage::*, *};
+
+#[test]
+fn opentofu_under_terraforms_name_keeps_its_state_encrypted() {
+    const ENCRYPTION: &str = r#"key_provider "pbkdf2" "k" {
+          passphrase = "correct-horse-battery-staple"
+          iterations = 200000
+        }
+        method "aes_gcm" "m" { keys = key_provider.pbkdf2.k }
+        state { method = method.aes_gcm.m }"#;
+    let mut stack = Stack::new(OpenTofu, Local, 2);
+    stack.set_env("TF_ENCRYPTION", ENCRYPTION);
+    stack.set_env("TFBELAY_KEY", "a key that is long enough not to be guessed");
+    std::os::unix::fs::symlink(OpenTofu.path(), stack.outside("bin/terraform")).unwrap();
+    stack.start_with(stack.command("tfbelay --journal -- terraform apply -auto-approve")).kill_everything();
+
+    stack.recover("").run();
+    assert!(stack.read("terraform.tfstate").contains("encrypted_data"));
+    stack.assert_nothing_lost(&State::parse(&stack.bare("state pull").run().expect_code(0).stdout));
+}
+
+fn a_variable_that_the_backend_needs_may_come_from(script: &str) {
+    let stack = Stack::new(OpenTofu, Http, 2);
+    let url = stack.backend().url();
+    let main = stack.read("main.tf").replace(&format!("\"{url}\""), "var.url");
+    stack.write("main.tf", main + "variable \"url\" {}\n");
+    stack.write("v.tfvars", format!("url = \"{url}\"\nundeclared = 1\n"));
+    stack.bare(&format!("{} -var-file=v.tfvars", stack.init_args())).run().expect_code(0);
+    let script = script.replace("APPLY", "exec tfbelay --journal -- tofu apply -auto-approve");
+
+    let mut job = stack.start_with(stack.shell(&script));
+    job.kill_engine();
+    stack.stuck.release();
+    job.wait_for_all().expect_code(137);
+    stack.assert_whole();
+}
+crate::cases!(a_variable_that_the_backend_needs_may_come_from:
+    a_saved_plan("tofu plan -var-file=v.tfvars -out=saved && APPLY saved"),
+    a_pipe("APPLY -var-file=<(cat v.tfvars)"),
+    a_named_pipe("mkfifo pipe; cat v.tfvars > pipe & APPLY -var-file=pipe"),
+);

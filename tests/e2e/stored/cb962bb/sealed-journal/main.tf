@@ -1,0 +1,12 @@
+resource "random_id" "old" {
+  byte_length = 4
+}
+
+resource "random_password" "made" {
+  length = 12
+}
+
+resource "time_sleep" "open" {
+  create_duration = "1h"
+  depends_on      = [random_password.made]
+}
