@@ -136,9 +136,15 @@ impl Replay<'_> {
     fn drop_changes_never_asked_for(&self, ledger: &mut Ledger) {
         let mut unclear_types = BTreeSet::new();
         for (call, action) in self.changing_calls() {
-            // Whether a failed call changed anything is for its error to say.
-            if self.context.answers.get(&call.number).is_some_and(|answer| answer.failed && !answer.not_sent)
-            {
+            let Some(answer) = self.context.answers.get(&call.number).filter(|answer| !answer.not_sent)
+            else {
+                continue;
+            };
+            // A provider that cannot read back what it has just made answers with no object, and no error.
+            let has_vanished =
+                action != Action::Delete && matches!(self.context.returned(call, answer), Ok(None));
+            // Whether such a call changed anything is for the engine's error to say.
+            if answer.failed || has_vanished {
                 unclear_types.insert((call.request.type_name.as_str(), action));
             }
         }
