@@ -6,6 +6,7 @@ use super::{
     args::clear_extra_args,
     backend::Backend,
     binary,
+    config::lock_file,
     failure::{Failure, FailureKind},
 };
 use crate::sys::{
@@ -17,6 +18,7 @@ use crate::sys::{
     say::{command_line, say},
     signals::{self, Signal},
 };
+use serde_json::{Value, json};
 use std::{
     env,
     fs::File,
@@ -170,7 +172,9 @@ impl EngineClient {
         let mut with_variables = !self.variables.is_empty() && is_opentofu();
         let mut may_switch = !self.variables.is_empty();
         for _ in 0..TRIES_WHEN_SIGNALLED {
-            let (reply, ended) = self.run_once(self.command(with_variables), args, input, limits)?;
+            let mut command = self.command(with_variables);
+            self.spare_the_checksums(&mut command, args);
+            let (reply, ended) = self.run_once(command, args, input, limits)?;
             let complaint =
                 if with_variables { "flag provided but not defined" } else { "required variable" };
             match ended {
@@ -184,6 +188,25 @@ impl EngineClient {
             }
         }
         Err(Failure::other(format!("a signal killed `{}`", command_name(args))))
+    }
+
+    /// The engine checks every provider's files as it starts, which takes a second for a large one, even for a
+    /// command that starts none. It passes over those that it is told are running already.
+    fn spare_the_checksums(&self, command: &mut Command, args: &[&str]) {
+        const REATTACH: &str = "TF_REATTACH_PROVIDERS";
+        let starts_no_provider =
+            matches!(args, ["state", "pull"] | ["state", "rm", "-dry-run", ..] | ["force-unlock", ..])
+                && Backend::of_data_dir(&self.data_dir).kind != "state_store";
+        // A script may run `init` first, which would drop those providers from the lock file.
+        if !starts_no_provider || binary::is_script(&self.program) || env::var_os(REATTACH).is_some() {
+            return;
+        }
+        let nowhere =
+            json!({"Protocol": "grpc", "Test": true, "Addr": {"Network": "unix", "String": "/dev/null"}});
+        let locked = lock_file::read(&self.work_dir).unwrap_or_default();
+        let providers: Value =
+            locked.into_iter().map(|provider| (provider.source, nowhere.clone())).collect();
+        command.env(REATTACH, providers.to_string());
     }
 
     fn run_once(

@@ -2,10 +2,7 @@
 
 use super::{
     eligibility::{
-        self, EligibilityInput, NoJournal, cli_config,
-        lock_file::{self, Locked},
-        own_key, package, provisioners,
-        rehearsal::Rehearsal,
+        self, EligibilityInput, NoJournal, cli_config, own_key, package, provisioners, rehearsal::Rehearsal,
     },
     facts,
     relay::{
@@ -17,7 +14,14 @@ use super::{
 };
 use crate::{
     ci::process_env,
-    engine::{backend, binary, config::Config, location::Location},
+    engine::{
+        backend, binary,
+        config::{
+            Config,
+            lock_file::{self, Locked},
+        },
+        location::Location,
+    },
     process::streams::Console,
     rundir::{Run, RunFile, format::seal::Key},
     sys::{debug::debug, files, flag::Flag},
@@ -58,7 +62,7 @@ pub struct StartingRelay {
 
 impl Checksums {
     pub fn begin(location: &Location) -> Result<Self, NoJournal> {
-        let locked = lock_file::read(&location.work_dir)?;
+        let locked = lock_file::read(&location.work_dir).map_err(NoJournal::other)?;
         if locked.is_empty() {
             return Err(NoJournal::NoProviders);
         }

@@ -2,6 +2,7 @@
 
 mod json;
 pub mod load;
+pub mod lock_file;
 pub mod syntax;
 
 pub use syntax::{Block, Module, literal_key};

@@ -4,7 +4,6 @@
 
 pub mod cli_config;
 mod constraints;
-pub mod lock_file;
 pub mod own_key;
 pub mod package;
 pub mod provisioners;
@@ -13,7 +12,10 @@ mod requirements;
 mod shell;
 
 use super::relay::nested::REATTACH;
-use crate::{engine::config::Config, rundir::format::seal};
+use crate::{
+    engine::config::{Config, lock_file},
+    rundir::format::seal,
+};
 use lock_file::Locked;
 
 /// A journal holds the state about three times over, and must leave the engine room to write that state.

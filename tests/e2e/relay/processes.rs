@@ -83,6 +83,19 @@ crate::cases!(the_sockets_of_a_killed_run_are_removed:
     by_the_next_apply("tfbelay terraform apply -auto-approve"),
 );
 
+/// The engine's check of their files would fail here, and takes a second for a large provider.
+fn a_pull_a_look_and_an_unlock_do_not_read_the_providers(engine: Engine) {
+    let stack = Stack::new(engine, Http, 1);
+    stack.start("--no-journal").kill_everything();
+    stack.command("rm -r .terraform/providers").run().expect_code(0);
+
+    let report = stack.recover("--no-block-on-loss").run().expect_code(123).report();
+
+    assert_eq!(report.expect("/lock/status", "released").untracked().len(), 1);
+}
+crate::cases!(a_pull_a_look_and_an_unlock_do_not_read_the_providers:
+    terraform(Terraform), terraform_1_5(Terraform1_5), opentofu(OpenTofu));
+
 fn a_clean_run_leaves_no_copy_of_its_state(storage: Storage) {
     const IN_THE_STATE: &str = "content_sha512";
     let stack = Stack::new(OpenTofu, storage, 2);

@@ -1,6 +1,5 @@
 //! Reads `.terraform.lock.hcl`.
 
-use super::NoJournal;
 use hcl_edit::structure::{Block, Body};
 use std::{fs, io, path::Path};
 
@@ -12,6 +11,14 @@ pub struct Locked {
     pub source: String,
     pub version: String,
     pub hashes: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{NAME} cannot be read: {0}")]
+    Unreadable(io::Error),
+    #[error("tfbelay cannot parse {NAME}")]
+    Syntax,
 }
 
 impl Locked {
@@ -32,11 +39,11 @@ impl Locked {
 }
 
 /// A directory with no lock file has no providers.
-pub fn read(work_dir: &Path) -> Result<Vec<Locked>, NoJournal> {
+pub fn read(work_dir: &Path) -> Result<Vec<Locked>, Error> {
     match fs::read_to_string(work_dir.join(NAME)) {
-        Ok(text) => parse(&text).ok_or_else(|| NoJournal::other(format!("tfbelay cannot parse {NAME}"))),
+        Ok(text) => parse(&text).ok_or(Error::Syntax),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        Err(error) => Err(NoJournal::other(format!("{NAME} cannot be read: {error}"))),
+        Err(error) => Err(Error::Unreadable(error)),
     }
 }
 
