@@ -173,6 +173,21 @@ mod tests {
     }
 
     #[test]
+    fn a_piece_that_an_earlier_build_has_sealed_still_opens() {
+        use base64::prelude::{BASE64_STANDARD, Engine};
+        const PIECE: &str = "\
+            dGZiZWxheS1waWVjZSAxIDMxNmE3MzEwZjc1MDIxMTdjNDFmM2NhMDg0NzJhMDUzYmEyN2E0NGFjNjE1ZjIxNmMyNGRk\
+            NmU4YzIyMmUxM2UKeyJzdGF0dXMiOiJydW5uaW5nIiwid3JpdGVyIjozNzE2MDE2NDM1NTA1MTYyNzU2LCJsZWFzZSI6\
+            eyJzZWNzIjoxMjAsIm5hbm9zIjowfSwic2VhbGVkIjp0cnVlfQp0ZmJzZWFsAbakDJo/bX/N4JrDjobLILzkhYfQNBF3\
+            /OB9QycKPNElRfq5IukDKybgK9A32vHw0z0lfJN1g1BNln4V5LpoobG38U5l5bEwEdZhmC3A/V/g+mC43j6e8DKv3Ttm\
+            OszVwfhgVVwQVU8StC2Vfr2syEGkJvlFUfOkvJmku2AO87NOEkyCudc1HHoVZfvpDCeGG4ky5dK6iCuSAfQ=";
+        let name = "58b521cc4afddcf4f2fdae2df4f5d92f/v1/runs/20261230T034541.116Z-cb988d/00000003";
+        let key = Key::new(b"0123456789abcdef0123456789abcdef").unwrap();
+        let changes = read(name, &BASE64_STANDARD.decode(PIECE).unwrap(), Some(&key)).unwrap();
+        assert!(changes.iter().any(|change| change.bytes == b"hunter2\n"));
+    }
+
+    #[test]
     fn every_cut_and_every_changed_byte_is_noticed() {
         let (bytes, _) = sample(None);
         for place in 0..bytes.len() {

@@ -219,6 +219,9 @@ fn mock_azure(request: &Request) -> std::io::Result<Response> {
     )) && bearer == "Bearer for-the-manager"
     {
         json!({"keys": [{"keyName": "key1", "permissions": "Full", "value": azurite::KEY}]})
+    } else if path.ends_with(&format!("/storageAccounts/{}", azurite::ACCOUNT)) {
+        let blob = format!("https://{}.blob.azure.test/", azurite::ACCOUNT);
+        json!({"kind": "StorageV2", "location": "here", "properties": {"primaryEndpoints": {"blob": blob}}})
     } else if bearer.starts_with("SharedKey") && request.parameter("comp").as_deref() != Some("batch") {
         return request.send(azurite::address());
     } else {
