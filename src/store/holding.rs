@@ -162,7 +162,8 @@ impl Holding {
                 return Some(Ok(()));
             }
             // The first failure may be that of a request from before this call.
-            let is_refused = state.failures > failures + 1 && !state.error(standing).is_transient();
+            let is_refused = state.failures > failures + 1
+                && state.last_error.as_ref().is_some_and(|error| !error.is_transient());
             let gives_up = state.ended
                 || (self.store.halt.is_raised() && state.trouble() > AFTER_A_STOP)
                 || (limit == Limit::ShortOutage && (is_refused || state.trouble() > LONGEST_OUTAGE));
