@@ -1,9 +1,9 @@
 //! The objects that a state tracks. Stored, it holds addresses and hashes, and no value.
 
 use super::address;
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -228,7 +228,7 @@ fn label(attributes: &RawValue) -> Option<String> {
 
 /// The first eight bytes of the SHA-256.
 fn hash(bytes: &[u8]) -> u64 {
-    Sha256::digest(bytes).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+    digest(&SHA256, bytes).as_ref().iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }
 
 /// Drops the white space outside strings, because Terraform indents its state and OpenTofu does not.

@@ -183,7 +183,10 @@ mod tests {
             OszVwfhgVVwQVU8StC2Vfr2syEGkJvlFUfOkvJmku2AO87NOEkyCudc1HHoVZfvpDCeGG4ky5dK6iCuSAfQ=";
         let name = "58b521cc4afddcf4f2fdae2df4f5d92f/v1/runs/20261230T034541.116Z-cb988d/00000003";
         let key = Key::new(b"0123456789abcdef0123456789abcdef").unwrap();
-        let changes = read(name, &BASE64_STANDARD.decode(PIECE).unwrap(), Some(&key)).unwrap();
+        let bytes = BASE64_STANDARD.decode(PIECE).unwrap();
+        let changes = read(name, &bytes, Some(&key)).unwrap();
+        // The format's name and the key's ID.
+        assert!(memchr::memmem::find(&bytes, &key.seal(b"", b"")[..16]).is_some());
         assert!(changes.iter().any(|change| change.bytes == b"hunter2\n"));
     }
 

@@ -1,7 +1,7 @@
 //! Run directories of each released format, from `stored/`, still open. Add to those files, and never edit one.
 
+use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::support::{Engine::*, *};
 
@@ -43,8 +43,7 @@ fn a_remote_run_of_version_1_is_unlocked() {
     let mut record: Value = serde_json::from_slice(&bytes).unwrap();
     let url = stack.backend().url();
     let settings = json!(["http", {"address": url, "lock_address": url, "unlock_address": url}, []]);
-    let digest: String =
-        Sha256::digest(settings.to_string()).iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest: String = hex::encode(digest(&SHA256, settings.to_string().as_bytes()));
     record["version"] = 1.into();
     record["remote"] = json!({"kind": "http", "fingerprint": digest, "reachable": true});
     record["lock_id"] = stack.backend().lock_id().into();

@@ -2,9 +2,9 @@
 
 use super::schema::Type;
 use crate::journal::facts::has_unknown;
+use ring::digest;
 use rmpv::Value as Packed;
 use serde_json::{Value, value::RawValue};
-use sha2::{Digest, Sha256};
 use std::fmt::Write;
 
 /// An object's attributes, as a state holds them.
@@ -196,13 +196,13 @@ fn fingerprint(value: &Value, kind: Option<&Type>) -> Option<Fingerprint> {
 }
 
 fn hash(parts: &[&[u8]]) -> Fingerprint {
-    let mut hasher = Sha256::new();
+    let mut hasher = digest::Context::new(&digest::SHA256);
     for part in parts {
-        hasher.update(part.len().to_le_bytes());
+        hasher.update(&part.len().to_le_bytes());
         hasher.update(part);
     }
     let mut fingerprint = [0; 16];
-    fingerprint.copy_from_slice(&hasher.finalize()[..16]);
+    fingerprint.copy_from_slice(&hasher.finish().as_ref()[..16]);
     Fingerprint(fingerprint)
 }
 

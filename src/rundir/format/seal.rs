@@ -6,8 +6,7 @@ use chacha20poly1305::{
     XChaCha20Poly1305, XNonce,
     aead::{Aead, Generate, KeyInit, Payload},
 };
-use hkdf::Hkdf;
-use sha2::Sha256;
+use ring::hkdf;
 use std::fmt;
 
 pub const VARIABLE: &str = "TFBELAY_KEY";
@@ -58,10 +57,15 @@ impl Key {
         if secret.len() < SHORTEST_SECRET {
             return Err(TooShort);
         }
-        let derivation = Hkdf::<Sha256>::new(Some(MAGIC), secret);
-        let (mut cipher_key, mut id) = ([0; 32], [0; ID_LENGTH]);
-        derivation.expand(b"cipher key", &mut cipher_key).expect("HKDF can give 32 bytes");
-        derivation.expand(b"key id", &mut id).expect("HKDF can give 8 bytes");
+        let derivation = hkdf::Salt::new(hkdf::HKDF_SHA256, MAGIC).extract(secret);
+        let derive = |purpose: &[u8]| {
+            let mut bytes = [0; 32];
+            let filled = derivation.expand(&[purpose], hkdf::HKDF_SHA256).and_then(|it| it.fill(&mut bytes));
+            filled.expect("HKDF can give 32 bytes");
+            bytes
+        };
+        let (cipher_key, mut id) = (derive(b"cipher key"), [0; ID_LENGTH]);
+        id.copy_from_slice(&derive(b"key id")[..ID_LENGTH]);
         Ok(Self { cipher: XChaCha20Poly1305::new(&cipher_key.into()), id })
     }
 
