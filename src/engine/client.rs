@@ -128,6 +128,15 @@ impl EngineClient {
         self.run_once(command, &args, &[], limits).map(|(reply, _)| reply)
     }
 
+    /// A plan whose stderr is the whole log of the engine and its providers, in JSON. That log holds secrets.
+    pub fn plan_with_log(&self, flags: &[String], limits: &CallLimits) -> Result<Reply, Failure> {
+        let args: Vec<&str> = ["plan"].into_iter().chain(flags.iter().map(String::as_str)).collect();
+        debug(format_args!("calling the engine: {}", args.join(" ")));
+        let mut command = self.command(true);
+        command.env("TF_LOG", "JSON");
+        self.run_once(command, &args, &[], limits).map(|(reply, _)| reply)
+    }
+
     /// The command that a person would paste, in the engine's directory, to make a call themselves.
     pub fn shell_command(&self, args: &[&str]) -> String {
         let name = if binary::is_opentofu(&self.program) { "tofu" } else { "terraform" };

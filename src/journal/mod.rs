@@ -5,12 +5,13 @@ pub mod eligibility;
 pub mod facts;
 pub mod format;
 pub mod launch;
+pub mod receipts;
 pub mod relay;
 mod replay;
 
 pub use format::{
     framing::{Contents, Encoder, Ending, Unreadable, read},
-    records::{Answer, Call, Method, Planned, Record, Request, Start},
+    records::{Answer, Call, Method, Planned, Receipt, Record, Request, Start},
     wire::{SchemaSet, is_good_plan},
 };
 pub use replay::{Merged, Replay, Writer, replay};

@@ -97,6 +97,15 @@ pub struct Options {
     #[arg(long)]
     pub no_block_on_loss: bool,
 
+    /// Before a plan or an apply, wait for each slow object whose create a stop cut short, and untaint it.
+    /// This is the default
+    #[arg(long, env = "TFBELAY_KEEP", default_value_t = true, value_parser = clap::builder::BoolishValueParser::new())]
+    pub keep: bool,
+
+    /// Leave such objects tainted, so that the engine replaces them
+    #[arg(long)]
+    pub no_keep: bool,
+
     /// Close this earlier run first, so that it blocks nothing: you have seen to what it left
     #[arg(long, env = "TFBELAY_DISMISS", value_name = "RUN_ID", value_parser = Dismissal::parse)]
     pub dismiss: Option<Dismissal>,
@@ -115,6 +124,10 @@ pub enum Deadline {
 impl Options {
     pub fn timeout_grace(&self) -> Duration {
         self.timeout_grace.unwrap_or(DEFAULT_TIMEOUT_GRACE)
+    }
+
+    pub fn keeps(&self) -> bool {
+        self.keep && !self.no_keep
     }
 
     pub fn wants_journal(&self) -> bool {
@@ -154,6 +167,7 @@ impl Options {
             ("TFBELAY_CONVERGE", Some(self.converge.to_string().into())),
             ("TFBELAY_JOURNAL", journal.map(|on| on.to_string().into())),
             ("TFBELAY_BLOCK_ON_LOSS", Some(self.block_on_loss.to_string().into())),
+            ("TFBELAY_KEEP", Some(self.keeps().to_string().into())),
             ("TFBELAY_DISMISS", self.dismiss.as_ref().and_then(Dismissal::to_variable).map(Into::into)),
             ("TFBELAY_DEBUG", Some(self.debug.to_string().into())),
             ("TFBELAY_STORE", self.store.clone().map(Into::into)),

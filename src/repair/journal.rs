@@ -6,10 +6,11 @@ use crate::{
     journal::{self, Contents, Ending, Replay, Unreadable},
     report::assess::RunEvidence,
     rundir::{
-        Run, RunFile,
+        Mark, Run, RunFile,
         format::{
+            cut_short::CutShortNote,
             finding::{Finding, JournalFinding, Obstacle},
-            history::Assessment,
+            history::{Assessment, RunEvent},
             incomplete::{Cause, Incomplete},
             seal::Key,
         },
@@ -91,7 +92,9 @@ impl<'a> Journal<'a> {
         let history = self.run.history();
         // An engine that saved has all but the answers that never reached it. So has a state that it left behind.
         let has_more = !known.end.saved()
-            || self.replay.as_ref().is_ok_and(|replay| replay.unprinted_changes().next().is_some());
+            || self.replay.as_ref().is_ok_and(|replay| {
+                replay.unprinted_changes().next().is_some() || replay.has_objects_known_by_receipt()
+            });
         let is_allowed = !history.journal.is_refused || (options.purpose == RepairPurpose::RecoverAndImport);
         has_more
             && is_allowed
@@ -102,6 +105,22 @@ impl<'a> Journal<'a> {
 
     pub fn replay(&self) -> Result<&Replay<'a>, Obstacle> {
         self.replay.as_ref().map_err(Obstacle::clone)
+    }
+
+    /// Leaves the next run a note about the slow objects that the stop left tainted, once they are in the state.
+    pub fn note_cut_short_creates(&self, assessment: &Assessment) {
+        let (Ok(replay), Some(serial)) = (&self.replay, assessment.state.serial) else { return };
+        let earlier = self.run.history().cut_short;
+        let mut objects = replay.cut_short_objects();
+        objects.retain(|object| {
+            let mut tainted = assessment.losses.tainted.iter();
+            tainted.any(|it| it.address == object.address && it.id.as_ref() == Some(&object.id))
+        });
+        // A later round would note a later serial, and so vouch for whatever was written in between.
+        if earlier.is_none() && !objects.is_empty() {
+            self.run.log(RunEvent::CutShort(CutShortNote { serial, objects }));
+            self.run.mark(Mark::CutShort);
+        }
     }
 
     /// Says why objects that the assessment names did not come back from the journal.

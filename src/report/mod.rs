@@ -11,6 +11,7 @@ pub mod from_log;
 pub mod github;
 pub mod imports;
 mod journal;
+pub mod keeping;
 pub mod markdown;
 mod run;
 pub mod steps;

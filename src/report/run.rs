@@ -100,8 +100,14 @@ fn of_assessment(record: &Record, history: &History, wording: &Wording) -> Repor
     for (address, id) in untracked.chain(uncertain) {
         report.not_imported.extend(history.not_imported.get(&(address.clone(), id.clone())).cloned());
     }
+    let untaint = |address: &str| wording.client.shell_command(&["untaint", address]);
+    let mut report = report.with_losses(assessment.losses.clone(), untaint);
+    for tainted in &mut report.tainted {
+        let mut noted = history.cut_short.iter().flat_map(|note| &note.objects);
+        tainted.will_be_kept =
+            noted.any(|object| object.may_keep && object.address == tainted.object.address);
+    }
     report
-        .with_losses(assessment.losses.clone(), |address| wording.client.shell_command(&["untaint", address]))
 }
 
 fn add_recovered(report: &mut Report, record: &Record, history: &History) {

@@ -170,16 +170,27 @@ fn open_run_ids(report: &Report) -> Vec<&str> {
     own.into_iter().chain(report.runs.iter().flat_map(open_run_ids)).collect()
 }
 
-fn untaint(report: &Report) -> impl Iterator<Item = Todo> {
-    report.tainted.chunk_by(|a, b| a.object.unit == b.object.unit).map(|tainted| {
+fn untaint(report: &Report) -> Vec<Todo> {
+    let (kept, replaced): (Vec<_>, Vec<_>) = report.tainted.iter().partition(|tainted| tainted.will_be_kept);
+    let mut steps = Vec::new();
+    if !kept.is_empty() {
+        let names = some_of(kept.iter().map(|it| &it.object.address), NAMED);
+        let text = format!(
+            "Run the next plan or apply under tfbelay, on this machine or with the same store. It waits for {names} \
+             to be ready, and keeps each. Any other apply replaces them."
+        );
+        steps.push(Todo::coded("will-be-kept", text, None));
+    }
+    for tainted in replaced.chunk_by(|a, b| a.object.unit == b.object.unit) {
         let names = some_of(tainted.iter().map(|it| &it.object.address), NAMED);
         let place = tainted[0].object.unit.as_ref().map(|unit| format!(", in {unit}")).unwrap_or_default();
         let text = format!(
             "The next apply replaces {names}. To keep one that has come up whole, untaint it{place}:"
         );
         let commands: Vec<&str> = tainted.iter().take(NAMED).map(|it| &*it.untaint).collect();
-        Todo::coded("untaint", text, Some(commands.join("; ")))
-    })
+        steps.push(Todo::coded("untaint", text, Some(commands.join("; "))));
+    }
+    steps
 }
 
 #[cfg(test)]
@@ -203,7 +214,11 @@ mod tests {
             uncertain: ["x.open[0]", "time_sleep.open"]
                 .map(|at| Change::new(at, Action::Create, None))
                 .into(),
-            tainted: vec![Tainted { object: object("x.cut"), untaint: "tofu untaint x.cut".into() }],
+            tainted: vec![Tainted {
+                object: object("x.cut"),
+                untaint: "tofu untaint x.cut".into(),
+                will_be_kept: false,
+            }],
             todo: vec![Todo::coded("lock-kept", "Unlock:", Some("tofu force-unlock 1".into()))],
             ..Report::new(Outcome::Killed, Some(137))
         };

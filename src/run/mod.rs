@@ -9,6 +9,7 @@ pub mod earlier_runs;
 mod ending;
 mod finished;
 mod journalling;
+mod keep;
 mod last_resort;
 mod piped_variables;
 mod prepare;
@@ -39,8 +40,10 @@ impl EngineCall {
         // 1. Resolve which state the call uses, and with which variables.
         let new_run = NewRun::resolve(self, session, root);
 
-        // 2. Admit: repair this state's dead runs, and refuse if one is still in the way.
+        // 2. Admit: repair this state's dead runs, and refuse if one is still in the way. Then keep the slow
+        // objects whose create their stop cut short.
         let store = admit::admit(session, &new_run)?;
+        keep::keep(session, &new_run, store.as_ref())?;
 
         // 3. Record the run in a directory of its own and in the store, with a copy of a local state.
         let mut recorded = Recorded::create(session, &new_run, store.as_ref())?;

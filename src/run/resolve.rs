@@ -61,7 +61,7 @@ impl<'a> NewRun<'a> {
         self.config.get_or_init(load).as_ref()
     }
 
-    fn client(&self) -> EngineClient {
+    pub fn client(&self) -> EngineClient {
         let record = &self.record;
         EngineClient {
             program: record.program.clone(),
@@ -69,7 +69,7 @@ impl<'a> NewRun<'a> {
             work_dir: record.work_dir.clone(),
             data_dir: record.data_dir.clone(),
             workspace: record.workspace.clone(),
-            variables: Vec::new(),
+            variables: self.options.variables.clone(),
             run: record.id.clone(),
         }
     }

@@ -178,6 +178,10 @@ impl RunStore {
         }
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     /// Starts to store the run, once its record is saved. A plan that takes no lock leaves nothing to repair.
     pub fn begin(&self, run: &Run) -> Option<Holding> {
         let needs_it = run.record.role != Role::Reads || run.record.locking;

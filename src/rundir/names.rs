@@ -45,6 +45,8 @@ pub enum Mark {
     Interrupted,
     /// Some of the engine's output may not have been stored.
     OutputLost,
+    /// The log has a note about creates that were cut short, which no later run has finished with.
+    CutShort,
 }
 
 impl RunFile {
@@ -60,6 +62,7 @@ impl RunFile {
             Self::Mark(Mark::Stopping) => "stopping",
             Self::Mark(Mark::Interrupted) => "interrupted",
             Self::Mark(Mark::OutputLost) => "gap",
+            Self::Mark(Mark::CutShort) => "cut-short",
             Self::Baseline => "baseline.json",
             Self::Rescued => "rescued.tfstate",
             Self::Journal => "journal",
@@ -85,7 +88,13 @@ impl RunFile {
 
     /// Whether a file stays once its run needs nothing more. The others can hold secrets.
     pub(super) fn stays(name: &str) -> bool {
-        let lasting = [Self::Record, Self::Log, Self::ReportOfVersion1, Self::SummaryOfVersion1];
+        let lasting = [
+            Self::Record,
+            Self::Log,
+            Self::Mark(Mark::CutShort),
+            Self::ReportOfVersion1,
+            Self::SummaryOfVersion1,
+        ];
         name.starts_with(KEPT) || lasting.iter().any(|file| file.name() == name)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     format::{history::RunEvent, record::Record, report::Report},
-    names::{KEPT, RunFile},
+    names::{KEPT, Mark, RunFile},
     run::{Claim, Run, Unreadable},
 };
 use crate::{
@@ -103,6 +103,10 @@ impl Root {
         self.directories_with(RunFile::Open).filter_map(|dir| Run::open(dir).ok()).collect()
     }
 
+    pub fn runs_marked(&self, mark: Mark) -> Vec<Run> {
+        self.directories_with(RunFile::Mark(mark)).filter_map(|dir| Run::open(dir).ok()).collect()
+    }
+
     /// The unfinished runs that cannot be opened, where at least their record can be made out.
     pub fn unreadable_open_runs(&self) -> Vec<(Record, Unreadable)> {
         let with_record = |dir: PathBuf| {
@@ -158,7 +162,8 @@ impl Root {
             let has = |wanted: &str| names.iter().any(|name| name.starts_with(wanted));
             // Without a record, its supervisor died before it started an engine.
             let unneeded = if has(&RunFile::Record.name()) {
-                !has(&RunFile::Open.name()) && !has(KEPT)
+                let has_recent_note = has(&RunFile::Mark(Mark::CutShort).name()) && *id >= oldest_kept;
+                !has(&RunFile::Open.name()) && !has(KEPT) && !has_recent_note
             } else {
                 *id < oldest_kept
             };

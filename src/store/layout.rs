@@ -3,6 +3,7 @@
 //! ```text
 //! v1/runs/RUN/NUMBER   the pieces of an unfinished run
 //! v1/plans/DIGEST      empty; a saved plan that was half applied
+//! v1/cut-short/RUN     the note of a run whose stop cut slow creates short
 //! v1/probes/RANDOM     empty and short-lived; written to read the store's clock
 //! ```
 
@@ -23,6 +24,14 @@ pub fn spent_plan(digest: &str) -> String {
     format!("v{VERSION}/plans/{digest}")
 }
 
+pub fn notes() -> String {
+    format!("v{VERSION}/cut-short")
+}
+
+pub fn note(run_id: &str) -> String {
+    format!("{}/{run_id}", notes())
+}
+
 pub fn new_probe() -> String {
     format!("v{VERSION}/probes/{:016x}", fastrand::u64(..))
 }
@@ -36,6 +45,8 @@ pub struct Contents {
     /// By the run's ID, and so oldest first.
     pub runs: BTreeMap<String, Pieces>,
     pub spent_plans: BTreeSet<String>,
+    /// The IDs of the runs that have left a note.
+    pub notes: BTreeSet<String>,
     /// The folder of a later version of this layout, if there is one.
     pub newer: Option<String>,
 }
@@ -51,6 +62,7 @@ impl Contents {
             match parts[1..] {
                 _ if version > VERSION => contents.newer = Some(parts[0].to_owned()),
                 ["plans", digest] => drop(contents.spent_plans.insert(digest.to_owned())),
+                ["cut-short", id] if is_plain_name(id) => drop(contents.notes.insert(id.to_owned())),
                 ["runs", id, number] if is_plain_name(id) => {
                     if let Ok(number) = number.parse::<u32>()
                         && name == piece(id, number.into())

@@ -6,7 +6,7 @@ use crate::{
     process::signaller::DYING_TIME,
     report::stored as words,
     rundir::{
-        Run, RunFile,
+        Mark, Run, RunFile,
         format::{finding::Obstacle, history::RunEvent},
         root::Root,
     },
@@ -96,6 +96,9 @@ fn release(run: Option<&Run>, holding: &Holding) -> Result<(), Error> {
     }
     if let (true, Some(plan)) = (history.plan_spent, &run.record.plan) {
         holding.store().mark_plan_spent(plan)?;
+    }
+    if let (true, Some(note)) = (run.is_marked(Mark::CutShort), &history.cut_short) {
+        holding.store().put_note(&run.record.id, note)?;
     }
     if !run.is_open() {
         debug(format_args!("run {}: deleting it from the store", run.record.id));

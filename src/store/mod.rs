@@ -16,6 +16,7 @@ mod layout;
 mod lease;
 mod leases;
 mod mirror;
+mod notes;
 mod patience;
 mod piece;
 mod settings;

@@ -37,6 +37,7 @@ mod rescued_state;
 mod retries;
 mod saved_plan;
 mod scripts;
+mod slow_creates;
 mod state_location;
 mod store;
 mod stored_runs;

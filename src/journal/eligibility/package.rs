@@ -45,7 +45,7 @@ fn check(provider: &Locked, data_dir: &Path, halt: &Flag) -> Result<Installed, N
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['_', '.']))
     };
     let executable = directory.join(names.iter().find(is_executable).ok_or_else(not_installed)?);
-    Ok(Installed { source: provider.source.clone(), executable })
+    Ok(Installed { source: provider.source.clone(), version: provider.version.clone(), executable })
 }
 
 /// This machine in Go's words, such as `linux_amd64`.

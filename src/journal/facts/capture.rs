@@ -34,6 +34,7 @@ pub fn capture(config: &Config, plan: Option<&Path>) -> Result<Facts, Error> {
                 never_destroyed: lifecycle(block, "destroy") == Some(false),
                 taints_unless_finished: block.blocks_of("provisioner").any(runs_after_create)
                     || has_tainting_action(block),
+                has_actions: action_triggers(block).next().is_some(),
                 ignores_changes: block
                     .blocks_of("lifecycle")
                     .any(|it| it.attributes.contains_key("ignore_changes")),
@@ -117,11 +118,13 @@ fn runs_after_create(provisioner: &Block) -> bool {
     !has_keyword(provisioner, "when", "destroy")
 }
 
+fn action_triggers(resource: &Block) -> impl Iterator<Item = &Block> {
+    resource.blocks_of("lifecycle").flat_map(|lifecycle| lifecycle.blocks_of("action_trigger"))
+}
+
 /// Terraform prints `Creation complete` only after such an action has succeeded.
 fn has_tainting_action(resource: &Block) -> bool {
-    let mut triggers =
-        resource.blocks_of("lifecycle").flat_map(|lifecycle| lifecycle.blocks_of("action_trigger"));
-    triggers.any(|trigger| {
+    action_triggers(resource).any(|trigger| {
         let mut events = trigger.attributes.get("events").and_then(|it| it.as_array()).into_iter().flatten();
         has_keyword(trigger, "on_failure", "taint")
             && events.any(|event| references::keyword(event).as_deref() == Some("after_create"))

@@ -67,6 +67,8 @@ pub struct Resource {
     /// After a create it runs a provisioner, or an action whose failure taints the object.
     #[serde(rename = "provisioners")]
     pub taints_unless_finished: bool,
+    /// It has an `action_trigger`.
+    pub has_actions: bool,
     pub ignores_changes: bool,
     pub repetition: Repetition,
     pub sensitive: BTreeSet<Mark>,

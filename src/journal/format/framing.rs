@@ -21,7 +21,7 @@ const FRAME_HEAD_LENGTH: usize = 12;
 
 #[derive(Message)]
 struct Envelope {
-    #[prost(oneof = "Record", tags = "1, 2, 3, 4, 5, 6, 8, 9")]
+    #[prost(oneof = "Record", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
     record: Option<Record>,
 }
 

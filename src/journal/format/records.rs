@@ -5,6 +5,7 @@
 use crate::engine::output::{Action, Step, intent::Intent};
 use bytes::Bytes;
 use prost::{Enumeration, Message, Oneof};
+use std::collections::BTreeMap;
 
 #[derive(Clone, PartialEq, Oneof)]
 pub enum Record {
@@ -21,6 +22,8 @@ pub enum Record {
     Answer(Answer),
     #[prost(message, tag = "6")]
     Printed(Printed),
+    #[prost(message, tag = "7")]
+    Receipt(Receipt),
     #[prost(message, tag = "8")]
     Planned(Planned),
     #[prost(message, tag = "9")]
@@ -150,6 +153,25 @@ pub struct Answer {
     /// The relay refused this change, so the provider never got it. `failed` is set too.
     #[prost(bool, tag = "8")]
     pub not_sent: bool,
+    /// The provider had been told to stop before it answered, so the stop may be what made it fail.
+    #[prost(bool, tag = "9")]
+    pub after_stop: bool,
+}
+
+/// The id that the cloud gave to a create that was still under way. Nothing else of a provider's log is recorded.
+#[derive(Clone, PartialEq, Message)]
+pub struct Receipt {
+    #[prost(uint64, tag = "1")]
+    pub number: u64,
+    /// The version of the type's schema that these attributes are for.
+    #[prost(int64, tag = "2")]
+    pub schema_version: i64,
+    /// `id`, and the name if the provider would search by it.
+    #[prost(btree_map = "string, string", tag = "3")]
+    pub attributes: BTreeMap<String, String>,
+    /// A later plan makes up for every step that this create may not have reached.
+    #[prost(bool, tag = "4")]
+    pub may_keep: bool,
 }
 
 /// A line in which the engine said that a change had started or finished.

@@ -5,6 +5,7 @@ use super::{
     grpc::{self, Call, Reply, Responder},
     pool::Seat,
     provider::Provider,
+    receipts::Turn,
     recorder::Route,
     refusal,
     state::Relay,
@@ -12,7 +13,7 @@ use super::{
 };
 use crate::{
     engine::output::Action,
-    journal::{Method, Request, is_good_plan},
+    journal::{Method, Receipt, Request, is_good_plan},
 };
 use h2::RecvStream;
 use std::{future::poll_fn, io, rc::Rc};
@@ -191,18 +192,30 @@ impl Connection {
         let addresses = self.addresses_of(&request).await;
         relay.wait_at_gate().await;
         let action = request.change();
-        let number = relay.recorder.call(route, request, addresses);
-        if let Err(why) = self.wait_for_leave_to_send().await {
-            relay.recorder.not_sent(number);
-            relay.stops.wait_until_the_engine_knows().await;
-            return Ok(refusal::of_change(&why));
+        let number = relay.recorder.call(route, request.clone(), addresses);
+        match self.wait_for_leave_to_send(provider, &request.type_name).await {
+            Ok(Some(turn)) => {
+                let relay = relay.clone();
+                turn.call_is_sent(number, request, move |receipt| record_receipt(&relay, receipt));
+            }
+            Ok(None) => {}
+            Err(why) => {
+                relay.recorder.not_sent(number);
+                relay.stops.wait_until_the_engine_knows().await;
+                return Ok(refusal::of_change(&why));
+            }
         }
         let _in_flight = relay.stops.change_starts(provider, action);
         self.send_and_record(number, Method::Apply, call, provider).await
     }
 
-    /// For a change whose intent has just been journalled. An error says why the change is refused.
-    async fn wait_for_leave_to_send(&self) -> Result<(), String> {
+    /// For a change whose intent has just been journalled. An error says why the change is refused. Only a change
+    /// with a turn can get a receipt.
+    async fn wait_for_leave_to_send(
+        &self,
+        provider: &Provider,
+        type_name: &str,
+    ) -> Result<Option<Turn>, String> {
         let relay = &self.relay;
         self.check_not_stopping()?;
         if let Some(gate) = &relay.store_gate {
@@ -212,7 +225,15 @@ impl Connection {
                 () = relay.stops.reached(Stopping::Requested) => {}
             }
         }
-        self.check_not_stopping()
+        let mut turn = None;
+        if let Some(receipts) = &provider.receipts {
+            tokio::select! {
+                given = receipts.wait_for_turn(type_name) => turn = given,
+                () = relay.stops.reached(Stopping::Requested) => {}
+            }
+        }
+        self.check_not_stopping()?;
+        Ok(turn)
     }
 
     /// One address if it is certain, and otherwise several or none. Only a create needs them.
@@ -245,10 +266,21 @@ impl Connection {
     ) -> io::Result<Reply> {
         let reply = send(call, provider).await?;
         if let Some(message) = reply.message() {
-            self.relay.recorder.answer(number, method, message);
+            self.relay.recorder.answer(number, method, message, provider.was_told_to_stop());
         }
         Ok(reply)
     }
+}
+
+/// With a store, the receipt is stored at once: its create may go on for many minutes with no other record.
+fn record_receipt(relay: &Rc<Relay>, receipt: Receipt) {
+    relay.recorder.receipt(receipt);
+    let relay = relay.clone();
+    tokio::task::spawn_local(async move {
+        if let Some(gate) = &relay.store_gate {
+            let _ = gate.wait_until_stored(relay.recorder.length()).await;
+        }
+    });
 }
 
 async fn send(call: &Call, provider: &Provider) -> io::Result<Reply> {

@@ -12,6 +12,7 @@ use std::{
 pub struct Installed {
     /// Such as `registry.terraform.io/hashicorp/aws`.
     pub source: String,
+    pub version: String,
     pub executable: PathBuf,
 }
 

@@ -1,12 +1,15 @@
 //! Does with a provider's own output what the engine would: logs it if `TF_LOG` asks, and shows a panic.
 
 use super::{control::FromRelay, outbox::Outbox, peer::Surroundings};
-use crate::engine::output::lines::Lines;
+use crate::{engine::output::lines::Lines, journal::receipts::LogLine};
 use serde_json::{Map, Value};
-use std::{fmt::Write as _, fs::File, io::Write, sync::Arc};
+use std::{fmt::Write as _, fs::File, io::Write, process::Command, sync::Arc};
+use tokio::sync::mpsc;
 
 const LEVELS: [&str; 5] = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR"];
 const DEBUG: usize = 1;
+/// The AWS provider takes the level of its own lines from this, and logs the cloud's replies only at DEBUG.
+const AWS_LEVEL: &str = "TF_LOG_PROVIDER_AWS";
 /// The engine keeps as many.
 const TRACE_LINES: usize = 100;
 
@@ -18,6 +21,15 @@ pub struct Log {
     as_json: bool,
     file: Option<Arc<File>>,
     outbox: Outbox,
+    tap: Option<Tap>,
+}
+
+/// Passes the lines that may hold a receipt to the relay's own thread.
+#[derive(Clone)]
+struct Tap {
+    lines: mpsc::UnboundedSender<LogLine>,
+    /// What [`AWS_LEVEL`] asks for. The provider does not get that variable, so this log must obey it.
+    lowest_own_level: usize,
 }
 
 impl Log {
@@ -29,7 +41,32 @@ impl Log {
         let file = lowest_level.and(surroundings.variable("TF_LOG_PATH")).and_then(|path| {
             File::options().append(true).create(true).open(surroundings.directory.join(path)).ok()
         });
-        Self { provider, lowest_level, as_json: setting == "JSON", file: file.map(Arc::new), outbox }
+        Self {
+            provider,
+            lowest_level,
+            as_json: setting == "JSON",
+            file: file.map(Arc::new),
+            outbox,
+            tap: None,
+        }
+    }
+
+    pub fn tap_for_receipts(&mut self, surroundings: &Surroundings) -> mpsc::UnboundedReceiver<LogLine> {
+        let lowest_own_level = match surroundings.variable(AWS_LEVEL) {
+            Some(name) if name.trim().eq_ignore_ascii_case("off") => LEVELS.len(),
+            Some(name) => level_named(name.trim()).unwrap_or(0),
+            None => 0,
+        };
+        let (lines, receiver) = mpsc::unbounded_channel();
+        self.tap = Some(Tap { lines, lowest_own_level });
+        receiver
+    }
+
+    /// Has a tapped provider log everything.
+    pub fn adjust_level(&self, provider: &mut Command) {
+        if self.tap.is_some() {
+            provider.env_remove(AWS_LEVEL);
+        }
     }
 
     /// Reads a provider's stderr to its end.
@@ -39,6 +76,11 @@ impl Log {
             let starts_a_trace = line.starts_with("panic: ") || line.starts_with("fatal error: ");
             if (starts_a_trace || !trace.is_empty()) && trace.len() < TRACE_LINES {
                 trace.push(line.replace('\t', "    "));
+            }
+            if let Some(tap) = &self.tap
+                && let Some(line) = LogLine::of_a_change(line)
+            {
+                let _ = tap.lines.send(line);
             }
             self.write(line);
         };
@@ -52,7 +94,10 @@ impl Log {
     pub fn write(&self, line: &str) {
         let Some(lowest_level) = self.lowest_level else { return };
         let (level, fields) = parse(line);
-        if level < lowest_level {
+        let module = fields.get("@module").and_then(Value::as_str).unwrap_or_default();
+        let is_turned_down =
+            module.starts_with("aws") && self.tap.as_ref().is_some_and(|tap| level < tap.lowest_own_level);
+        if level < lowest_level || is_turned_down {
             return;
         }
         let text = if self.as_json { self.json(level, fields) } else { self.text(level, &fields) };

@@ -30,6 +30,7 @@ mod logs;
 mod outbox;
 mod pool;
 mod provider;
+mod receipts;
 mod recorder;
 mod refusal;
 pub mod server;

@@ -6,7 +6,9 @@ use super::{
     logs::Log,
     outbox::Outbox,
     peer::Surroundings,
+    receipts::ReceiptReader,
 };
+use crate::journal::receipts::has_rows;
 use crate::sys::{
     child::{self, Placement},
     signals::{self, Signal},
@@ -50,6 +52,9 @@ pub struct Provider {
     /// 5 or 6.
     pub protocol: u8,
     pub changes_in_flight: Cell<usize>,
+    /// `None` for a provider whose log tfbelay cannot read.
+    pub receipts: Option<Rc<ReceiptReader>>,
+    was_told_to_stop: Cell<bool>,
     process: Process,
 }
 
@@ -74,7 +79,11 @@ impl Launcher {
     ) -> io::Result<Rc<Provider>> {
         self.wait_for_those_shut_down().await;
         let name = installed.executable.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let log = Log::new(name, surroundings, self.outbox.clone());
+        let mut log = Log::new(name, surroundings, self.outbox.clone());
+        let mut receipts = None;
+        if has_rows(&installed.source, &installed.version) {
+            receipts = Some(ReceiptReader::start(log.tap_for_receipts(surroundings)));
+        }
         let (process, first_line) = self.spawn(&installed.executable, surroundings, log.clone())?;
         // From here on it is ended with the relay, even if it never answers.
         let index = self.started.borrow().len();
@@ -84,7 +93,14 @@ impl Launcher {
         let (protocol, client) =
             connected.unwrap_or_else(|late| Err(late.into())).inspect_err(|_| process.kill())?;
         task::spawn_local(log_stray_output(client.clone(), log));
-        let provider = Rc::new(Provider { client, protocol, changes_in_flight: Cell::new(0), process });
+        let provider = Rc::new(Provider {
+            client,
+            protocol,
+            changes_in_flight: Cell::new(0),
+            receipts,
+            was_told_to_stop: Cell::new(false),
+            process,
+        });
         self.started.borrow_mut()[index].0 = Rc::downgrade(&provider);
         Ok(provider)
     }
@@ -128,6 +144,7 @@ impl Launcher {
         command.current_dir(&surroundings.directory).env_clear().envs(&surroundings.environment);
         command.env("TF_PLUGIN_MAGIC_COOKIE", COOKIE).env("PLUGIN_PROTOCOL_VERSIONS", "5,6");
         command.env("PLUGIN_UNIX_SOCKET_DIR", &self.sockets).env_remove("PLUGIN_CLIENT_CERT");
+        log.adjust_level(&mut command);
         command.stdout(stdout_writer).stderr(stderr_writer);
         if let Some(limits) = self.open_files {
             child::limit_open_files(&mut command, limits);
@@ -160,8 +177,13 @@ impl Provider {
         *self.process.ended.borrow()
     }
 
+    pub fn was_told_to_stop(&self) -> bool {
+        self.was_told_to_stop.get()
+    }
+
     /// Asks it to give up what it is doing.
     pub fn ask_to_stop(&self) {
+        self.was_told_to_stop.set(true);
         let path =
             if self.protocol == 5 { "/tfplugin5.Provider/Stop" } else { "/tfplugin6.Provider/StopProvider" };
         let client = self.client.clone();

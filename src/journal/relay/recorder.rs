@@ -7,7 +7,7 @@ use super::{
 use crate::{
     engine::output::{Step, intent::Intent},
     journal::{
-        Answer, Call, Encoder, Method, Planned, Record, Request, SchemaSet, Start, facts::Facts,
+        Answer, Call, Encoder, Method, Planned, Receipt, Record, Request, SchemaSet, Start, facts::Facts,
         format::secrets,
     },
     rundir::format::seal::Key,
@@ -129,11 +129,15 @@ impl Recorder {
         number
     }
 
-    pub fn answer(&self, number: u64, method: Method, reply: Bytes) {
+    pub fn answer(&self, number: u64, method: Method, reply: Bytes, after_stop: bool) {
         match Answer::from_wire(number, method, reply) {
-            Ok(answer) => self.append(Record::Answer(answer)),
+            Ok(answer) => self.append(Record::Answer(Answer { after_stop, ..answer })),
             Err(_) => self.give_up("a provider's reply cannot be read".to_owned()),
         }
+    }
+
+    pub fn receipt(&self, receipt: Receipt) {
+        self.append(Record::Receipt(receipt));
     }
 
     /// A change that was refused after its intent was written. Like an error with no object, it changes nothing.

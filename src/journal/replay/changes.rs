@@ -112,13 +112,21 @@ impl<'a> Changer<'a> {
         self.context.answers.get(&call.number).copied()
     }
 
+    /// The answer that a receipt makes for a create that was cut short.
+    fn stand_in(&self, call: &Call) -> Option<&'a Answer> {
+        let cut_short = self.context.cut_short.get(&call.number)?;
+        cut_short.stand_in.as_ref().filter(|_| !self.objects.has_id_of(self.context, cut_short))
+    }
+
     fn create(&mut self, call: &'a Call) {
         let mut candidates: Vec<Address> =
             call.addresses.iter().filter_map(|text| Address::parse(text)).collect();
         if candidates.is_empty() {
             candidates = self.announced(call, Action::Create).cloned().collect();
         }
-        let Some(answer) = self.answer(call) else { return self.doubt(call, candidates, Cause::InFlight) };
+        let Some(answer) = self.stand_in(call).or(self.answer(call)) else {
+            return self.doubt(call, candidates, Cause::InFlight);
+        };
         let attributes = match self.context.returned(call, answer) {
             Ok(Some(attributes)) => attributes,
             Ok(None) => return,

@@ -42,6 +42,22 @@ impl Replay<'_> {
                 add(address, doubt.action, id, is_certain && doubt.action == Action::Create);
             }
         }
+        // Should the state not get such an object, it stays uncertain, and a person has its id to go by.
+        for cut_short in self.known_by_receipt() {
+            let address = std::slice::from_ref(&cut_short.address);
+            let is_secret = self.context.id_is_secret(cut_short.address.type_name(), address);
+            if !self.context.has_finished(&cut_short.address, Action::Create) {
+                add(
+                    &cut_short.address,
+                    Action::Create,
+                    (!is_secret).then(|| cut_short.id().to_owned()),
+                    false,
+                );
+            }
+        }
+        let by_receipt =
+            self.known_by_receipt().map(|cut_short| (cut_short.address.to_string(), Action::Create));
+        ledger.unanswered.extend(by_receipt);
         self.add_calls_without_an_outcome(&mut ledger);
         if is_whole {
             self.drop_changes_never_asked_for(&mut ledger);
@@ -148,7 +164,8 @@ impl Replay<'_> {
                 unclear_types.insert((call.request.type_name.as_str(), action));
             }
         }
-        let mut doubtful = BTreeSet::new();
+        let mut doubtful: BTreeSet<_> =
+            self.known_by_receipt().map(|cut_short| (&cut_short.address, Action::Create)).collect();
         for doubt in &self.doubts {
             doubtful.extend(doubt.addresses.iter().map(|address| (address, doubt.action)));
             if doubt.addresses.is_empty() {

@@ -194,6 +194,8 @@ impl Replay<'_> {
 
     fn addresses_ahead<'a>(&'a self, backend: &'a Backend) -> Ahead<'a> {
         let mut doubtful: HashSet<&Address> = self.doubts.iter().flat_map(|doubt| &doubt.addresses).collect();
+        // The create may have finished after the journal's end.
+        doubtful.extend(self.known_by_receipt().map(|cut_short| &cut_short.address));
         // The engine converts an object to `terraform_data` without a call.
         doubtful.extend(self.objects.iter().filter_map(|object| object.converts_to.as_ref()));
         // The journal sees no call for `terraform_data`, nor for a provider that runs outside the relay.

@@ -12,6 +12,7 @@ mod ledger;
 mod merge;
 pub mod moves;
 mod objects;
+mod receipts;
 mod refreshes;
 pub mod schema;
 pub mod sensitive;
@@ -81,6 +82,8 @@ struct Context<'a> {
     /// The sensitive attributes of each of `facts.traced_types`.
     secrets: HashMap<&'a str, HashSet<&'a str>>,
     answers: HashMap<u64, &'a Answer>,
+    /// By the call's number.
+    cut_short: HashMap<u64, receipts::CutShort<'a>>,
     /// The changes that the engine said had finished, with the id that it printed.
     finished: BTreeMap<(Address, Action), Option<String>>,
     /// Every address at which the engine said that it started a change.
@@ -150,7 +153,7 @@ impl<'a> Context<'a> {
                         .or_default()
                         .extend(record.attributes.iter().map(String::as_str));
                 }
-                Record::Call(_) => {}
+                Record::Call(_) | Record::Receipt(_) => {}
             }
         }
         let mut schemas: HashMap<&str, BTreeMap<&str, Schema>> = HashMap::new();
@@ -172,8 +175,9 @@ impl<'a> Context<'a> {
         }
         let mut facts: Facts = facts?;
         facts.planned_moves.extend(ledger.moved.iter().map(|(to, from)| (from.clone(), to.clone())));
-        Some(Self {
+        let mut context = Self {
             start: start?,
+            cut_short: HashMap::new(),
             facts,
             schemas,
             shapes,
@@ -183,7 +187,9 @@ impl<'a> Context<'a> {
             started,
             intents,
             import_targets,
-        })
+        };
+        context.cut_short = context.find_cut_short(records);
+        Some(context)
     }
 
     fn destinations(&self, state: &Document) -> Vec<Address> {

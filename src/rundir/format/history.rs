@@ -2,6 +2,7 @@
 //! Every report is worked out from this, so none can go stale. No event holds a secret.
 
 use super::{
+    cut_short::CutShortNote,
     finding::{Finding, RepairAction},
     import::NotImported,
     losses::Losses,
@@ -76,6 +77,8 @@ pub enum RunEvent {
     JournalRefused {
         at: Option<String>,
     },
+    /// These slow objects are in the state as tainted, and the next run is to see to them.
+    CutShort(CutShortNote),
     UnlockBegan {
         id: String,
     },
@@ -161,6 +164,7 @@ pub struct History {
     pub last_own_state: Option<Summary>,
     pub rescue_saved: bool,
     pub journal: JournalHistory,
+    pub cut_short: Option<CutShortNote>,
     pub lock_gone: bool,
     pub actions: Vec<LoggedAction>,
     pub assessment: Option<Arc<Assessment>>,
@@ -235,6 +239,7 @@ impl History {
                 self.journal.is_refused = true;
                 self.journal.refused_at = at;
             }
+            RunEvent::CutShort(note) => self.cut_short = Some(note),
             RunEvent::UnlockBegan { .. } => {}
             RunEvent::LockGone => self.lock_gone = true,
             RunEvent::Did(action) => {

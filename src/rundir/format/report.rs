@@ -84,13 +84,16 @@ pub struct Report {
     pub blocked_by: Vec<Report>,
 }
 
-/// An object that the stop left tainted, and that the next apply therefore replaces.
+/// An object that the stop left tainted, and that the engine therefore plans to replace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tainted {
     #[serde(flatten)]
     pub object: Object,
     /// The command that keeps it instead.
     pub untaint: String,
+    /// The next plan or apply under tfbelay waits until it is ready, and untaints it.
+    #[serde(default)]
+    pub will_be_kept: bool,
 }
 
 /// In each of these enums, a later variant speaks for a merged report.
@@ -213,7 +216,11 @@ impl Report {
     /// `untaint` gives the engine's command for an address.
     pub fn with_losses(self, losses: Losses, untaint: impl Fn(&str) -> String) -> Self {
         let Losses { untracked, uncertain, unrecorded, tainted, half_done, may_have_unnamed: _ } = losses;
-        let tainted = tainted.into_iter().map(|object| Tainted { untaint: untaint(&object.address), object });
+        let tainted = tainted.into_iter().map(|object| Tainted {
+            untaint: untaint(&object.address),
+            object,
+            will_be_kept: false,
+        });
         Self { untracked, uncertain, unrecorded, tainted: tainted.collect(), half_done, ..self }
     }
 

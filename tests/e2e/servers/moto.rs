@@ -43,7 +43,7 @@ pub fn dynamodb(operation: &str, input: &Value) -> Value {
 }
 
 /// moto reads the service and the region from the signature, and does not check it.
-fn signed(request: Request, service: &str) -> Request {
+pub fn signed(request: Request, service: &str) -> Request {
     let scope = format!("test/20200101/us-east-1/{service}/aws4_request");
     request.with_header("Authorization", &format!("AWS4-HMAC-SHA256 Credential={scope}, Signature=0"))
 }

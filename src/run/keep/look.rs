@@ -1,0 +1,127 @@
+//! Asks the provider how some objects are, with a plan that only refreshes. It takes no lock and writes no state.
+//!
+//! The engine configures the provider for that plan, so tfbelay needs no credentials of its own.
+
+use super::decision::Sighting;
+use crate::{
+    engine::{
+        address,
+        client::{CallLimits, EngineClient},
+    },
+    journal::receipts::{LogLine, Status, row_of},
+    process::session::Session,
+    run::resolve::NewRun,
+    rundir::format::cut_short::CutShortObject,
+};
+use serde::Deserialize;
+use serde_json::Value;
+use std::{collections::BTreeMap, fs, time::Duration};
+
+const TIME_LIMIT: Duration = Duration::from_secs(600);
+
+/// By address. An object is missing if the look at it failed.
+pub fn look(
+    session: &mut Session,
+    new_run: &NewRun,
+    client: &EngineClient,
+    objects: &[&CutShortObject],
+) -> BTreeMap<String, Sighting> {
+    let Some(scratch) = (!objects.is_empty()).then(|| session.scratch().ok()).flatten() else {
+        return BTreeMap::new();
+    };
+    let file = scratch.join("look.tfplan").to_string_lossy().into_owned();
+    let limits = CallLimits {
+        limit: TIME_LIMIT,
+        kill_on: Some(session.halt()),
+        in_background: true,
+        ..CallLimits::default()
+    };
+    let mut flags = ["-refresh-only", "-lock=false", "-input=false"].map(str::to_owned).to_vec();
+    flags.push(format!("-out={file}"));
+    flags.extend(new_run.call.invocation.words_of(&["state"]));
+
+    let refresh = |targets: &[&CutShortObject]| {
+        let targets = targets.iter().map(|object| format!("-target={}", object.address));
+        let flags: Vec<String> = flags.iter().cloned().chain(targets).collect();
+        // An output that needs the unfinished object fails the plan. Its file still has the refreshed object.
+        let log = client.plan_with_log(&flags, &limits).ok()?.stderr;
+        let shown = client.call(&["show", "-json", &file], &[], &limits).and_then(|reply| reply.into_json());
+        // The file holds the whole state.
+        let _ = fs::remove_file(&file);
+        Some(sightings(objects, &serde_json::from_slice(&shown.ok()?).ok()?, &log))
+    };
+    session.run_in_thread(|| {
+        let targeted = refresh(objects).unwrap_or_default();
+        let is_known = |object: &&CutShortObject| match targeted.get(&object.address) {
+            Some(Sighting::Found { status, .. }) => status.is_some(),
+            other => other.is_some(),
+        };
+        if objects.iter().all(is_known) {
+            return targeted;
+        }
+        // The engine refuses targets that leave out a pending `moved` block. This also gets over a passing fault.
+        refresh(&[]).unwrap_or(targeted)
+    })
+}
+
+/// The part of `show -json` that has the state after the refresh. It holds secrets.
+#[derive(Deserialize)]
+struct ShownPlan {
+    #[serde(default)]
+    errored: bool,
+    #[serde(default)]
+    prior_state: Value,
+}
+
+fn sightings(objects: &[&CutShortObject], plan: &ShownPlan, log: &str) -> BTreeMap<String, Sighting> {
+    let mut refreshed = Vec::new();
+    add_resources(&plan.prior_state["values"]["root_module"], &mut refreshed);
+    let lines: Vec<LogLine> = log.lines().filter_map(LogLine::of_a_refresh).collect();
+    let mut sightings = BTreeMap::new();
+    for object in objects {
+        let of_its_type = || refreshed.iter().filter(|resource| resource["type"] == *object.type_name);
+        // A `moved` block may have given it another address.
+        let same = of_its_type().find(|resource| resource["values"]["id"] == *object.id);
+        let in_its_place = of_its_type().find(|resource| {
+            let is_there =
+                resource["address"].as_str().map(address::canonical).as_ref() == Some(&object.address);
+            is_there && resource["tainted"] == true && resource["deposed_key"].is_null()
+        });
+        let sighting = match (same, in_its_place.and_then(|other| other["values"]["id"].as_str())) {
+            (Some(resource), _) => found(object, &resource["values"], &lines),
+            (None, Some(id)) => Sighting::Another { id: id.to_owned() },
+            // A plan that failed early has no state at all.
+            (None, None) if plan.errored && plan.prior_state.is_null() => continue,
+            (None, None) => Sighting::Gone,
+        };
+        sightings.insert(object.address.clone(), sighting);
+    }
+    sightings
+}
+
+fn add_resources<'a>(module: &'a Value, resources: &mut Vec<&'a Value>) {
+    let own = module["resources"].as_array().into_iter().flatten();
+    resources.extend(own.filter(|resource| resource["mode"] == "managed"));
+    for child in module["child_modules"].as_array().into_iter().flatten() {
+        add_resources(child, resources);
+    }
+}
+
+fn found(object: &CutShortObject, attributes: &Value, lines: &[LogLine]) -> Sighting {
+    let Some(keeping) = row_of(&object.type_name).and_then(|row| row.keeping.as_ref()) else {
+        return Sighting::Found { status: None, is_complete: false };
+    };
+    let text = |name: &str| attributes[name].as_str().filter(|text| !text.is_empty());
+    let status = match keeping.status {
+        Status::Attribute(name) => text(name),
+        Status::Logged { operation, id_field, status_field } => {
+            let lines = lines.iter().filter(|line| line.row.type_name == object.type_name);
+            let mut replies = lines.filter_map(|line| line.reply.as_ref());
+            replies
+                .rfind(|reply| reply.operation == operation && reply.field(id_field) == Some(&object.id))
+                .and_then(|reply| reply.field(status_field))
+        }
+    };
+    let is_complete = keeping.awaited_attribute.is_none_or(|name| text(name).is_some());
+    Sighting::Found { status: status.map(str::to_owned), is_complete }
+}

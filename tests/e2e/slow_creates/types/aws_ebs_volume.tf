@@ -1,0 +1,5 @@
+# Replaced.
+resource "aws_ebs_volume" "it" {
+  availability_zone = "us-east-1a"
+  size              = 1
+}

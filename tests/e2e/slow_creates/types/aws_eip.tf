@@ -1,0 +1,2 @@
+# Replaced.
+resource "aws_eip" "it" { domain = "vpc" }

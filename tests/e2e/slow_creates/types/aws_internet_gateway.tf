@@ -1,0 +1,2 @@
+# Replaced.
+resource "aws_internet_gateway" "it" {}

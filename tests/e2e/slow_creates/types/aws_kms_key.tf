@@ -1,0 +1,2 @@
+# Replaced.
+resource "aws_kms_key" "it" {}

@@ -1,0 +1,5 @@
+# Kept.
+resource "aws_lb" "it" {
+  name    = "balancer"
+  subnets = var.subnets
+}
