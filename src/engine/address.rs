@@ -16,30 +16,21 @@ pub struct Parsed<'a> {
 
 /// Reads the address at the very start of `text`.
 pub fn parse(text: &str) -> Option<Parsed<'_>> {
-    let mut cursor = Cursor { rest: text, address: String::new() };
-    let mut word = cursor.name()?;
-    while word == "module" {
-        cursor.dot()?;
-        cursor.name()?;
+    let mut cursor = Cursor::at(text);
+    let mut part = cursor.part()?;
+    while part.starts_with("module.") {
         cursor.key()?;
         cursor.dot()?;
-        word = cursor.name()?;
+        part = cursor.part()?;
     }
-    let managed = !matches!(word, "data" | "ephemeral");
-    if !managed {
-        // The type, which for a managed resource was the first word.
-        cursor.dot()?;
-        cursor.name()?;
-    }
-    cursor.dot()?;
-    cursor.name()?;
+    let managed = !part.starts_with("data.") && !part.starts_with("ephemeral.");
     // Terraform 0.11 also writes an index as `a.b.0`.
     match cursor.rest.strip_prefix('.').map(split_digits) {
         Some((index, rest)) if !index.is_empty() => {
             let _ = write!(cursor.address, "[{index}]");
             cursor.rest = rest;
         }
-        _ => cursor.key()?,
+        _ => drop(cursor.key()?),
     }
     Some(Parsed { address: cursor.address, managed, rest: cursor.rest })
 }
@@ -64,8 +55,8 @@ pub fn without_keys(address: &str) -> String {
     let (mut plain, mut rest) = (String::new(), address);
     while let Some((before, _)) = rest.split_once('[') {
         plain.push_str(before);
-        let mut cursor = Cursor { rest: &rest[before.len()..], address: String::new() };
-        rest = cursor.key().map_or("", |()| cursor.rest);
+        let mut cursor = Cursor::at(&rest[before.len()..]);
+        rest = cursor.key().map_or("", |_| cursor.rest);
     }
     plain + rest
 }
@@ -106,13 +97,35 @@ fn split_while(text: &str, is_wanted: impl Fn(char) -> bool) -> (&str, &str) {
     text.split_at(text.len() - rest.len())
 }
 
-/// Moves the parts of an address from `rest` to `address`, one at a time.
-struct Cursor<'a> {
-    rest: &'a str,
+pub(super) enum RawKey<'a> {
+    /// Digits, some of which may be masked.
+    Index(&'a str),
+    Name(String),
+}
+
+/// The one reader of addresses. It moves their parts from `rest` to `address`, one at a time.
+pub(super) struct Cursor<'a> {
+    pub rest: &'a str,
     address: String,
 }
 
 impl<'a> Cursor<'a> {
+    pub fn at(text: &'a str) -> Self {
+        Self { rest: text, address: String::new() }
+    }
+
+    /// Reads `module.NAME`, `TYPE.NAME` or `data.TYPE.NAME`.
+    pub fn part(&mut self) -> Option<&'a str> {
+        let start = self.rest;
+        if matches!(self.name()?, "data" | "ephemeral") {
+            self.dot()?;
+            self.name()?;
+        }
+        self.dot()?;
+        self.name()?;
+        Some(&start[..start.len() - self.rest.len()])
+    }
+
     fn name(&mut self) -> Option<&'a str> {
         // The ranges are combining marks and the scripts that use them, which HCL allows in a name.
         let is_part = |c: char| {
@@ -125,33 +138,31 @@ impl<'a> Cursor<'a> {
         (!name.is_empty()).then_some(name)
     }
 
-    fn dot(&mut self) -> Option<()> {
+    pub fn dot(&mut self) -> Option<()> {
         self.rest = self.rest.strip_prefix('.')?;
         self.address.push('.');
         Some(())
     }
 
     /// Reads a key if one follows. `None`: one starts but is malformed.
-    fn key(&mut self) -> Option<()> {
-        let Some(inside) = self.rest.strip_prefix('[') else { return Some(()) };
+    pub fn key(&mut self) -> Option<Option<RawKey<'a>>> {
+        let Some(inside) = self.rest.strip_prefix('[') else { return Some(None) };
         let (key, rest) = if let Some(string) = inside.strip_prefix('"') {
-            let (value, rest) = unquote(string)?;
-            (quote(&value), rest)
+            let (name, rest) = unquote(string)?;
+            let _ = write!(self.address, "[{}]", quote(&name));
+            (RawKey::Name(name), rest)
         } else {
-            let (digits, rest) = split_digits(inside);
-            (digits.to_owned(), rest)
+            let (digits, rest) = Some(split_digits(inside)).filter(|(digits, _)| !digits.is_empty())?;
+            let _ = write!(self.address, "[{digits}]");
+            (RawKey::Index(digits), rest)
         };
-        if key.is_empty() {
-            return None;
-        }
         self.rest = rest.strip_prefix(']')?;
-        let _ = write!(self.address, "[{key}]");
-        Some(())
+        Some(Some(key))
     }
 }
 
 /// Reads up to a closing quote, with HCL's escapes and those of Go, which older engines print.
-pub(super) fn unquote(text: &str) -> Option<(String, &str)> {
+fn unquote(text: &str) -> Option<(String, &str)> {
     let mut value = String::new();
     let mut characters = text.chars();
     loop {

@@ -22,8 +22,10 @@ pub fn is_engine(program: impl AsRef<OsStr>) -> bool {
     })
 }
 
-pub fn is_opentofu(program: &Path) -> bool {
-    program.file_name().is_some_and(|name| name.to_string_lossy().contains("tofu"))
+/// The command that a person types for this program. It does not say which engine that is: `identity.rs` does.
+pub fn usual_name(program: &Path) -> &'static str {
+    let is_named_tofu = program.file_name().is_some_and(|name| name.to_string_lossy().contains("tofu"));
+    if is_named_tofu { "tofu" } else { "terraform" }
 }
 
 /// Beside a shim, a link with this suffix leads to the engine that the shim stands for.

@@ -8,6 +8,7 @@ use super::{
     binary,
     config::lock_file,
     failure::{Failure, FailureKind},
+    identity::Engine,
 };
 use crate::sys::{
     child::{self, Ended, Placement},
@@ -139,7 +140,7 @@ impl EngineClient {
 
     /// The command that a person would paste, in the engine's directory, to make a call themselves.
     pub fn shell_command(&self, args: &[&str]) -> String {
-        let name = if binary::is_opentofu(&self.program) { "tofu" } else { "terraform" };
+        let name = binary::usual_name(&self.program);
         let mut line = String::new();
         if self.workspace != "default" {
             line += &format!("TF_WORKSPACE={} ", command_line([&self.workspace]));
@@ -177,8 +178,9 @@ impl EngineClient {
         limits: &CallLimits,
     ) -> Result<Reply, Failure> {
         // Which commands take variables, and which need them, depends on the engine's version.
-        let is_opentofu = || self.identify(&Flag::default()).is_ok_and(|engine| engine.is_opentofu);
-        let mut with_variables = !self.variables.is_empty() && is_opentofu();
+        let takes_them = |engine: Engine| engine.is_opentofu || engine.release() >= Some((1, 15));
+        let mut with_variables =
+            !self.variables.is_empty() && self.identify(&Flag::default()).is_ok_and(takes_them);
         let mut may_switch = !self.variables.is_empty();
         for _ in 0..TRIES_WHEN_SIGNALLED {
             let mut command = self.command(with_variables);

@@ -1,6 +1,6 @@
-//! An address taken apart, for code that moves objects or writes them into a state.
+//! An address taken apart, for code that moves objects or writes them into a state. `address.rs` reads it.
 
-use super::address;
+use super::address::{self, Cursor, RawKey};
 use std::fmt;
 
 /// The module calls that lead to a resource, and then the resource. The address of a module has no resource.
@@ -22,18 +22,18 @@ pub enum Key {
 
 impl Address {
     pub fn parse(text: &str) -> Option<Self> {
-        let (mut parts, mut rest) = (Vec::new(), text);
-        while !rest.is_empty() {
-            let words = if rest.starts_with("data.") || rest.starts_with("ephemeral.") { 3 } else { 2 };
-            let before_key = &rest[..rest.find('[').unwrap_or(rest.len())];
-            let name: Vec<&str> = before_key.split('.').take(words).collect();
-            if name.len() < words || name.contains(&"") {
-                return None;
+        let (mut parts, mut cursor) = (Vec::new(), Cursor::at(text));
+        while !cursor.rest.is_empty() {
+            if !parts.is_empty() {
+                cursor.dot()?;
             }
-            let name = name.join(".");
-            let (key, after) = read_key(&rest[name.len()..])?;
+            let name = cursor.part()?.to_owned();
+            let key = match cursor.key()? {
+                Some(RawKey::Name(name)) => Some(Key::Name(name)),
+                Some(RawKey::Index(digits)) => Some(Key::Index(digits.parse().ok()?)),
+                None => None,
+            };
             parts.push(Part { name, key });
-            rest = if after.is_empty() { after } else { after.strip_prefix('.')? };
         }
         Some(Self(parts))
     }
@@ -58,19 +58,6 @@ impl Address {
             last.key = key;
         }
         self
-    }
-}
-
-/// The key at the start of `text`, if there is one, and the text after it. `None` if it is malformed.
-fn read_key(text: &str) -> Option<(Option<Key>, &str)> {
-    if let Some(inside) = text.strip_prefix("[\"") {
-        let (name, rest) = address::unquote(inside)?;
-        Some((Some(Key::Name(name)), rest.strip_prefix(']')?))
-    } else if let Some(inside) = text.strip_prefix('[') {
-        let (digits, rest) = inside.split_once(']')?;
-        Some((Some(Key::Index(digits.parse().ok()?)), rest))
-    } else {
-        Some((None, text))
     }
 }
 

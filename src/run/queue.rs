@@ -1,6 +1,6 @@
-//! For an apply that queues for a remote lock with `-lock-timeout`. The run that holds the lock may die meanwhile,
-//! after this one was admitted, and some backends then hand the lock on. So once the engine has the lock, this looks
-//! at the earlier runs again, and stops the engine before it makes their objects a second time.
+//! For an apply that may get a remote lock straight from another run. That run may die after this one was admitted,
+//! and some backends then hand the lock on. So once the engine has the lock, this looks at the earlier runs again, and
+//! stops the engine before it makes their objects a second time.
 
 use super::{earlier_runs, resolve::NewRun, storing::RunStore};
 use crate::{
@@ -40,6 +40,7 @@ pub struct Queue {
     store: Option<RunStore>,
     /// The runs that step 2 has judged, and this one.
     judged: BTreeSet<String>,
+    met_a_live_run: bool,
     block_on_loss: bool,
     processes: ProcessQuery,
     sender: Sender,
@@ -56,20 +57,26 @@ enum Verdict {
 }
 
 impl Queue {
-    /// `None` for a run that cannot queue. Call it before the engine starts.
+    /// `None` for a run that follows no other and cannot queue. Call it before the engine starts.
     pub fn of(session: &Session, new_run: &NewRun, run: &Run, store: Option<&RunStore>) -> Option<Self> {
         let record = &run.record;
-        if !record.applies() || record.remote.is_none() || new_run.call.lock_timeout().is_zero() {
+        if !record.applies() || record.remote.is_none() || !record.locking {
             return None;
         }
-        let judged =
-            new_run.earlier_runs().into_iter().filter(|earlier| earlier.history().assessment.is_some());
+        let (judged, alive): (Vec<_>, Vec<_>) =
+            new_run.earlier_runs().into_iter().partition(|earlier| !earlier.is_claimed());
+        let met_a_live_run = !alive.is_empty() || store.is_some_and(|store| store.met_a_live_run.is_raised());
+        if !met_a_live_run && new_run.call.lock_timeout().is_zero() {
+            return None;
+        }
+        let judged = judged.into_iter().filter(|earlier| earlier.history().assessment.is_some());
         Some(Self {
             run: run.clone(),
             root: new_run.root.clone(),
             state: StateId::of(&new_run.location),
             store: store.cloned(),
             judged: judged.map(|earlier| earlier.record.id).chain([record.id.clone()]).collect(),
+            met_a_live_run,
             block_on_loss: session.options.block_on_loss,
             processes: ProcessQuery { command: Some(record.command.clone()), ..session.family(&record.id) },
             sender: session.sender.clone(),
@@ -92,7 +99,7 @@ impl Queue {
                     return;
                 }
             }
-            if transcript::has_waited_for_lock(&self.run) {
+            if self.met_a_live_run || transcript::has_waited_for_lock(&self.run) {
                 let _suspended = (!is_at_gate()).then(|| Suspended::engines_of(&self.processes));
                 if let Some(id) = self.wait_for_verdict() {
                     self.stop_for(&id);
@@ -157,7 +164,7 @@ impl Queue {
         say(
             "predecessor-died",
             format!(
-                "run {id} held the lock that this job waited for, and did not finish. The state may lack its objects, \
+                "run {id} had the lock before this job, and did not finish. The state may lack its objects, \
                  so this apply could create them twice. Run this job again: it will repair that run first."
             ),
         );

@@ -13,7 +13,7 @@ use crate::{
         root::Root,
     },
     store::{self, Error, Holding, LeaseWatchdog, Leases, Store, asking_the_store},
-    sys::say::say,
+    sys::{flag::Flag, say::say},
     takeover::{self, Place, Rescuer, Taken, recognition::Doubt},
 };
 use std::sync::{Arc, Once};
@@ -23,6 +23,8 @@ pub struct RunStore {
     store: Store,
     place: Place,
     url: String,
+    /// Raised if a run on the state was alive elsewhere when this one was admitted.
+    pub met_a_live_run: Flag,
 }
 
 /// Which of the stored runs that this machine knows already to take over again.
@@ -63,7 +65,7 @@ impl RunStore {
         }
         let place = Place::of_location(Some(&record.program), &record.cwd, location);
         match session.run_in_thread(|| place.open_store(&url, lease, &options.halt)) {
-            Ok(store) => Ok(Some(Self { store, place, url })),
+            Ok(store) => Ok(Some(Self { store, place, url, met_a_live_run: Flag::default() })),
             Err(error) => refuse_or_warn(record, options, &error).map(|()| None),
         }
     }
@@ -133,7 +135,11 @@ impl RunStore {
                 _ => {}
             }
             let why_not = match rescuer.take(id, leases) {
-                Ok(Taken::Yes | Taken::No | Taken::Alive) => continue,
+                Ok(Taken::Yes | Taken::No) => continue,
+                Ok(Taken::Alive) => {
+                    self.met_a_live_run.raise();
+                    continue;
+                }
                 Ok(Taken::NotRecognised(Doubt::AboutItsLock)) => {
                     say("stored-run-not-recognised", words::not_recognised(id, &self.url));
                     continue;

@@ -55,8 +55,7 @@ impl Run {
 
     fn find_program(&self) -> PathBuf {
         let recorded = &self.record.program;
-        let by_name =
-            || binary::find(if binary::is_opentofu(recorded) { "tofu" } else { "terraform" }.as_ref(), &[]);
+        let by_name = || binary::find(binary::usual_name(recorded).as_ref(), &[]);
         if recorded.is_file() { recorded.clone() } else { by_name().unwrap_or_else(|_| recorded.clone()) }
     }
 

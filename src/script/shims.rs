@@ -45,7 +45,7 @@ impl Shims {
             if !engine.is_absolute() || !binary::is_engine(&engine) || binary::is_tfbelay(&engine) {
                 continue;
             }
-            let name = if binary::is_opentofu(&engine) { "tofu" } else { "terraform" };
+            let name = binary::usual_name(&engine);
             let shim = directory.join(variable).join(name);
             fs::create_dir(directory.join(variable))?;
             symlink(&own, &shim)?;

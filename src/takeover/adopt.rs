@@ -103,7 +103,7 @@ fn local_record(id: &str, stored: Record, root: &Root, place: &Place) -> Result<
 
 /// The record says only which of the two engines it was.
 fn engine_on_path(stored: &Record) -> PathBuf {
-    let name = if binary::is_opentofu(&stored.program) { "tofu" } else { "terraform" };
+    let name = binary::usual_name(&stored.program);
     binary::find(name.as_ref(), &[]).unwrap_or_else(|_| name.into())
 }
 

@@ -8,7 +8,7 @@
 use super::running::Progress;
 use crate::{
     engine::{
-        backend::LockEnds,
+        backend::{self, LockEnds},
         client::{CallLimits, EngineClient},
         encryption,
         look::Sighting,
@@ -92,6 +92,10 @@ impl Gate {
 
     /// The state that the engine has read, which becomes the run's baseline.
     fn pull_under_the_lock(&self, progress: &Progress) -> Result<Vec<u8>, NoJournal> {
+        let record = &self.run.record;
+        if record.remote.as_ref().is_some_and(|it| backend::pull_always_locks(&it.kind, &record.workspace)) {
+            return Err(NoJournal::other("its state cannot be read while the engine has the lock"));
+        }
         wait_while_engine_lives(progress, &progress.held_at_gate)?;
         let client = self.client()?;
         let limits = CallLimits { kill_on: Some(progress.engine_ended.clone()), ..CallLimits::default() };
