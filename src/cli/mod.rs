@@ -12,7 +12,7 @@ use crate::{
     journal::relay,
     process::options::Options,
     sys::{
-        debug, memory, process,
+        debug, process,
         say::{self, say},
     },
 };
@@ -65,7 +65,6 @@ enum Subcommand {
 }
 
 pub fn main() -> u8 {
-    memory::share_one_heap();
     process::unset_empty_variables("TFBELAY_");
     let mut args: Vec<OsString> = env::args_os().collect();
     // The relay's subcommand is not for people, so the help and the completions do not know it.

@@ -9,7 +9,7 @@ use crate::{
         dismissal::Dismissal,
         options::{self, Options},
     },
-    recover::{self, RecoverOptions, import::ImportArg},
+    recover::{self, RecoverOptions, import::ImportArg, units::Unit},
     sys::debug,
 };
 use clap::builder::BoolishValueParser;
@@ -86,6 +86,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8, Refusal> {
+    let only_unit = Unit::enter();
     if args.debug {
         debug::switch_on();
     }
@@ -105,6 +106,7 @@ pub fn run(args: Args) -> Result<u8, Refusal> {
         // The only applies are those of imports, which create nothing.
         no_journal: true,
         dismiss: args.dismiss,
+        debug: args.debug,
         ..Options::default()
     };
     let wanted = RecoverOptions {
@@ -113,6 +115,7 @@ pub fn run(args: Args) -> Result<u8, Refusal> {
         assume_dead: args.assume_dead,
         variables,
         only_supervisor: args.after,
+        only_unit,
     };
     let result = recover::run(options, &wanted);
     sockets::remove_abandoned();

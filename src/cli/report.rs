@@ -6,7 +6,10 @@ use crate::{
         state,
     },
     exit::{OrRefuse, Refusal},
-    recover::stored,
+    recover::{
+        self, stored,
+        units::{self, Question, Unit},
+    },
     repair::{self, RepairOptions},
     report::{self, from_log, imports, markdown, steps::Reader, text},
     rundir::{
@@ -17,6 +20,7 @@ use crate::{
         },
         root::Root,
         transcript,
+        unguarded::UnguardedTrace,
     },
     sys::say::say,
 };
@@ -59,6 +63,14 @@ enum Format {
 }
 
 pub fn render(args: &Args) -> Result<String, Refusal> {
+    if let (Some(unit), Some(url)) = (Unit::enter(), &args.store) {
+        unit.answer(
+            of_stored_runs(url, &[])
+                .unwrap_or_else(|refusal| vec![Report::of_problem(refusal.reason, refusal.message)]),
+            false,
+        );
+        return Ok(String::new());
+    }
     let report = match &args.from_log {
         Some(log) => Some(of_log(log, args.state.as_deref())?),
         None => of_runs(args.run_dir.as_deref(), args.store.as_deref())?,
@@ -95,8 +107,13 @@ fn inventory(path: &Path) -> Result<Inventory, Refusal> {
 }
 
 fn of_runs(named: Option<&Path>, store: Option<&str>) -> Result<Option<Report>, Refusal> {
-    let mut runs = Vec::new();
+    let (mut runs, mut open) = (Vec::new(), Vec::new());
     for root in Root::existing(named) {
+        open.extend(
+            UnguardedTrace::left_in(&root)
+                .iter()
+                .map(|(_, directory)| recover::of_unguarded_engine(directory)),
+        );
         for run in root.runs() {
             match run {
                 Ok(run) if repair::belongs_to_current_directory(&root, &run) => runs.push(run),
@@ -113,12 +130,9 @@ fn of_runs(named: Option<&Path>, store: Option<&str>) -> Result<Option<Report>, 
         store: store.map(str::to_owned),
         ..RepairOptions::default()
     };
-    let mut open: Vec<_> =
-        runs.iter().filter(|run| run.is_open()).map(|run| of_open_run(run, &options)).collect();
+    open.extend(runs.iter().filter(|run| run.is_open()).map(|run| of_open_run(run, &options)));
     if let Some(url) = store {
-        // A fetched run is in a temporary directory, which `recover` must not be told to use.
-        let options = RepairOptions { named_root: false, ..options.clone() };
-        match stored::reports(url, &runs, |run| of_open_run(run, &options)) {
+        match of_stored_runs_here_and_in_units(url, &runs) {
             Ok(reports) => open.extend(reports),
             Err(refusal) if runs.is_empty() => return Err(refusal),
             Err(refusal) => say(refusal.reason, refusal.message),
@@ -134,6 +148,29 @@ fn of_runs(named: Option<&Path>, store: Option<&str>) -> Result<Option<Report>, 
         Some(of_command) => of_command.brought_up_to_date(&latest),
         None => repair::report_of(last, &options),
     }))
+}
+
+/// It leaves out the runs that are `known` on this machine.
+fn of_stored_runs_here_and_in_units(url: &str, known: &[Run]) -> Result<Vec<Report>, Refusal> {
+    let units = units::to_search(!known.is_empty());
+    let has_own_state = units.is_empty() || stored::current_place(url).is_some();
+    let mut reports = if has_own_state { of_stored_runs(url, known)? } else { Vec::new() };
+    let question = Question {
+        args: vec!["report".into()],
+        environment: vec![("TFBELAY_STORE", Some(url.into()))],
+        variables: Vec::new(),
+        searches_store: true,
+    };
+    for unit in units {
+        reports.extend(question.ask(&unit, &mut |mut command| drop(command.status())).reports);
+    }
+    reports.retain(|report| known.iter().all(|run| report.run.as_ref() != Some(&run.record.id)));
+    Ok(reports)
+}
+
+fn of_stored_runs(url: &str, known: &[Run]) -> Result<Vec<Report>, Refusal> {
+    let options = RepairOptions { store: Some(url.to_owned()), ..RepairOptions::default() };
+    stored::reports(url, known, |run| of_open_run(run, &options))
 }
 
 fn of_open_run(run: &Run, options: &RepairOptions) -> Report {

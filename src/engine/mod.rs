@@ -24,6 +24,7 @@ pub mod plan_file;
 pub mod snapshot;
 pub mod state;
 pub mod stream;
+pub mod terragrunt;
 pub mod variables;
 
 use sha2::{Digest, Sha256};

@@ -16,6 +16,8 @@ pub const OUTER: &str = "TFBELAY_OUTER";
 const WITHIN: &str = "TFBELAY_WITHIN";
 /// The engine call that is under way, and the programs that were started for it. See [`RecursionGuard`].
 const CALL: &str = "TFBELAY_CALL";
+/// Tells a `recover` or a `report` that it works on one Terragrunt unit, for the tfbelay that started it.
+pub const UNIT: &str = "TFBELAY_UNIT";
 /// Starts the name of a directory of shims.
 pub const SHIMS: &str = "tfbelay-shims-";
 

@@ -2,9 +2,10 @@
 
 pub mod import;
 pub mod stored;
+pub mod units;
 
 use crate::{
-    engine::family::ProcessQuery,
+    engine::{family::ProcessQuery, terragrunt},
     exit::{self, Refusal},
     process::{
         entry, environment,
@@ -24,6 +25,7 @@ use crate::{
         presence::Supervisor,
         root::Root,
         transcript,
+        unguarded::UnguardedTrace,
     },
     store::Leases,
     sys::{say::say, signals::Signal},
@@ -32,9 +34,12 @@ use crate::{
 use import::GivenId;
 use std::{
     collections::BTreeSet,
+    fs,
+    path::PathBuf,
     time::{Duration, Instant},
 };
 use stored::StoreRecovery;
+use units::{Question, Unit};
 
 /// A run that stops by its own grace period, which is not known here, is awaited this long.
 const LONGEST_OWN_GRACE: Duration = Duration::from_secs(600);
@@ -49,9 +54,15 @@ pub struct RecoverOptions {
     pub variables: Vec<String>,
     /// Only the runs of this supervisor, which has just been killed.
     pub only_supervisor: Option<String>,
+    /// Only this Terragrunt unit, for the `recover` that has started this one.
+    pub only_unit: Option<Unit>,
 }
 
 impl RecoverOptions {
+    fn covers_all(&self) -> bool {
+        self.only_supervisor.is_none() && self.only_unit.is_none()
+    }
+
     fn purpose(&self, is_dismissed: bool) -> RepairPurpose {
         if self.import {
             RepairPurpose::RecoverAndImport
@@ -77,6 +88,7 @@ pub fn run(options: Options, wanted: &RecoverOptions) -> Result<u8, Refusal> {
             options,
             reports: Vec::new(),
             unused_ids: wanted.given_ids.clone(),
+            units: BTreeSet::new(),
             knows_a_run: false,
             has_searched_store: false,
             met_a_live_run: false,
@@ -86,6 +98,14 @@ pub fn run(options: Options, wanted: &RecoverOptions) -> Result<u8, Refusal> {
         for root in Root::existing(named.as_deref()) {
             let here = stored_state.take_if(|(home, _)| home.path == root.path);
             recovery.recover_root(&root, here.map(|(_, place)| place));
+        }
+        if let Some(unit) = &wanted.only_unit {
+            recovery.add_unused_ids();
+            unit.answer(recovery.reports, recovery.met_a_live_run);
+            return SessionResult::silent(Report::new(Outcome::Completed, Some(0)));
+        }
+        if wanted.only_supervisor.is_none() {
+            recovery.recover_units();
         }
         recovery.result()
     })
@@ -98,6 +118,8 @@ struct Recovery<'a> {
     reports: Vec<Report>,
     /// The given ids that no run has taken yet.
     unused_ids: Vec<GivenId>,
+    /// The Terragrunt units that have open runs. Each gets a `recover` of its own, with its credentials.
+    units: BTreeSet<PathBuf>,
     /// Whether any run, finished or not, is on record for this place.
     knows_a_run: bool,
     has_searched_store: bool,
@@ -129,7 +151,8 @@ impl Recovery<'_> {
         let mut elsewhere = root.open_runs();
         elsewhere.retain(|run| {
             let is_here = here.is_some_and(|place| place.is_state_of(&run.record));
-            !is_here && run.history().stored_in.is_some() && self.concerns(root, run)
+            let is_ours = self.concerns(root, run) && self.unit_to_ask(run).is_none();
+            !is_here && run.history().stored_in.is_some() && is_ours
         });
         let mut recovery = StoreRecovery {
             url,
@@ -157,8 +180,9 @@ impl Recovery<'_> {
 
     fn recover_root(&mut self, root: &Root, stored_state: Option<Place>) {
         let was_open: BTreeSet<_> = root.open_runs().into_iter().map(|run| run.dir).collect();
-        if self.wanted.only_supervisor.is_none() {
+        if self.wanted.covers_all() {
             self.stop_supervisors(root);
+            self.add_unguarded_engines(root);
         }
         self.options.leases = self.take_leases(root, stored_state.as_ref());
         self.set_aside_ambiguous_ids(root);
@@ -173,12 +197,17 @@ impl Recovery<'_> {
                         |given: &GivenId| imported.iter().any(|object| object.address == given.address);
                     self.unused_ids.retain(|given| !is_done(given));
                     let is_around_us = run.is_claimed() && environment::is_within(&run.record.supervisor);
-                    if (run.is_open() || was_open.contains(&run.dir)) && !is_around_us {
+                    if is_around_us {
+                        continue;
+                    }
+                    if let Some(unit) = self.unit_to_ask(&run) {
+                        self.units.insert(unit);
+                    } else if run.is_open() || was_open.contains(&run.dir) {
                         let report = self.recover_run(root, &run);
                         self.reports.push(report);
                     }
                 }
-                Err(unreadable) if self.wanted.only_supervisor.is_none() && root.may_concern(&unreadable) => {
+                Err(unreadable) if self.wanted.covers_all() && root.may_concern(&unreadable) => {
                     self.reports.push(of_unreadable(&unreadable));
                 }
                 _ => {}
@@ -208,7 +237,70 @@ impl Recovery<'_> {
         }
     }
 
+    /// The Terragrunt unit whose own `recover` has to see to this run.
+    fn unit_to_ask(&self, run: &Run) -> Option<PathBuf> {
+        // A local state is repaired without credentials, and a broken one would fail Terragrunt's `init`.
+        let needs_terragrunt = run.record.remote.is_some() || self.wanted.import;
+        let is_ours = self.options.leases.holds(&run.record.id);
+        if !self.wanted.covers_all() || !run.is_open() || !needs_terragrunt || is_ours {
+            return None;
+        }
+        terragrunt::unit_of(&run.record.work_dir).map(PathBuf::from)
+    }
+
+    fn recover_units(&mut self) {
+        let searches_store = self.options.store.is_some();
+        if searches_store {
+            self.units.extend(units::to_search(self.knows_a_run));
+        }
+        let mut args = vec!["recover".into()];
+        args.extend(self.wanted.import.then(|| "--import".into()));
+        args.extend(self.wanted.assume_dead.then(|| "--assume-dead".into()));
+        // An id is one object's, and several units may list its address.
+        if self.units.len() == 1 {
+            args.extend(
+                self.unused_ids.drain(..).map(|it| format!("--import={}={}", it.address, it.id).into()),
+            );
+        }
+        let mut environment = self.session.options.for_inner_calls();
+        environment.push(("TFBELAY_IMPORT", None));
+        let question =
+            Question { args, environment, variables: self.wanted.variables.clone(), searches_store };
+        for unit in std::mem::take(&mut self.units) {
+            let done = self.reports.clone();
+            self.session.report_at_deadline = Some(Box::new(move || merged(done.clone())));
+            if self.session.stop.is_some() {
+                return;
+            }
+            let answer = question.ask(&unit, &mut |command| units::run_in_session(self.session, command));
+            // With a store, the unit's `recover` has also met the runs on local state that this one has repaired.
+            self.reports
+                .retain(|known| known.run.is_none() || answer.reports.iter().all(|it| it.run != known.run));
+            self.reports.extend(answer.reports);
+            self.met_a_live_run |= answer.met_a_live_run;
+            self.has_searched_store |= searches_store;
+        }
+    }
+
+    fn add_unguarded_engines(&mut self, root: &Root) {
+        for (trace, directory) in UnguardedTrace::left_in(root) {
+            if self.options.dismissal == Dismissal::All {
+                let _ = fs::remove_file(trace);
+            } else {
+                self.reports.push(of_unguarded_engine(&directory));
+            }
+        }
+    }
+
     fn concerns(&self, root: &Root, run: &Run) -> bool {
+        if let Some(unit) = &self.wanted.only_unit {
+            let is_in_unit = terragrunt::unit_of(&run.record.work_dir) == Some(&*unit.directory);
+            // A named run directory would cover the runs of every unit.
+            let unnamed = Root { named: false, ..root.clone() };
+            return is_in_unit
+                || self.options.leases.holds(&run.record.id)
+                || repair::belongs_to_current_directory(&unnamed, run);
+        }
         match &self.wanted.only_supervisor {
             Some(supervisor) => [&run.record.job, &run.record.supervisor].contains(&supervisor),
             None => {
@@ -312,13 +404,17 @@ impl Recovery<'_> {
         if is_running { Report { outcome: Outcome::Running, exit_code: None, ..report } } else { report }
     }
 
-    /// Adds what this command was asked to do and could not. It then needs a person, and never exits 0.
-    fn add_what_was_left_undone(&mut self) {
+    fn add_unused_ids(&mut self) {
         for GivenId { address, .. } in std::mem::take(&mut self.unused_ids) {
             let text =
                 format!("{address} was not imported, since no run that could be repaired here lists it.");
             self.reports.push(Report::of_problem("import-address-unknown", text));
         }
+    }
+
+    /// Adds what this command was asked to do and could not. It then needs a person, and never exits 0.
+    fn add_what_was_left_undone(&mut self) {
+        self.add_unused_ids();
         let had_nowhere_to_look = !self.has_searched_store && !self.knows_a_run && self.reports.is_empty();
         if self.options.store.is_some() && had_nowhere_to_look {
             let report = Report::of_problem(
@@ -372,6 +468,15 @@ const NO_RECORD: &str = "no run is on record for this directory, so nothing was 
 fn merged(mut reports: Vec<Report>) -> Report {
     reports.sort_by(|a, b| a.run.cmp(&b.run));
     Report::merge(reports)
+}
+
+pub fn of_unguarded_engine(directory: &str) -> Report {
+    let text = format!(
+        "A script in {directory} ran an engine past tfbelay, and was stopped or killed meanwhile. That engine may \
+         have left a lock, and objects that the state lacks. Give the job's log to `tfbelay report --from-log`, deal \
+         with what it names, and then run `tfbelay recover --dismiss`."
+    );
+    Report::of_problem("unguarded-engine", text)
 }
 
 fn of_unreadable(unreadable: &Unreadable) -> Report {

@@ -4,7 +4,8 @@ use crate::rundir::format::losses::{Change, Losses, type_of};
 use std::collections::BTreeSet;
 
 /// Types that stand for nothing at all. A second one is no duplicate, even of one that is known to be lost.
-const PLACEHOLDER_TYPES: &[&str] = &["terraform_data", "null_resource", "time_sleep"];
+/// Concourse's Terraform resource keeps a saved plan in a `stateful_string`.
+const PLACEHOLDER_TYPES: &[&str] = &["terraform_data", "null_resource", "time_sleep", "stateful_string"];
 /// Providers whose objects are only values in the state. A finished one may be in use elsewhere, as a name
 /// or a password, but nothing can have used an unfinished one.
 const VALUE_PROVIDERS: &[&str] = &["random_", "time_", "tls_"];

@@ -11,6 +11,7 @@ pub mod root;
 mod run;
 mod state_id;
 pub mod transcript;
+pub mod unguarded;
 mod version_1;
 
 pub use names::{Mark, RunFile};

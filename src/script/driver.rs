@@ -17,7 +17,7 @@ use crate::{
         signaller::DYING_TIME,
         wire::{self, Hello, Purpose, StopRequest, ToInner, Welcome},
     },
-    rundir::format::record::Cause,
+    rundir::{format::record::Cause, unguarded::UnguardedTrace},
     sys::{
         child::Ended,
         debug::debug,
@@ -28,6 +28,7 @@ use crate::{
 };
 use std::{
     os::unix::net::UnixStream,
+    path::Path,
     time::{Duration, Instant},
 };
 
@@ -46,14 +47,17 @@ pub struct ScriptEnd {
     /// The script ended before any stop request, and left an engine running.
     pub left_an_engine: bool,
     pub unguarded: Seen,
+    pub trace: Option<UnguardedTrace>,
 }
 
-pub fn drive(session: &mut Session, pid: i32) -> ScriptEnd {
+pub fn drive(session: &mut Session, pid: i32, cwd: &Path) -> ScriptEnd {
     let mut script = Script {
         pid,
         ended: None,
         inners: Inners::default(),
         unguarded: UnguardedEngines::new(session.family(&session.id)),
+        trace: None,
+        cwd,
         request: None,
         clean_up: CleanUp::default(),
         out_of_patience: false,
@@ -68,6 +72,7 @@ pub fn drive(session: &mut Session, pid: i32) -> ScriptEnd {
         inners: script.inners,
         left_an_engine: script.left_an_engine,
         unguarded: script.unguarded.seen,
+        trace: script.trace,
     }
 }
 
@@ -78,6 +83,8 @@ struct Script<'a> {
     ended: Option<Ended>,
     inners: Inners,
     unguarded: UnguardedEngines,
+    trace: Option<UnguardedTrace>,
+    cwd: &'a Path,
     /// The latest stop request.
     request: Option<StopRequest>,
     clean_up: CleanUp,
@@ -92,7 +99,7 @@ impl Script<'_> {
         let mut look_at = Instant::now() + LOOK_FOR_UNGUARDED_ENGINES;
         loop {
             let Some(event) = self.session.next(Some(look_at)) else {
-                self.unguarded.look(&self.inners);
+                self.look();
                 look_at = Instant::now() + LOOK_FOR_UNGUARDED_ENGINES;
                 continue;
             };
@@ -106,9 +113,21 @@ impl Script<'_> {
         }
     }
 
+    /// Looks for unguarded engines. Returns the script's processes.
+    fn look(&mut self) -> ProcessSet {
+        let family = self.unguarded.look(&self.inners);
+        if self.unguarded.seen != Seen::None
+            && self.trace.is_none()
+            && let Some(root) = self.session.root()
+        {
+            self.trace = UnguardedTrace::leave(&root, &self.session.id, self.cwd).ok();
+        }
+        family
+    }
+
     /// The job is over when tfbelay exits, and its machine or container may go with it.
     fn stop_engines_left_running(&mut self, ended: Ended) -> Option<Input> {
-        self.unguarded.look(&self.inners);
+        self.look();
         let dies_with_us = self.session.is_init && self.inners.any_is_lingering();
         if self.inners.all_reported() && !self.unguarded.any_is_changing_objects() && !dies_with_us {
             return None;
@@ -126,7 +145,7 @@ impl Script<'_> {
 
     fn wind_down(&mut self, mut input: Input) {
         loop {
-            let family = self.unguarded.look(&self.inners);
+            let family = self.look();
             if self.clean_up.is_due_to_end(Instant::now()) {
                 input = self.end_clean_up();
             }

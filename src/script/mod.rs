@@ -46,10 +46,10 @@ pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]
     shims.connect(command.args(args)).or_refuse("put the engines' shims on the PATH")?;
     Inners::accept(listener, session.sender.clone());
 
-    let ScriptEnd { ended, inners, left_an_engine, unguarded } = if session.pause(Duration::ZERO) {
+    let ScriptEnd { ended, inners, left_an_engine, unguarded, trace } = if session.pause(Duration::ZERO) {
         let pid =
             start(session, command).map_err(|error| Refusal::cannot_start(program.display(), &error))?;
-        driver::drive(session, pid)
+        driver::drive(session, pid, cwd)
     } else {
         ScriptEnd::default()
     };
@@ -79,6 +79,8 @@ pub fn run(session: &mut Session, cwd: &Path, program: &OsStr, args: &[OsString]
         let why = "the script ran an engine past tfbelay, so what that engine changed is not known";
         if unguarded == Seen::Stopped || outcome == Outcome::Killed {
             report.incomplete.push(why.to_owned());
+        } else if let Some(trace) = trace {
+            trace.remove();
         }
     }
     Ok(report.with_needs_person())

@@ -7,7 +7,6 @@ pub mod files;
 pub mod flag;
 pub mod host;
 pub mod locks;
-pub mod memory;
 pub mod pipes;
 pub mod process;
 pub mod process_table;

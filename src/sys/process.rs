@@ -33,6 +33,12 @@ pub fn unset_variable(name: &str) {
     unsafe { std::env::remove_var(name) };
 }
 
+/// No thread may have started yet.
+pub fn set_variable(name: &str, value: &str) {
+    // SAFETY: the process has one thread.
+    unsafe { std::env::set_var(name, value) };
+}
+
 /// Leaves the caller's session and group, which is what CI systems kill.
 pub fn detach() {
     let _ = unistd::setsid();

@@ -7,6 +7,7 @@ use crate::{
         args::Role,
         backend::{self, Behaviour},
         state::Summary,
+        terragrunt,
     },
     exit,
     sys::{
@@ -137,11 +138,12 @@ impl Record {
         self.remote.as_ref().map(|remote| backend::behaviour(&remote.kind))
     }
 
-    /// The directory, and the workspace if it has a name.
+    /// The directory, and the workspace if it has a name. A Terragrunt unit has its own path, and not its cache's.
     pub fn unit(&self) -> String {
+        let directory = terragrunt::outside_cache(&self.work_dir).display();
         match &*self.workspace {
-            "default" => self.work_dir.display().to_string(),
-            workspace => format!("{} (workspace {workspace})", self.work_dir.display()),
+            "default" => directory.to_string(),
+            workspace => format!("{directory} (workspace {workspace})"),
         }
     }
 }

@@ -78,7 +78,7 @@ fn a_timeout_destroys_nothing() {
 
 #[test]
 fn an_abort_loses_nothing_and_a_refusal_destroys_nothing_until_a_put_dismisses_the_run() {
-    let stack = Stack::new(Terraform, Storage::Http, 5);
+    let stack = Stack::new(Terraform, Storage::Http, 5).with_every_default();
     install(&stack);
     let store = format!("file://{}", stack.outside("store").display());
     let stored = json!({"env": {"TFBELAY_STORE": store}});

@@ -68,3 +68,60 @@ fn outputs_pass_from_one_unit_to_the_next() {
     // Terragrunt picks its engine by trying `tofu`, which is not installed.
     project.command(&format!("tfbelay -- {APPLY}")).run().expect_code(0).expect_text(r#"echo = "belayed""#);
 }
+
+/// One unit's backend can be reached only with a variable that its `extra_arguments` set.
+#[test]
+fn report_and_recover_find_each_unit_on_a_new_machine() {
+    let mut project = Project::new(Terraform);
+    let units = Units::new(&project);
+    project.find_providers_offline();
+    let url = units.backends().next().unwrap().url();
+    let module = project.read("network/main.tf");
+    let is_address = |line: &&str| line.trim_start().starts_with("address");
+    assert_eq!(module.lines().filter(is_address).count(), 1, "{module}");
+    project.write(
+        "network/main.tf",
+        module.lines().filter(|line| !is_address(line)).collect::<Vec<_>>().join("\n"),
+    );
+    let address = module.lines().find(is_address).unwrap().split('"').nth(1).unwrap();
+    assert!(address.starts_with(&url));
+    let extra = format!(
+        r#"terraform {{
+             extra_arguments "backend" {{
+               commands = ["init", "apply"]
+               env_vars = {{ TF_HTTP_ADDRESS = "{address}" }}
+             }}
+           }}"#
+    );
+    project.write("network/terragrunt.hcl", extra);
+    project.set_env("TFBELAY_STORE", format!("file://{}", project.outside("store").display()));
+    let mut job = project.command(&format!("tfbelay --lease 10s -- {APPLY}")).spawn();
+    units.wait_until_blocking(&mut job);
+    job.kill_everything();
+    for gone in ["../state/tfbelay", "network/.terragrunt-cache", "storage/.terragrunt-cache"] {
+        std::fs::remove_dir_all(project.path(gone)).unwrap();
+    }
+
+    let listed = project.report("");
+    let named: Vec<_> = listed["runs"].as_array().unwrap().iter().map(|run| run["unit"].clone()).collect();
+    assert_eq!(
+        named,
+        ["network", "storage"].map(|unit| project.path(unit).display().to_string()),
+        "{listed}"
+    );
+
+    let recovered =
+        project.recover("--no-block-on-loss").run().expect_code(123).expect_not_told("terragrunt-failed");
+    units.assert_came_down_whole(&project, &recovered.report());
+}
+
+#[test]
+fn a_recover_that_cannot_prepare_a_unit_fails() {
+    let project = Project::new(Terraform);
+    symlink(cached("tools/terragrunt/bin/terragrunt"), project.outside("bin/terragrunt")).unwrap();
+    project.write("app/terragrunt.hcl", r#"terraform { source = "../no-such-module" }"#);
+
+    let store = format!("--store file://{}", project.outside("store").display());
+
+    project.recover(&store).run().expect_code(123).expect_told("unit-not-searched");
+}

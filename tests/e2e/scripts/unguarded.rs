@@ -34,4 +34,23 @@ fn an_engine_that_gets_past_the_shims_is_warned_of_and_gets_no_all_clear() {
 
     let report = job.wait_for_all().expect_code(0).expect_told("unguarded-engine").report();
     assert_ne!(report["checked"], true, "{report}");
+    stack.recover("").run().expect_code(0);
+}
+
+#[test]
+fn after_a_kill_recover_tells_of_the_unguarded_engine_until_it_is_dismissed() {
+    let stack = Stack::new(Terraform, Storage::Local, 1);
+    stack.write("deploy.sh", format!("'{}' apply -auto-approve; :", Terraform.path().display()));
+    let mut job = stack.command("tfbelay -- sh deploy.sh").spawn();
+    job.wait_for_text("past tfbelay");
+    stack.stuck.wait_until_blocking(&mut job);
+    job.wait_for("its trace", |_| {
+        stack.run_files("").keys().any(|path| path.to_string_lossy().contains(".unguarded-"))
+    });
+
+    job.kill_everything();
+
+    stack.recover("").run().expect_code(123).expect_told("unguarded-engine");
+    stack.recover("--dismiss").run().expect_code(0);
+    stack.recover("").run().expect_code(0);
 }
