@@ -110,6 +110,10 @@ pub struct Options {
     #[arg(long, env = "TFBELAY_DISMISS", value_name = "RUN_ID", value_parser = Dismissal::parse)]
     pub dismiss: Option<Dismissal>,
 
+    /// In a script, refuse a destroy once tfbelay has stopped or refused one of the script's calls
+    #[arg(long, env = "TFBELAY_NO_DESTROY_AFTER_STOP", value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_destroy_after_stop: bool,
+
     /// Show each decision and each call of the engine. No secret is shown
     #[arg(long, env = "TFBELAY_DEBUG", value_parser = clap::builder::BoolishValueParser::new())]
     pub debug: bool,

@@ -8,6 +8,7 @@ use crate::{
     engine::{family::ProcessQuery, terragrunt},
     exit::{self, Refusal},
     process::{
+        dismissal::Dismissal,
         entry, environment,
         ladder::LINGER,
         options::Options,

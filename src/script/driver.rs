@@ -227,10 +227,7 @@ impl Script<'_> {
         let (job, time_left) = (self.session.job.clone(), self.session.time_left());
         let mut welcome = Welcome { job, time_left, stop: None, refusal: None };
         let follows_a_stop = self.request.is_some() || self.inners.failed_one;
-        if crate::ci::process_env("TFBELAY_NO_DESTROY_AFTER_STOP").is_some()
-            && follows_a_stop
-            && hello.purpose == Purpose::Destroy
-        {
+        if self.session.options.no_destroy_after_stop && follows_a_stop && hello.purpose == Purpose::Destroy {
             welcome.refusal = Some(NO_DESTROY.to_owned());
         } else if let Some(request) = self.request {
             welcome.time_left = self.clean_up.time_left(Instant::now());
