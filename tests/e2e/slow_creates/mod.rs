@@ -71,7 +71,11 @@ fn receipts_under(directory: &Path) -> usize {
         return 0;
     }
     let files = Project::files_under(directory);
-    files.values().map(|bytes| memchr::memmem::find_iter(bytes, b"\x0a\x02id\x12").count()).sum()
+    let after_each_start = files.values().flat_map(|bytes| {
+        memchr::memmem::find_iter(bytes, b"\x0a\x02id\x12").filter_map(|start| bytes.get(start + 6))
+    });
+    // A schema's attribute `id` starts with the same bytes, and goes on with its type in JSON.
+    after_each_start.filter(|byte| byte.is_ascii_alphanumeric()).count()
 }
 
 /// The id at each address that is tainted.
