@@ -16,7 +16,12 @@ def _add(key: str, kind: Kind = "minted", after: str | None = None) -> Edit:
 
 
 EXISTING = (_add("network"),)
-NEW = (_add("web"), _add("worker"), _add("deploy", "secret"), _add("database", after="worker"))
+NEW = (
+    _add("web"),
+    _add("worker", after="web"),
+    _add("deploy", "secret", after="worker"),
+    _add("database", after="deploy"),
+)
 INTRODUCTION = """\
 Terraform manages a network in a simulated cloud, with its state in S3. An apply adds two servers,
 an access key whose secret is given out only once, and a database that is slow to create.

@@ -124,7 +124,8 @@ class _Generator:
         if self.stopped_at is not None:
             return self.aftermath()
         if self.pending:
-            return self.job(stop_chance=0.85 if number == 1 else 0.35)
+            first_chance = 0.85 if self.simulated else 1
+            return self.job(stop_chance=first_chance if number == 1 else 0.35)
         if number and self.chance(0.25):
             # The pipeline comes back to a machine that may still remember a dead run.
             return Run("apply", self.last_stopped_at)
@@ -242,7 +243,7 @@ class _Generator:
         return Stop(
             how,
             tuple(role for role in ROLES if role in victims),
-            self.rng.choice(list(REACTIONS)),
+            self.rng.choice(list(REACTIONS)) if self.simulated else None,
             self.rng.choice((0.1, 1.5, None, None)),
         )
 

@@ -27,8 +27,8 @@ class Stop:
     """A key of `STOPS`, or `freeze`, or `kill-some`."""
     victims: tuple[str, ...] = ()
     """For `kill-some`: some of `ROLES`."""
-    reaction: Reaction = "ignore"
-    """What a provider does with a slow call when the engine asks it to stop."""
+    reaction: Reaction | None = None
+    """What our own provider does with a slow call when the engine asks it to stop."""
     finishes_after: float | None = None
     """Seconds from the stop until the slow calls end by themselves, if they ever do."""
 
@@ -42,8 +42,9 @@ class Stop:
             if STOPS[self.how].kills_everything:
                 return f"stop: {how}"
         ends = f"need {self.finishes_after} s more" if self.finishes_after else "do not end"
-        reaction = REACTIONS[self.reaction]
-        return f"stop: {how} (slow calls {ends}; told to stop, the provider {reaction})"
+        if self.reaction:
+            ends += f"; told to stop, the provider {REACTIONS[self.reaction]}"
+        return f"stop: {how} (slow calls {ends})"
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ CATCH_UP_SECONDS = 10
 def reach_moment(world: World, job: Job) -> bool:
     """Waits until a barrier holds the job, and its other work is done. False if it ends first."""
     deadline = time.monotonic() + PATIENCE
+    progress, progressed_at = None, time.monotonic()
     while not job.step.wait(0.05) and time.monotonic() < deadline:
         if job.id in world.cloud.reached_plan | world.servers.reached_moment:
             return True
@@ -30,10 +31,12 @@ def reach_moment(world: World, job: Job) -> bool:
         held = sum(not change.over.is_set() for change in changes)
         if not held:
             continue
-        quiet = time.monotonic() - changes[-1].began_at
-        lines = len(STARTED.findall(job.log)), len(ENDED.findall(job.log))
-        caught_up = lines == (len(changes), len(changes) - held)
-        if quiet > world.cloud.SETTLE_SECONDS + (0 if caught_up else CATCH_UP_SECONDS):
+        printed = len(STARTED.findall(job.log)), len(ENDED.findall(job.log))
+        happened = len(changes), len(changes) - held
+        if progress != (printed, happened):
+            progress, progressed_at = (printed, happened), time.monotonic()
+        wait = world.cloud.SETTLE_SECONDS + (0 if printed == happened else CATCH_UP_SECONDS)
+        if time.monotonic() - progressed_at > wait:
             return True
     return False
 

@@ -55,7 +55,7 @@ class Cloud(ABC):
     SOURCE: ClassVar[str]
     TYPES: ClassVar[dict[Kind, str]]
     SETTLE_SECONDS: ClassVar[float]
-    """How long the provider needs after the start of a change before it only waits."""
+    """A job that has made no progress for this long is only waiting for its slow calls."""
 
     def __init__(self, scratch: Path, protocol: int) -> None:
         self.objects: list[CloudObject] = []

@@ -1,5 +1,6 @@
 """The real kubernetes provider, in front of as much of the API as its config maps need."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 from bench import tools
 from bench.histories.clouds.base import Cloud, CloudObject
 from bench.histories.configuration import Configuration, Kind, Resource
-from bench.histories.servers import job_of
 from bench.servers.loopback import Reply, Request, Server
 
-COLLECTION = "/api/v1/namespaces/default/configmaps"
+COLLECTION = "api/v1/namespaces/default/configmaps"
+PROTOBUF_MAGIC = b"k8s\0"
+# The numbers of fields: in the envelope, in a config map, and in its metadata.
+RAW_OBJECT, METADATA, NAME, GENERATE_NAME = 2, 1, 1, 2
+LENGTH_DELIMITED = 2
 
 
 class Kubernetes(Cloud):
@@ -28,7 +32,8 @@ class Kubernetes(Cloud):
         return tools.KUBERNETES_PLUGINS
 
     def environment(self, job: str, configuration: Configuration) -> dict[str, str]:
-        return {"KUBE_HOST": self._server.url, "KUBE_TOKEN": job}
+        # Without TLS the provider sends no credentials, so the job's id goes into the path.
+        return {"KUBE_HOST": f"{self._server.url}/{job}"}
 
     def providers(self) -> str:
         return 'provider "kubernetes" {}\n'
@@ -41,30 +46,51 @@ class Kubernetes(Cloud):
         self._server.close()
 
     def _answer(self, request: Request) -> Reply:
-        if request.method == "POST" and request.path == COLLECTION:
-            return self._create(job_of(request), json.loads(request.body))
-        found = self.find(f"default/{request.path.removeprefix(f'{COLLECTION}/')}")
+        job, _, path = request.path.removeprefix("/").partition("/")
+        if request.method == "POST" and path == COLLECTION:
+            return self._create(job, request.body)
+        found = self.find(f"default/{path.removeprefix(f'{COLLECTION}/')}")
         if not found or not found.alive:
             return _refusal(404, "NotFound")
         if request.method == "DELETE":
-            self._begin(job_of(request), "delete", found).over.wait()
+            self._begin(job, "delete", found).over.wait()
         return _document(200, self._documents[found])
 
-    def _create(self, job: str, document: dict[str, Any]) -> Reply:
-        metadata = document["metadata"]
-        kind: Kind = "named" if metadata.get("name") else "minted"
-        name = metadata.get("name") or metadata["generateName"]
+    def _create(self, job: str, body: bytes) -> Reply:
+        # The provider sends protobuf, and also accepts JSON in reply.
+        config_map = _fields(body.removeprefix(PROTOBUF_MAGIC))[RAW_OBJECT]
+        asked = _fields(_fields(config_map)[METADATA])
+        kind: Kind = "named" if asked[NAME] else "minted"
+        name = (asked[NAME] or asked[GENERATE_NAME]).decode()
         with self._mutex:
             if self._is_taken(kind, name):
                 return _refusal(409, "AlreadyExists")
             serial = str(len(self.objects) + 1)
-            metadata |= {"uid": serial, "resourceVersion": serial}
-            metadata["name"] = name if kind == "named" else f"{name}x{serial}"
+            metadata = {"namespace": "default", "uid": serial, "name": name}
+            if kind == "minted":
+                metadata |= {"generateName": name, "name": f"{name}x{serial}"}
+            document = {"kind": "ConfigMap", "apiVersion": "v1", "metadata": metadata}
             made = self._add(kind, f"default/{metadata['name']}", name, job)
             self._documents[made] = document
             change = self._begin(job, "create", made)
         change.over.wait()
         return _document(201, document)
+
+
+def _fields(message: bytes) -> dict[int, bytes]:
+    """The strings and messages in a protobuf message whose other fields are all integers."""
+    stream, fields = io.BytesIO(message), {}
+    while stream.tell() < len(message):
+        number, wire_type = divmod(_varint(stream), 8)
+        value = _varint(stream)
+        if wire_type == LENGTH_DELIMITED:
+            fields[number] = stream.read(value)
+    return fields
+
+
+def _varint(stream: io.BytesIO) -> int:
+    byte = stream.read(1)[0]
+    return byte if byte < 0x80 else byte - 0x80 + (_varint(stream) << 7)
 
 
 def _document(status: int, document: dict[str, Any]) -> Reply:

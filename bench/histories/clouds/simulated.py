@@ -190,7 +190,7 @@ class Simulated(Cloud):
 
     def _stop(self, job: str, process: int) -> None:
         held = self._held.get(job)
-        if held and held[0].stop and held[0].stop.reaction != "ignore":
+        if held and held[0].stop and held[0].stop.reaction not in (None, "ignore"):
             for change in self.changes_by(job):
                 if change.process == process:
                     change.end(held[0].stop.reaction)
