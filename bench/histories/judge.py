@@ -139,6 +139,7 @@ class Judge:
         for back in now.keys() & self._taken_out.keys():
             if not writer or may_bring_back or _asked_for(writer, back):
                 del self._taken_out[back]
+                self._world.handed_over.discard(back.name)
             else:
                 self._find(self._taken_out[back], back, f"{writer.id} put {back} back", standing)
 

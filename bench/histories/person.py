@@ -111,10 +111,11 @@ class Person:
             return command
         jobs = self._world.jobs
         ids = {jobs[it.creator or ""].wanted[it.name]: it.id for it in self._judge.missing()}
-        kept = [word for word in words if not word.endswith("=ID")]
         addresses = [word.removesuffix("=ID") for word in words if word.endswith("=ID")]
-        found = [f"{address}={ids[address]}" for address in addresses if address in ids]
-        return shlex.join(kept + found) if found else None
+        pairs = [f"{address}={ids[address]}" for address in addresses if address in ids]
+        found = [word for pair in pairs for word in ("--import", pair)]
+        others = [word for word in words if word != "--import" and not word.endswith("=ID")]
+        return shlex.join(others + found) if found else None
 
     def _run(self, name: str, command: str, machine: Machine, contending: bool = True) -> Job:
         world = self._world
