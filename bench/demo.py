@@ -84,7 +84,7 @@ def _describe(record: Record) -> list[str]:
             f"The create of {address} is uncertain: its answer is in no record, so only",
             f"a look at the cloud can tell whether it made an object. {answer}",
         ]
-    lines += [f"A person had to: {what}" for what in record.by_hand]
+    lines += [f"A person had to {what}." for what in record.by_hand]
     harms = {
         "in no state": record.untracked,
         "made twice": record.duplicates,

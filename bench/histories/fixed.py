@@ -10,7 +10,22 @@ from bench.histories.campaign import Case
 
 EXPECTED_FAILURES = Path(__file__).with_name("expected-failures.txt")
 AT_ONCE = 2 * parallel.CORES
-CASES = [Case("simulated", "store", 0)]
+SEEDS = {
+    "no-option": {
+        5: "local state, the engine killed, a `removed` block and a secret",
+        19: "a cancel that taints an object",
+        21: "a destroy killed as it writes, and TERM to every process",
+    },
+    "store": {
+        2: "a saved plan in a script, cancelled while a protocol 6 provider ignores the stop",
+        4: "every process killed after a dependency was reversed, and a repair on `plan`",
+        7: "`state rm` after a kill",
+        9: "an outage of the store during a healthy apply",
+        14: "a vanished machine",
+    },
+}
+"""Each seed, and what it is here for. A change to `generate` gives the seeds other histories."""
+CASES = [Case("simulated", mode, seed) for mode, seeds in SEEDS.items() for seed in seeds]
 
 
 def expected_failures() -> dict[Case, set[str]]:

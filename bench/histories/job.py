@@ -31,7 +31,6 @@ class Job:
     command: str
     """A key of `play.ARGUMENTS`, or `recover`, or `by hand` for any other."""
     machine: Machine
-    backend: str
     contending: bool
     """Whether the contender runs it. Otherwise it is a person's or a rival's bare engine."""
     step: Step

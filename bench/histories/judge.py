@@ -69,6 +69,11 @@ class Judge:
             if job.contending:
                 self._judge_job(job)
 
+    def saw_advice_leave_a_lock(self, holder: Job) -> None:
+        has_the_record = self._world.history.store or not (holder.machine.gone or holder.frozen)
+        if self._world.is_ours and has_the_record:
+            self._find("no-way-on", holder, f"the advice did not free {holder.id}'s lock")
+
     def at_the_end(self, job: Job, plan_is_empty: bool) -> None:
         if not plan_is_empty:
             self._find("no-way-on", None, f"{job.id} exited {job.exit_code}", COMPARED)
@@ -264,8 +269,7 @@ class Judge:
         """Whether tfbelay, in this job, had the record of the run that made the object."""
         creator = self._creator(target)
         stored = self._world.history.store and not creator.troubled and not job.troubled
-        same_backend = job.backend == creator.backend
-        return self._world.is_ours and same_backend and (job.machine is creator.machine or stored)
+        return self._world.is_ours and (job.machine is creator.machine or stored)
 
     def _has_answered_for(self, job: Job, target: CloudObject) -> bool:
         """Whether the job has come to an end at which it had to name the object."""

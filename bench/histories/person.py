@@ -29,7 +29,8 @@ class Person:
             self._push_rescued_states()
         holder = world.lock_holder()
         if holder and (holder.over or holder.frozen):
-            self._did("force-unlock")
+            self._judge.saw_advice_leave_a_lock(holder)
+            self._did("run force-unlock")
             world.force_unlock()
         if self._judge.state_is_broken():
             self._did("restore the state's backup")
@@ -70,9 +71,10 @@ class Person:
         world = self._world
         author = self._unread_report()
         # With no store, a run's record is only on its own machine, so the person goes there.
-        dead = author or world.lock_holder()
+        dead = world.lock_holder() or author
         if dead and not world.history.store and not dead.machine.gone and not dead.frozen:
             machine = dead.machine
+            author = author if author and author.machine is machine else None
         if not author:
             author = self._run("recover", "tfbelay recover", machine)
         for _ in range(MOST_REPORTS):
@@ -85,21 +87,20 @@ class Person:
 
     def _take_steps(self, report: Report, machine: Machine, has_the_record: bool) -> None:
         self._did("read the report")
-        steps = report.get("steps") or report.get("todo", [])
+        steps = report.get("steps", [])
         if not has_the_record:
-            steps = [step.get("without_the_machine", step) for step in steps]
+            self._delete_what_was_named()
+            steps = [task.get("without_the_machine", task) for task in report.get("todo", [])]
         commands = [step["command"] for step in steps if step.get("command")]
         for command in commands:
             if "--dismiss" in command:
                 self._delete_what_was_named()
             if filled := self._fill_in_ids(command):
-                self._did(filled)
-                self._run("by hand", filled, machine)
-        if any(step.get("code") == "repair" for step in steps):
-            return  # The next report says what to do about the objects.
-        self._delete_what_was_named()
-        if "steps" not in report and has_the_record:
-            self._run("by hand", "tfbelay recover --dismiss", machine)
+                self._did(f"run `{filled}`")
+                self._run("by hand", f"echo yes | {{ {filled}; }}", machine)
+        # After a repair, the next report says what to do about the objects.
+        if not any(step.get("code") == "repair" for step in steps):
+            self._delete_what_was_named()
 
     def _delete_what_was_named(self) -> None:
         self._delete([it for it in self._judge.missing() if it in self._judge.named])

@@ -15,6 +15,7 @@ from bench.histories.record import Record
 from bench.histories.servers import OUTAGE_SECONDS
 from bench.histories.world import World
 from bench.project import APPLY
+from bench.step import PATIENCE
 
 PLAN = ["plan", "-input=false"]
 ARGUMENTS = {
@@ -261,7 +262,7 @@ class _Player:
         rival = self.start(
             "apply", [*APPLY, f"-lock-timeout={QUEUE_SECONDS}s"], Run("apply"), machine
         )
-        deadline = time.monotonic() + QUEUE_SECONDS
+        deadline = time.monotonic() + PATIENCE / 3
         while not world.servers.is_queueing(rival.id) and time.monotonic() < deadline:
             if rival.step.wait(0.05):
                 break

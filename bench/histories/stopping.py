@@ -55,6 +55,8 @@ def stop(world: World, job: Job, how: Stop) -> None:
         # No CI system ends this job, so the slow calls must end, after tfbelay has given them up.
         _later(how.finishes_after or TIMEOUT_GRACE_SECONDS + 2, world.cloud.release, job)
         victims = set(how.victims or ["engine"])
+        if "relay" in victims and not world.is_ours:
+            victims.add("providers")  # To an engine, the relay's death is that of its providers.
         pids = [pid for pid, roles in job.processes_by_role().items() if roles & victims]
         processes.send(pids, signal.SIGSTOP)
         processes.send(pids, signal.SIGKILL)

@@ -143,9 +143,7 @@ class World:
         wanted = {it.name: hcl.address(it, self.cloud) for it in resources}
         step = Step(words, machine.checkout, environment, terminal)
         imports = set(self.configuration.imports.values())
-        job = Job(
-            job_id, command, machine, self.backend, contending, step, report, wanted, imports, run
-        )
+        job = Job(job_id, command, machine, contending, step, report, wanted, imports, run)
         self.jobs[job_id] = job
         return job
 
