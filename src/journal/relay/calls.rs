@@ -70,12 +70,8 @@ impl Connection {
         if self.journalled && kind != Kind::Standing && kind != Kind::Stop {
             self.relay.before_any_call().await;
         }
-        if self.journalled
-            && kind == Kind::InvokeAction
-            && let Err(why) = self.check_not_stopping()
-        {
-            self.relay.stops.wait_until_the_engine_knows().await;
-            return refusal::of_action(&why).deliver(responder);
+        if let Some(refusal) = self.hold_unrecorded_change(kind).await {
+            return refusal.deliver(responder);
         }
         let open = &self.seat.ephemeral_resources_open;
         match kind {
@@ -103,6 +99,37 @@ impl Connection {
             Ok(provider) => grpc::pass_through(request, responder, &provider.client).await,
             Err(error) => grpc::unavailable(&error).deliver(responder),
         }
+    }
+
+    /// An action, or a change by any other engine, has no intent in the journal. It still waits for the store,
+    /// which then has the engine's output and knows if the journal has ended. Returns a refusal, if there is one.
+    async fn hold_unrecorded_change(&self, kind: Kind) -> Option<Reply> {
+        let is_own_action = self.journalled && kind == Kind::InvokeAction;
+        let is_others_change =
+            !self.journalled && matches!(kind, Kind::InvokeAction | Kind::Recorded(Method::Apply));
+        let must_wait = is_own_action || (is_others_change && self.relay.store_gate.is_some());
+        if !must_wait {
+            return None;
+        }
+        let why = self.wait_for_the_store().await.err()?;
+        if self.journalled {
+            self.relay.stops.wait_until_the_engine_knows().await;
+        }
+        Some(if kind == Kind::InvokeAction { refusal::of_action(&why) } else { refusal::of_change(&why) })
+    }
+
+    /// An error says why the change that waits is refused.
+    async fn wait_for_the_store(&self) -> Result<(), String> {
+        let relay = &self.relay;
+        self.check_not_stopping()?;
+        if let Some(gate) = &relay.store_gate {
+            tokio::select! {
+                stored = gate.wait_until_stored(relay.recorder.length()) => stored?,
+                // A store that hangs must not keep the engine from saving.
+                () = relay.stops.reached(Stopping::Requested) => {}
+            }
+        }
+        self.check_not_stopping()
     }
 
     async fn answer(&self, kind: Kind, call: Call) -> io::Result<Reply> {
@@ -217,14 +244,7 @@ impl Connection {
         type_name: &str,
     ) -> Result<Option<Turn>, String> {
         let relay = &self.relay;
-        self.check_not_stopping()?;
-        if let Some(gate) = &relay.store_gate {
-            tokio::select! {
-                stored = gate.wait_until_stored(relay.recorder.length()) => stored?,
-                // A store that hangs must not keep the engine from saving.
-                () = relay.stops.reached(Stopping::Requested) => {}
-            }
-        }
+        self.wait_for_the_store().await?;
         let mut turn = None;
         if let Some(receipts) = &provider.receipts {
             tokio::select! {
