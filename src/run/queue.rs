@@ -90,11 +90,10 @@ impl Queue {
         let engine_ended = Flag::default();
         let ended = engine_ended.clone();
         thread::spawn(move || {
+            let has_relay = is_at_gate.is_some();
+            let has_own_provider = || !has_relay && self.processes.find().has_plugin();
             let is_at_gate = || is_at_gate.as_ref().is_some_and(|is_at_gate| is_at_gate());
-            while !is_at_gate()
-                && !self.processes.find().has_plugin()
-                && !transcript::replay(&self.run).working
-            {
+            while !is_at_gate() && !has_own_provider() && !transcript::replay(&self.run).working {
                 if ended.wait(POLL) {
                     return;
                 }

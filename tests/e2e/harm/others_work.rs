@@ -81,6 +81,8 @@ fn a_run_that_was_finished_on_another_machine_is_not_repaired_again() {
 /// The backend frees a dead job's lock, as `pg` does.
 fn a_job_that_was_queued_does_not_apply_over_a_run_that_died_meanwhile(options: &str) {
     let stack = Stack::new(Terraform, Http, 2);
+    // Another machine knows the state by its lineage.
+    stack.bare("apply -auto-approve -target=local_file.f[0]").run().expect_code(0);
     let options =
         options.replace("STORE", &format!("--lease 8s --store file://{}", stack.outside("store").display()));
     let mut first = stack.start(&format!("--journal {}", options.replace("MACHINE", "../one")));
