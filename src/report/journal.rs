@@ -22,7 +22,7 @@ pub fn add(finding: &JournalFinding, recover: &dyn Fn(&[&str]) -> String, report
                 "The journal was not written, because someone may have changed the state on purpose since the run, as \
                  with `state rm`. It has changes that the state lacks at {}. Check that you want them back. If you do not, run `{}` and stop here.",
                 some_of(addresses, 20),
-                recover(&["--dismiss"])
+                recover(&["--dismiss", report.run.as_deref().unwrap_or("RUN_ID")])
             );
             report.add_todo(text, Some(recover(&[])));
         }
@@ -34,7 +34,7 @@ pub fn add(finding: &JournalFinding, recover: &dyn Fn(&[&str]) -> String, report
             "The journal is damaged at byte {offset}. It is used up to there, and later changes are only named."
         )),
         JournalFinding::Cut => {
-            report.note("The journal ends early, for the reason in the job's log, so the run's later changes are only named.");
+            report.note("The journal ends early, so tfbelay cannot restore the objects that the run created after that.");
         }
         JournalFinding::NoStart => {
             report.note("The journal lacks the state that the run started from, so the run's changes are only named.");

@@ -6,7 +6,7 @@ use crate::{
     exit,
     process::session::Session,
     run::EngineCall,
-    rundir::format::report::{Report, Unsettled},
+    rundir::format::report::{Report, Todo, Unsettled},
 };
 use std::collections::BTreeSet;
 
@@ -41,7 +41,7 @@ pub fn check(session: &mut Session, planner: &Planner, apply: &EngineCall, repor
     let runs = [report].into_iter().chain(plan_report).collect();
     let mut report =
         Report { outcome, command, exit_code: Some(exit::NEEDS_PERSON), unsettled, ..Report::gather(runs) };
-    report.add_todo(text, None);
+    report.add(Todo::coded("not-converged", text, None));
     report.with_needs_person()
 }
 

@@ -12,7 +12,8 @@ pub struct Left {
     pub rescue_pending: bool,
     /// Whether there is any file where the new run reads its local state.
     pub has_state_file: bool,
-    /// The new run may create objects, does not import the lost ones, and has blocking on loss switched on.
+    /// Blocking on loss is on, and the new run could lead to a duplicate: it may create objects without importing
+    /// the lost ones, or it moves the state to where the earlier run would no longer be found.
     pub block_on_loss: bool,
 }
 
@@ -87,10 +88,9 @@ pub fn blocker(earlier: &History, new: &Record, left: Left) -> Option<Blocker> {
         return Some(Blocker::FileUnrepaired);
     }
     // A plan, an import or a push creates nothing, and a repair by hand needs them.
-    if !new.applies() {
-        return None;
-    }
-    if assessment.findings.iter().any(|finding| matches!(finding, Finding::JournalNotWritten(_))) {
+    if new.applies()
+        && assessment.findings.iter().any(|finding| matches!(finding, Finding::JournalNotWritten(_)))
+    {
         return Some(Blocker::JournalUnwritten);
     }
     (left.block_on_loss && duplicates::are_possible(&assessment.losses)).then_some(Blocker::ObjectsLost)
@@ -120,7 +120,6 @@ mod tests {
             (assessed(&["x.a", "terraform_data.b"], vec![]), Left { block_on_loss: true, ..Left::default() });
         assert_eq!(blocker(&lost, &apply, Left::default()), None);
         assert_eq!(blocker(&lost, &apply, blocking), Some(Blocker::ObjectsLost));
-        assert_eq!(blocker(&lost, &plan, blocking), None);
         assert_eq!(blocker(&assessed(&["terraform_data.b"], vec![]), &apply, blocking), None);
         let rescued = Left { rescue_pending: true, ..Left::default() };
         assert_eq!(blocker(&lost, &apply, rescued), Some(Blocker::RescueUnpushed));

@@ -7,7 +7,7 @@ pub fn of_blocker(blocker: &Blocker, run: &str, wording: &Wording) -> String {
     let cause = match blocker {
         Blocker::ObjectsLost => {
             return format!(
-                "this apply is refused: run {run} has left objects that exist, or may exist, outside the state, and \
+                "this command is refused: run {run} has left objects that exist, or may exist, outside the state, and \
                  an apply would create them again."
             );
         }

@@ -99,7 +99,7 @@ impl Pending {
         match self {
             Self::NotRecovered => "pending-not-recovered",
             Self::EngineStillSaving => "pending-engine-still-saving",
-            Self::StillRepairing => "pending-still-repair",
+            Self::StillRepairing => "pending-still-repairing",
             Self::AnotherTfbelay => "pending-another-tfbelay",
             Self::EngineOutOfReach => "pending-engine-out-of-reach",
             Self::DirectoryNotUsable { .. } => "pending-directory-not-usable",

@@ -100,6 +100,16 @@ fn commands_that_create_nothing_are_not_refused() {
 }
 
 #[test]
+fn a_local_state_is_not_migrated_away_from_the_run_that_blocks_it() {
+    let (stack, backend) = (Stack::new(Terraform, Local, 1).with_every_default(), Backend::start());
+    kill(&stack, "");
+    stack.belay("", &stack.init_args()).run().expect_code(0);
+    stack.write("backend.tf", backend.config());
+    let migrate = format!("{} -migrate-state -force-copy", stack.init_args());
+    stack.belay("", &migrate).run().expect_code(125).expect_told("blocked-by-loss");
+}
+
+#[test]
 fn switching_it_off_releases_a_lock_that_was_kept() {
     let stack = Stack::new(OpenTofu, Http, 1).with_every_default();
     kill(&stack, "").expect("/lock/status", "held");
