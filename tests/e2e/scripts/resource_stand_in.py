@@ -17,7 +17,9 @@ SETTINGS: dict[str, Any] = {**REQUEST["source"], **REQUEST["params"]}
 
 def terraform(*args: str, stdout: IO[str] | int = sys.stderr) -> str:
     environment = {**os.environ, **SETTINGS.get("env", {})}
-    call = subprocess.Popen(["terraform", *args], env=environment, stdout=stdout, text=True, process_group=0)
+    call = subprocess.Popen(
+        ["terraform", *args], env=environment, stdout=stdout, text=True, process_group=0
+    )
 
     def kill(*_: object) -> None:
         os.killpg(call.pid, signal.SIGKILL)
