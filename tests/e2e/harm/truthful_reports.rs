@@ -203,6 +203,6 @@ fn a_stopped_engine_that_a_script_called_by_its_path_is_a_blind_spot() {
     let mut job = stack.command(&shell_words::join(["tfbelay", "sh", "-c", &script])).reporting().spawn();
     stack.stuck.wait_until_blocking(&mut job);
     job.signal(SIGTERM);
-    let report = job.wait().expect_said("by its path").report().expect("/needs_person", true);
+    let report = job.wait().expect_told("unguarded-engine").report().expect("/needs_person", true);
     assert!(report.get("checked").is_none(), "{report}");
 }
