@@ -20,6 +20,18 @@ import { booleanInput, exportVariable, fail, input, prependPath, runnerVariable 
 const ENGINE_NAMES = ["terraform", "terraform-bin", "tofu", "tofu-bin"];
 
 /**
+ * tfbelay also takes `true`, with which the post step would dismiss this job's own losses unseen.
+ * @returns {string}
+ */
+function runsToDismiss() {
+  const runs = input("dismiss");
+  if (runs !== "" && !/^\d{8}T/.test(runs)) {
+    throw new Error(`the input dismiss must be a run's ID, as its report prints it, and is "${runs}".`);
+  }
+  return runs;
+}
+
+/**
  * tfbelay's options, as its variables. An empty input leaves the job's own variable in force.
  * @returns {Record<string, string>}
  */
@@ -30,7 +42,7 @@ function options() {
     TFBELAY_STORE: input("store"),
     TFBELAY_JOURNAL: booleanInput("journal"),
     TFBELAY_BLOCK_ON_LOSS: booleanInput("block-on-loss"),
-    TFBELAY_DISMISS: input("dismiss"),
+    TFBELAY_DISMISS: runsToDismiss(),
   };
   return Object.fromEntries(Object.entries(all).filter(([, value]) => value !== ""));
 }

@@ -52,6 +52,8 @@ pub fn publish(report: &Report, exit_code: u8) {
         return;
     }
     match action::post_step(&process_env) {
+        // No run is on record: the job has started no engine, and has nothing to be warned of.
+        Some(_) if report.outcome == Outcome::Unknown => return,
         Some(post_step) if exit_code == exit::NEEDS_PERSON => annotate_job(report, &post_step),
         _ if exit_code == 0 => say::unmarked(annotations(report, Level::Warning)),
         _ => say::unmarked(annotations(report, Level::Error)),

@@ -75,10 +75,10 @@ impl Workflow {
         Self { site, release, actions }
     }
 
-    fn act(&self) -> Launch {
+    fn act(&self, event: &str) -> Launch {
         let project = &self.site.project;
         let line = format!(
-            "'{}' push {OFFLINE} {} --env GITHUB_SERVER_URL={}",
+            "'{}' {event} {OFFLINE} {} --env GITHUB_SERVER_URL={}",
             cached("tools/act/bin/act").display(),
             self.actions.join(" "),
             self.release.server_url(),
@@ -91,7 +91,7 @@ impl Workflow {
 
     /// Runs both jobs until the apply is inside the create that hangs.
     fn hanging(&self) -> Job {
-        let mut act = self.act().spawn();
+        let mut act = self.act("push").spawn();
         self.site.stuck.wait_until_blocking(&mut act);
         self.site.backend.wait_for_known_lock(&self.site.project, &mut act);
         act
@@ -103,7 +103,7 @@ fn a_clean_plan_and_apply() {
     let workflow = Workflow::new();
     workflow.site.stuck.release();
 
-    let finished = workflow.act().run().expect_code(0);
+    let finished = workflow.act("push").run().expect_code(0);
 
     workflow.site.assert_deployed();
     assert_eq!(supervised_commands(&workflow.site.project), ["init", "plan", "init", "apply"]);
@@ -145,13 +145,14 @@ fn a_job_on_another_machine_repairs_one_whose_runner_was_lost() {
     let site = &workflow.site;
     workflow.hanging().kill_everything();
     assert!(site.backend.lock().is_some() && site.project.lost(&site.backend.state()).len() == 20);
+    let rerun = format!("workflow_dispatch --input dismiss={}", site.id_of_apply());
 
     for directory in ["home", "state", "tmp"].map(|name| site.project.outside(name)) {
         fs::remove_dir_all(&directory).unwrap();
         fs::create_dir(&directory).unwrap();
     }
     site.stuck.release();
-    let finished = workflow.act().run().expect_code(0);
+    let finished = workflow.act(&rerun).run().expect_code(0);
 
     finished.expect_text("1 added, 0 changed, 0 destroyed");
     site.assert_deployed();

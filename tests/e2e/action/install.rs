@@ -92,13 +92,14 @@ fn a_bad_input_is_named() {
     let mut project = job();
     project.write("notes", "");
     project.write_executable("other", "#!/bin/sh\necho not tfbelay >&2; exit 2\n");
-    let cases: [(Inputs, &str); 8] = [
+    let cases: [(Inputs, &str); 9] = [
         (&[], "Set the `binary` input"),
         (&[("version", "../../../../other/repository")], "must be like 0.1.0"),
         (&[("version", "0.1.0"), BINARY], "not both"),
         (&[("binary", "absent")], "no such file"),
         (&[("binary", "other")], "not tfbelay"),
         (&[BINARY, ("timeout", "soon")], "Write it like"),
+        (&[BINARY, ("dismiss", "true")], "dismiss must be a run's ID"),
         (&[BINARY, ("journal", "yes")], "journal must be true or false"),
         (&[BINARY, ("block-on-loss", "no\n::add-mask::x")], "block-on-loss must be true or false"),
     ];

@@ -19,7 +19,7 @@ enum Setup {
 }
 
 fn job(engine: Engine, setup: Setup, inputs: Inputs) -> Stack {
-    let mut stack = Stack::new(engine, Storage::Http, 3);
+    let mut stack = Stack::new(engine, Storage::Http, 3).with_every_default();
     stack.start_job();
     if setup == Setup::BeforeTheAction {
         stack.install_setup_action();
@@ -193,25 +193,53 @@ fn without_block_on_loss_the_post_step_frees_the_lock() {
 fn by_default_a_killed_step_loses_no_finished_object() {
     let (stack, post) = killed(&[]);
 
-    stack.assert_whole();
+    stack.assert_nothing_lost(&stack.saved_state());
     assert_eq!(post.report().uncertain(), [stack.stuck.address()].into());
+}
+
+/// A later job on the same machine, which has the run directory and not the last job's `BASH_ENV`.
+fn next_job(stack: &mut Stack, inputs: Inputs) {
+    stack.finish_step();
+    stack.unset_env("BASH_ENV");
+    stack.uses(inputs).expect_code(0);
 }
 
 #[test]
 fn an_earlier_jobs_loss_only_warns_a_later_job_which_can_dismiss_it() {
     let (mut stack, post) = killed(&[NO_JOURNAL]);
     let run = post.report()["run"].as_str().unwrap().to_owned();
-    stack.finish_step();
     stack.stuck.release();
 
-    stack.uses(&[BINARY]).expect_code(0);
+    next_job(&mut stack, &[BINARY]);
     stack.post().run().expect_code(0).expect_text("::warning ").expect_no_text("::error ");
-    stack.finish_step();
 
-    stack.uses(&[BINARY, ("dismiss", &run)]).expect_code(0);
+    next_job(&mut stack, &[BINARY, ("dismiss", &run)]);
     stack.step("terraform apply -auto-approve").run().expect_code(0);
     stack.post().run().expect_code(0).expect_no_text("::warning ");
     stack.assert_whole();
+}
+
+/// The backend refuses every request, as it does when the job's credentials have expired.
+#[test]
+fn a_repair_that_cannot_sign_in_fails_the_post_step() {
+    let stack = job(Terraform, Setup::None, &[("block-on-loss", "false")]);
+    stack.start_with(stack.step("terraform apply -auto-approve")).kill_everything();
+    stack.backend().set_fault(Fault::Forbidden);
+
+    stack.post().run().expect_code(123).expect_text("::error ");
+
+    assert!(stack.is_locked());
+}
+
+#[test]
+fn a_job_that_starts_no_engine_gets_no_warning() {
+    let mut project = Project::new(Terraform);
+    project.start_job();
+    project.uses(&[BINARY, ("store", "auto")]).expect_code(0);
+
+    project.post().run().expect_code(0).expect_no_text("::warning ");
+
+    assert_eq!(project.summaries(), 0);
 }
 
 /// A Docker action inherits the job's variables, and has a PID namespace and a home of its own.

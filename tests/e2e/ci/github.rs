@@ -66,7 +66,7 @@ fn untracked_objects_are_annotated_and_get_import_blocks() {
     assert_eq!((ids.len(), summary.matches("import {").count()), (3, 3), "{summary}");
     assert!(ids.iter().all(|(address, id)| summary.contains(address) && summary.contains(id)), "{summary}");
     let outputs = project.github_outputs();
-    let expected = [("untracked", "3"), ("uncertain", "1"), ("lock", "released"), ("needs-person", "true")];
+    let expected = [("untracked", "3"), ("uncertain", "1"), ("lock", "held"), ("needs-person", "true")];
     expected.iter().for_each(|(name, value)| assert_eq!(outputs[*name], *value, "{outputs:?}"));
 }
 

@@ -64,11 +64,13 @@ fn the_next_plan_repairs_an_apply_whose_container_was_killed() {
 
     job.kill_everything();
     assert!(site.backend.lock().is_some() && site.project.lost(&site.backend.state()).len() == 20);
+    let run = site.id_of_apply();
     // The new container has the checkout, which is on a volume, and no run directory.
     fs::remove_dir_all(site.project.run_dir()).unwrap();
     site.stuck.release();
 
     plan(&site).expect_text("1 to add");
-    apply().run().expect_code(0);
+    apply().run().expect_code(125);
+    apply().env("TFBELAY_DISMISS", run).run().expect_code(0);
     site.assert_deployed();
 }

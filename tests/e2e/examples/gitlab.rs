@@ -87,8 +87,8 @@ fn a_failed_apply_fails_the_pipeline() {
 }
 
 #[test]
-fn the_shell_executor_signals_the_group_and_the_next_pipeline_passes() {
-    let pipeline = Pipeline::new();
+fn the_shell_executor_signals_the_group_and_the_next_pipeline_passes_once_that_run_is_dismissed() {
+    let mut pipeline = Pipeline::new();
     let (site, mut job) = (&pipeline.site, pipeline.hanging());
     let token = std::path::Path::new(site.project.env("AWS_WEB_IDENTITY_TOKEN_FILE"));
     assert_eq!(fs::read_to_string(token).unwrap(), "token");
@@ -100,8 +100,12 @@ fn the_shell_executor_signals_the_group_and_the_next_pipeline_passes() {
 
     site.stuck.release();
     pipeline.script("plan").run().expect_code(0);
+    pipeline.script("apply").run().expect_code(125);
+
+    let run = site.id_of_apply();
+    pipeline.site.project.set_env("TFBELAY_DISMISS", run);
     pipeline.passes("apply");
-    site.assert_deployed();
+    pipeline.site.assert_deployed();
 }
 
 /// The Docker executor signals every process if it has the time, and then removes the container.

@@ -33,20 +33,21 @@ fn an_abort_loses_nothing_silently_and_the_next_build_passes() {
     site.project.set_env("JENKINS_URL", "http://127.0.0.1/");
     let jenkinsfile = text("jenkins/Jenkinsfile");
     let (stages, post) = jenkinsfile.split_once("post {").unwrap();
-    let always = || steps(&site.project, post).remove(0).reporting().run();
+    let always = |site: &Site| steps(&site.project, post).remove(0).reporting().run();
     let mut job = site.run_until_hanging(steps(&site.project, stages)).unwrap();
     site.backend.wait_for_known_lock(&site.project, &mut job);
 
     abort(&job);
-    let report = always().expect_code(123).report();
+    let report = always(&site).expect_code(123).report();
 
     site.project.assert_accounted_for(&site.backend.state(), &report);
     assert!(report.uncertain().contains(&site.stuck.address()), "{report}");
-    assert_eq!(site.backend.lock(), None);
     job.wait_for_all();
 
+    let run = site.id_of_apply();
+    site.project.set_env("TFBELAY_DISMISS", run);
     site.stuck.release();
     assert!(site.run_until_hanging(steps(&site.project, stages)).is_none());
-    always().expect_code(0);
+    always(&site).expect_code(0);
     site.assert_deployed();
 }

@@ -68,7 +68,7 @@ fn the_grace_is_inside_the_pods() {
 }
 
 #[test]
-fn after_running_out_of_memory_the_next_pod_unlocks_and_holds_back() {
+fn after_running_out_of_memory_the_next_pod_repairs_and_holds_back_until_the_run_is_dismissed() {
     let pod = Pod::load();
     let mut job = pod.run_until_hanging().unwrap();
     pod.site.backend.wait_for_known_lock(&pod.site.project, &mut job);
@@ -76,6 +76,10 @@ fn after_running_out_of_memory_the_next_pod_unlocks_and_holds_back() {
     job.kill_everything();
     let recovered = pod.container("initContainers").run().expect_code(123);
 
-    pod.site.project.assert_accounted_for(&pod.site.backend.state(), &recovered.report());
-    assert_eq!(pod.site.backend.lock(), None, "{recovered}");
+    pod.site.project.assert_nothing_lost(&pod.site.backend.state());
+    assert_eq!(recovered.report().uncertain(), [pod.site.stuck.address()].into());
+
+    let dismissing = pod.container("initContainers").env("TFBELAY_DISMISS", pod.site.id_of_apply());
+    let dismissed = dismissing.run().expect_code(0);
+    assert_eq!(pod.site.backend.lock(), None, "{dismissed}");
 }

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::Value;
+
 use crate::support::*;
 
 /// Starts a command in namespaces of its own, as PID 1, from where it cannot see any earlier step.
@@ -71,6 +73,17 @@ impl Site {
             }
             Step::Hanging(job) => Some(job),
         })
+    }
+
+    /// The ID of the apply that has reached the create that hangs. That create is then uncertain, so no
+    /// later apply starts until someone dismisses this run. Ask while its run directory still exists.
+    #[track_caller]
+    pub fn id_of_apply(&self) -> String {
+        let files = Project::files_under(&self.project.outside("")).into_iter();
+        let records = files.filter(|(path, _)| path.ends_with("run.json"));
+        let mut records = records.filter_map(|(_, bytes)| serde_json::from_slice::<Value>(&bytes).ok());
+        let apply = records.find(|record| record["command"] == "apply").expect("no apply is on record");
+        apply["id"].as_str().unwrap().to_owned()
     }
 
     /// The best that a cancel can leave: all that was made is in the state, and the hung create is named.

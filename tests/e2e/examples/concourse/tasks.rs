@@ -1,5 +1,7 @@
 //! The task files for plan, apply and recover, as `pipeline.yml` uses them.
 
+use std::cell::Cell;
+
 use super::{Abort, Pipeline, Site, containerd, guardian, named, string, yaml};
 use crate::{examples::site::LEASE, support::*};
 
@@ -27,12 +29,17 @@ fn an_abort_on_containerd_comes_down_whole_and_the_next_builds_pass() {
     site.project.shell(r#"mkdir "$TO" && mv *.tf "$TO""#).env("TO", module).run().expect_code(0);
     let mut pipeline = planned(&site, &[("MODULE", module)]);
 
-    let mut build = pipeline.build("apply", &containerd);
+    let run = Cell::default();
+    let mut build = pipeline.build("apply", &|job| {
+        run.set(site.id_of_apply());
+        containerd(job)
+    });
 
     site.assert_came_down_whole(build.task("apply"));
     site.assert_came_down_whole(build.task("recover").expect_code(123));
 
     site.stuck.release();
+    pipeline.params.insert("TFBELAY_DISMISS", run.take());
     passes(&mut pipeline, "plan");
     passes(&mut pipeline, "apply").expect_text("1 added");
     site.assert_deployed();
@@ -56,11 +63,16 @@ fn the_next_plan_repairs_a_build_whose_worker_was_lost() {
     let site = Site::remote();
     let mut pipeline = planned(&site, &[]);
     pipeline.loses_worker = true;
-    pipeline.build("apply", &Job::kill_everything);
+    let run = Cell::default();
+    pipeline.build("apply", &|job| {
+        run.set(site.id_of_apply());
+        job.kill_everything()
+    });
     assert!(site.backend.lock().is_some() && site.project.lost(&site.backend.state()).len() == 20);
 
     site.stuck.release();
     passes(&mut pipeline, "plan").expect_text("1 to add");
+    pipeline.params.insert("TFBELAY_DISMISS", run.take());
     passes(&mut pipeline, "apply");
 
     site.assert_deployed();
