@@ -63,7 +63,10 @@ def run(saved: Saved, scratch: Path, rounds: int, objects: int) -> str:
             rows += _aws(saved, scratch, rounds, cloud, configurations)
     rows += [_instant(saved, scratch, rounds, objects, kind) for kind in ("local", "http")]
     table = markdown(["", "at most", "", "with a journal", "`--no-journal`", "bare"], rows, 3)
-    return f"{table}\n\nMedians of {rounds} rounds. Memory is measured in rounds of its own."
+    return (
+        f"{table}\n\nMedians of {rounds} rounds. Memory is measured in rounds of its own. "
+        "Those leave the AWS provider's checksum known, so a machine's first apply is slower."
+    )
 
 
 def _aws_module(configurations: int) -> str:

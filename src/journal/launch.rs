@@ -61,14 +61,17 @@ pub struct StartingRelay {
 }
 
 impl Checksums {
-    pub fn begin(location: &Location) -> Result<Self, NoJournal> {
+    pub fn begin(run: &Run, location: &Location) -> Result<Self, NoJournal> {
         let locked = lock_file::read(&location.work_dir).map_err(NoJournal::other)?;
         if locked.is_empty() {
             return Err(NoJournal::NoProviders);
         }
         let ((tell_providers, providers), give_up) = (mpsc::channel(), Flag::default());
         let (to_check, data_dir, halt) = (locked.clone(), location.data_dir.clone(), give_up.clone());
-        thread::spawn(move || tell_providers.send(package::check_all(&to_check, &data_dir, &halt)).ok());
+        let root = run.record.root.clone();
+        thread::spawn(move || {
+            tell_providers.send(package::check_all(&to_check, &data_dir, &root, &halt)).ok()
+        });
         Ok(Self { locked, providers, give_up })
     }
 }

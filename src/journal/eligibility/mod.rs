@@ -4,6 +4,7 @@
 
 pub mod cli_config;
 mod constraints;
+mod known_checksums;
 pub mod own_key;
 pub mod package;
 pub mod provisioners;

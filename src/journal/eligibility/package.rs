@@ -1,6 +1,6 @@
 //! Finds an installed provider, and checks its files against the lock file as the engine would.
 
-use super::{NoJournal, lock_file::Locked};
+use super::{NoJournal, known_checksums::KnownChecksums, lock_file::Locked};
 use crate::{journal::relay::control::Installed, sys::flag::Flag};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
@@ -10,14 +10,22 @@ use std::{
     io::{self, Read},
     path::Path,
     thread,
+    time::SystemTime,
 };
 use walkdir::WalkDir;
 
 /// Checks all at once, since a large provider takes a second. Gives up when `halt` is raised.
-pub fn check_all(locked: &[Locked], data_dir: &Path, halt: &Flag) -> Result<Vec<Installed>, NoJournal> {
+/// `root` is the directory that holds the runs.
+pub fn check_all(
+    locked: &[Locked],
+    data_dir: &Path,
+    root: &Path,
+    halt: &Flag,
+) -> Result<Vec<Installed>, NoJournal> {
+    let known = KnownChecksums::in_directory(root);
     thread::scope(|scope| {
         let checks: Vec<_> =
-            locked.iter().map(|provider| scope.spawn(|| check(provider, data_dir, halt))).collect();
+            locked.iter().map(|provider| scope.spawn(|| check(provider, data_dir, &known, halt))).collect();
         checks
             .into_iter()
             .map(|check| check.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -25,7 +33,12 @@ pub fn check_all(locked: &[Locked], data_dir: &Path, halt: &Flag) -> Result<Vec<
     })
 }
 
-fn check(provider: &Locked, data_dir: &Path, halt: &Flag) -> Result<Installed, NoJournal> {
+fn check(
+    provider: &Locked,
+    data_dir: &Path,
+    known: &KnownChecksums,
+    halt: &Flag,
+) -> Result<Installed, NoJournal> {
     let not_installed = || NoJournal::NotInstalled(provider.source.clone());
     let directory =
         data_dir.join("providers").join(&provider.source).join(&provider.version).join(platform());
@@ -34,7 +47,9 @@ fn check(provider: &Locked, data_dir: &Path, halt: &Flag) -> Result<Installed, N
 
     // The engine accepts any files where the lock file has no checksum at all.
     if !provider.hashes.is_empty() {
-        let hash = hash_files(&directory, &names, halt).map_err(|_| not_installed())?;
+        let read_them = || hash_files(&directory, &names, halt);
+        let hash =
+            known.get_or(&directory, &names, SystemTime::now(), read_them).map_err(|_| not_installed())?;
         if !provider.hashes.contains(&hash) {
             return Err(NoJournal::Checksum(provider.source.clone()));
         }

@@ -58,7 +58,7 @@ impl Checks {
             return None;
         }
         Some(Self(if session.options.wants_journal() {
-            Checksums::begin(location)
+            Checksums::begin(run, location)
         } else {
             Err(NoJournal::TurnedOff)
         }))
