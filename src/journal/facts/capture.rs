@@ -21,6 +21,7 @@ pub fn capture(config: &Config, plan: Option<&Path>) -> Result<Facts, Error> {
     facts.encryption = encryption(config);
     for (address, change) in facts.plan.iter().flat_map(|plan| &plan.changes) {
         facts.planned_moves.extend(change.moved_from.clone().map(|from| (from, address.clone())));
+        facts.planned_creates.extend(change.creates.then(|| address.clone()));
     }
     facts.not_understood = unknown::touched(config);
     let (graph, mut tracer) = (Graph::of(config, Edges::All), Tracer::new(config));

@@ -39,8 +39,17 @@ pub struct Facts {
     pub encryption: Encryption,
     /// The types whose attributes flow into a resource. That of a data source starts with `data.`.
     pub traced_types: BTreeSet<String>,
+    /// The addresses at which a saved plan creates an object.
+    pub planned_creates: Vec<String>,
     /// The resources and modules that are touched by a setting that tfbelay does not know.
     pub not_understood: BTreeSet<String>,
+}
+
+/// The part of the facts that the relay reads. The rest can hold a whole state.
+#[derive(Deserialize)]
+pub struct RelayFacts {
+    pub traced_types: BTreeSet<String>,
+    pub planned_creates: Vec<String>,
 }
 
 /// Where OpenTofu got its settings for encryption. A state file that tfbelay writes needs the same.
@@ -174,6 +183,8 @@ pub struct PlannedChange {
     /// The object leaves the state and is not destroyed.
     pub forget: bool,
     #[serde(skip)]
+    pub creates: bool,
+    #[serde(skip)]
     pub moved_from: Option<String>,
     pub sensitive: Vec<Vec<PathStep>>,
     /// The attributes that were not wholly known. The engine may find them sensitive once they are.
@@ -187,15 +198,6 @@ pub struct PlannedChange {
 impl Facts {
     pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("facts have only strings as keys")
-    }
-
-    /// Reads `traced_types` alone, since the rest can hold a whole state.
-    pub fn traced_types_in(bytes: &[u8]) -> serde_json::Result<BTreeSet<String>> {
-        #[derive(Deserialize)]
-        struct Part {
-            traced_types: BTreeSet<String>,
-        }
-        Ok(serde_json::from_slice::<Part>(bytes)?.traced_types)
     }
 
     /// Whether a `removed` block forgets the resource with this address, which has no keys.

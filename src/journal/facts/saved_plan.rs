@@ -12,6 +12,8 @@ use prost::Message;
 use std::path::Path;
 
 const NO_CHANGE: i32 = 0;
+/// No change, a read, an update, a destroy and a plain forget. Any other action may create an object.
+const NOT_CREATING: [i32; 5] = [NO_CHANGE, 2, 3, 5, 8];
 const CREATE_THEN_DELETE: i32 = 7;
 /// A plain forget, and the replacement that forgets in Terraform and in OpenTofu.
 const FORGETTING: [i32; 3] = [8, 9, 10];
@@ -83,6 +85,7 @@ pub fn read(path: &Path) -> Result<SavedPlan, Error> {
             built_in_value: if is_built_in { after.to_vec() } else { Vec::new() },
             moved_from: is_moved.then(|| address::canonical(&resource.previous_address)),
             provider: resource.provider,
+            creates: !NOT_CREATING.contains(&resource.change.action),
             create_before_destroy: resource.change.action == CREATE_THEN_DELETE,
             forget: FORGETTING.contains(&resource.change.action),
             sensitive: paths.map(|path| path.steps.iter().map(path_step).collect()).collect(),

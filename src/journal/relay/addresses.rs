@@ -16,7 +16,7 @@ pub struct Addresses {
     /// The engine writes straight to the file that is read, so a call's line is there before the call.
     /// Through a terminal or a wrapper's pipe it may come later.
     pub lines_come_first: bool,
-    /// The addresses that the printed plan creates. Empty if none was printed, as when a saved plan is applied.
+    /// The addresses that the plan creates. Empty if a wrapper has hidden the plan.
     planned: HashSet<String>,
     /// The creates that have started and not finished. Further lines about them say "Still creating".
     seen: HashSet<String>,

@@ -70,10 +70,14 @@ struct Output {
 
 impl Creates {
     pub fn new(outputs: impl IntoIterator<Item = PathBuf>, applying: bool, recorder: Rc<Recorder>) -> Self {
+        let mut addresses = Addresses::default();
+        for address in &recorder.facts.planned_creates {
+            addresses.create_planned(address);
+        }
         Self {
             recorder,
             outputs: RefCell::new(outputs.into_iter().map(Output::new).collect()),
-            addresses: RefCell::default(),
+            addresses: RefCell::new(addresses),
             turns: RefCell::default(),
             applying: Cell::new(applying),
             planned_a_create: Cell::new(false),

@@ -7,8 +7,8 @@ use super::{
 use crate::{
     engine::output::{Step, intent::Intent},
     journal::{
-        Answer, Call, Encoder, Method, Planned, Receipt, Record, Request, SchemaSet, Start, facts::Facts,
-        format::secrets,
+        Answer, Call, Encoder, Method, Planned, Receipt, Record, Request, SchemaSet, Start,
+        facts::RelayFacts, format::secrets,
     },
     rundir::format::seal::Key,
     sys::files,
@@ -17,7 +17,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     fs::File,
     io::{self, Write},
     path::PathBuf,
@@ -30,8 +30,7 @@ pub struct Recorder {
     calls: Cell<u64>,
     /// By the provider's source address.
     schemas: RefCell<HashMap<String, Schemas>>,
-    /// The types whose sensitive attributes the replay needs to know.
-    traced_types: BTreeSet<String>,
+    pub facts: RelayFacts,
     cut_mark: PathBuf,
     outbox: Outbox,
 }
@@ -60,7 +59,7 @@ impl Recorder {
             length: Cell::new(0),
             calls: Cell::new(0),
             schemas: RefCell::default(),
-            traced_types: Facts::traced_types_in(&facts)?,
+            facts: serde_json::from_slice(&facts)?,
             cut_mark: setup.cut_mark.clone(),
             outbox,
         };
@@ -79,7 +78,7 @@ impl Recorder {
 
     pub fn resource_schemas(&self, provider: &str, reply: Bytes) {
         // The replay takes every attribute of a traced type for sensitive, unless it has this record.
-        for secrets in secrets::in_schemas(reply.clone(), &self.traced_types).unwrap_or_default() {
+        for secrets in secrets::in_schemas(reply.clone(), &self.facts.traced_types).unwrap_or_default() {
             self.append(Record::Secrets(secrets));
         }
         let added =
