@@ -4,6 +4,7 @@ mod aws;
 mod generator;
 mod kills;
 mod oracle;
+mod rebuilt;
 mod trouble;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -8,7 +8,11 @@ use std::{
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{Planned, generator::Generator, planned_in};
+use super::{
+    Planned,
+    generator::{DROPPED_ATTRIBUTE, Generator},
+    planned_in,
+};
 use crate::{
     cases,
     support::{Engine, Engine::*, Project, State},
@@ -16,25 +20,35 @@ use crate::{
 
 const ROUNDS: usize = 4;
 
-cases!(random_changes: terraform(Terraform, 1), opentofu(OpenTofu, 4), terraform_1_5(Terraform1_5, 3));
+cases!(random_changes:
+    terraform(Terraform, "terraform"),
+    opentofu(OpenTofu, "opentofu"),
+    terraform_1_5(Terraform1_5, "terraform_1_5"),
+);
 
-/// `ORACLE_SEEDS=10..50` tries more.
-fn random_changes(engine: Engine, seed: u64) {
-    let wanted = std::env::var("ORACLE_SEEDS").unwrap_or(format!("{seed}..{}", seed + 1));
-    let (first, end) = wanted.split_once("..").unwrap();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        let mut oracle = Oracle::new(Project::new(engine), seed);
-        let mut generator = Generator::new(seed);
-        for round in 0..ROUNDS {
-            println!("seed {seed}, round {round}");
-            let how = [How::Plain, How::Json, How::SavedPlan][(round + seed as usize) % 3];
-            oracle.check(&generator.write(&oracle.project), how);
-            generator.change(&oracle.project);
-        }
-        if std::env::var("ORACLE_SEEDS").is_err() {
-            assert!(oracle.checked >= ROUNDS - 1, "pick a seed that the engine can plan");
-        }
+/// Runs the seeds that `seeds.txt` has under this name. `scripts/oracle` asks for others with `ORACLE_SEED`.
+fn random_changes(engine: Engine, name: &str) {
+    if let Ok(seed) = std::env::var("ORACLE_SEED") {
+        assert!(check_seed(engine, seed.parse().unwrap()) > 0);
+        return;
     }
+    let seeds =
+        include_str!("seeds.txt").lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    let rounds: usize = seeds.map(|seed| check_seed(engine, seed.parse().unwrap())).sum();
+    assert!(rounds >= ROUNDS - 1, "add a seed that the engine can plan");
+}
+
+/// Returns how many rounds the engine could plan.
+fn check_seed(engine: Engine, seed: u64) -> usize {
+    let mut oracle = Oracle::new(Project::new(engine), seed);
+    let mut generator = Generator::new(seed);
+    for round in 0..ROUNDS {
+        println!("seed {seed}, round {round}");
+        let how = [How::Plain, How::Json, How::SavedPlan][(round + seed as usize) % 3];
+        oracle.check(&generator.write(&oracle.project), how);
+        generator.change(&oracle.project);
+    }
+    oracle.checked
 }
 
 cases!(what_the_generator_does_not_write: terraform(Terraform), opentofu(OpenTofu));
@@ -125,6 +139,7 @@ enum How {
 
 struct Oracle {
     project: Project,
+    seed: u64,
     random: Rng,
     round: usize,
     /// The rounds that the engine could plan.
@@ -136,7 +151,7 @@ type Objects = BTreeMap<(String, bool), Vec<Value>>;
 
 impl Oracle {
     fn new(project: Project, seed: u64) -> Self {
-        Self { project, random: Rng::with_seed(seed), round: 0, checked: 0 }
+        Self { project, seed, random: Rng::with_seed(seed), round: 0, checked: 0 }
     }
 
     /// Applies `configuration` with a journal, and checks the whole journal and a cut one.
@@ -191,18 +206,32 @@ impl Oracle {
         lengths[lengths.partition_point(|length| self.replay(&journal[..*length], before) == before).min(19)]
     }
 
-    /// Every field must be equal, with two exceptions that the engine's next plan makes too:
-    /// - The replay cannot tell whether a change to an object was still to come, so an unchanged object keeps
-    ///   its old dependencies beside its new ones.
-    /// - Only the newest Terraform stores an inherited `create_before_destroy` as soon as it creates the object.
+    /// Every field must be equal, with these exceptions, which the engine's next plan corrects:
+    /// - An object that is yet to be destroyed has the configuration's dependencies beside its old ones.
+    /// - No call shows that the engine planned a `terraform_data`, so one that it did not change is left as it was.
+    /// - Only the newest Terraform stores an inherited `create_before_destroy` as soon as it creates the object,
+    ///   and only in the instances that are referred to.
     #[track_caller]
     fn assert_same(&self, replayed: &Objects, saved: &Objects, planned: &Planned) {
         assert_eq!(Vec::from_iter(replayed.keys()), Vec::from_iter(saved.keys()));
+        let creates_first =
+            |objects: &[Value]| objects.iter().any(|object| object["create_before_destroy"] == true);
+        let creating_first: BTreeSet<&str> = saved
+            .iter()
+            .filter(|(_, objects)| creates_first(objects))
+            .map(|(key, _)| resource_of(&key.0))
+            .collect();
         for ((key, replayed), saved) in replayed.iter().zip(saved.values()) {
             assert_eq!(replayed.len(), saved.len(), "{key:?}");
             for (replayed, saved) in replayed.iter().zip(saved) {
                 let (mut replayed, mut saved) = (replayed.clone(), saved.clone());
-                if planned.get(&key.0).is_none_or(|actions| actions.iter().eq(["move"])) {
+                let actions = planned.get(&key.0).cloned().unwrap_or_default();
+                if key.0.contains("terraform_data.") && actions.iter().all(|action| action == "move") {
+                    for field in ["dependencies", "create_before_destroy"] {
+                        replayed[field] = saved[field].clone();
+                    }
+                }
+                if actions.contains("delete") {
                     let take = |object: &mut Value| {
                         object["dependencies"].take().as_array().cloned().unwrap_or_default()
                     };
@@ -212,7 +241,9 @@ impl Oracle {
                         "{key:?}: {more:?} {fewer:?}"
                     );
                 }
-                if self.project.engine != Terraform && replayed["create_before_destroy"] == true {
+                let is_inherited_late =
+                    self.project.engine != Terraform || creating_first.contains(resource_of(&key.0));
+                if is_inherited_late && replayed["create_before_destroy"] == true {
                     saved["create_before_destroy"] = true.into();
                 }
                 assert_same_value(&replayed, &saved, &key.0);
@@ -227,7 +258,11 @@ impl Oracle {
         }
         self.project.write("cut.tfstate", cut);
         let (before, cut) = (objects(before), objects(cut));
-        let old_values: Vec<&Value> = before.values().flatten().map(|object| &object["attributes"]).collect();
+        let mut old_values: Vec<Value> =
+            before.values().flatten().map(|object| object["attributes"].clone()).collect();
+        for value in &mut old_values {
+            value.as_object_mut().unwrap().remove(DROPPED_ATTRIBUTE);
+        }
         let next = self.project.bare("plan -json -state=cut.tfstate -refresh=false").run().expect_code(0);
         for (address, actions) in planned_in(&next.stdout) {
             let Some([current]) = cut.get(&(address.clone(), false)).map(Vec::as_slice) else { continue };
@@ -238,7 +273,7 @@ impl Oracle {
             }
             assert!(planned.get(&address).is_some_and(destroys), "the next apply would destroy {address}");
             assert!(
-                old_values.contains(&&current["attributes"]),
+                old_values.contains(&current["attributes"]),
                 "the next apply would destroy the new {address}"
             );
         }
@@ -248,11 +283,18 @@ impl Oracle {
 impl Drop for Oracle {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let kept = format!("{}/oracle-{:?}", env!("CARGO_TARGET_TMPDIR"), self.project.engine);
+            let kept =
+                format!("{}/oracle-{:?}-{}", env!("CARGO_TARGET_TMPDIR"), self.project.engine, self.seed);
             self.project.command(&shell_words::join(["cp", "-rT", "..", &kept])).run();
             println!("the project, its journal and its states are in {kept}");
         }
     }
+}
+
+/// `TYPE.NAME`, without the module and the key. No generated key has a dot.
+fn resource_of(address: &str) -> &str {
+    let inside_module = address.split_once("].").map_or(address, |(_, rest)| rest);
+    inside_module.split('[').next().unwrap()
 }
 
 fn destroys(actions: &BTreeSet<String>) -> bool {
@@ -272,7 +314,8 @@ fn keep_journal(round: usize) -> String {
 fn objects(state: &str) -> Objects {
     let mut objects = Objects::new();
     let State(state) = if state.is_empty() { State::default() } else { State::parse(state) };
-    for resource in state["resources"].as_array().into_iter().flatten() {
+    // The journal has no data sources.
+    for resource in state["resources"].as_array().into_iter().flatten().filter(|it| it["mode"] == "managed") {
         let mut alone = State(json!({"resources": [resource]}));
         for instance in alone.0["resources"][0]["instances"].as_array_mut().unwrap() {
             if instance["provider"].is_null() {
