@@ -80,6 +80,12 @@ impl Default for CallLimits {
     }
 }
 
+pub enum Log {
+    Errors,
+    /// With each provider's requests and replies, which hold secrets.
+    EverythingAsJson,
+}
+
 pub struct Reply {
     pub ok: bool,
     pub stdout: Vec<u8>,
@@ -120,21 +126,22 @@ impl EngineClient {
         self.call(&["show", "-json", plan], &[], &CallLimits::default())?.into_json()
     }
 
-    /// A plan, which always gets the variables. The engine logs its errors to `error_log`.
-    pub fn plan(&self, flags: &[String], error_log: &Path, limits: &CallLimits) -> Result<Reply, Failure> {
+    /// A plan, which always gets the variables. The engine writes `log` to `path`.
+    pub fn plan(
+        &self,
+        flags: &[String],
+        log: Log,
+        path: &Path,
+        limits: &CallLimits,
+    ) -> Result<Reply, Failure> {
         let args: Vec<&str> = ["plan"].into_iter().chain(flags.iter().map(String::as_str)).collect();
         debug(format_args!("calling the engine: {}", args.join(" ")));
         let mut command = self.command(true);
-        command.env("TF_LOG_CORE", "error").env("TF_LOG_PATH", error_log);
-        self.run_once(command, &args, &[], limits).map(|(reply, _)| reply)
-    }
-
-    /// A plan whose stderr is the whole log of the engine and its providers, in JSON. That log holds secrets.
-    pub fn plan_with_log(&self, flags: &[String], limits: &CallLimits) -> Result<Reply, Failure> {
-        let args: Vec<&str> = ["plan"].into_iter().chain(flags.iter().map(String::as_str)).collect();
-        debug(format_args!("calling the engine: {}", args.join(" ")));
-        let mut command = self.command(true);
-        command.env("TF_LOG", "JSON");
+        match log {
+            Log::Errors => command.env("TF_LOG_CORE", "error"),
+            Log::EverythingAsJson => command.env("TF_LOG", "JSON"),
+        };
+        command.env("TF_LOG_PATH", path);
         self.run_once(command, &args, &[], limits).map(|(reply, _)| reply)
     }
 

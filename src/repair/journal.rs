@@ -10,8 +10,9 @@ use crate::{
         format::{
             cut_short::CutShortNote,
             finding::{Finding, JournalFinding, Obstacle},
-            history::{Assessment, RunEvent},
+            history::{Assessment, History, RunEvent},
             incomplete::{Cause, Incomplete},
+            report::LockStatus,
             seal::Key,
         },
     },
@@ -108,16 +109,28 @@ impl<'a> Journal<'a> {
     }
 
     /// Leaves the next run a note about the slow objects that the stop left tainted, once they are in the state.
-    pub fn note_cut_short_creates(&self, assessment: &Assessment) {
-        let (Ok(replay), Some(serial)) = (&self.replay, assessment.state.serial) else { return };
-        let earlier = self.run.history().cut_short;
+    /// `earlier` is the run's history from before this round.
+    pub fn note_cut_short_creates(&self, known: &RunEvidence, earlier: &History, assessment: &Assessment) {
+        let (Ok(replay), Some(serial), None) = (&self.replay, assessment.state.serial, &earlier.cut_short)
+        else {
+            return;
+        };
+        // The note vouches for each taint. Long after the run, one that was there already may be someone else's.
+        let held_its_lock = !earlier.lock_gone
+            && assessment.lock.status != LockStatus::None
+            && assessment.lock.id.is_some()
+            && assessment.lock.id == earlier.lock_id;
+        let just_written = self.run.history().journal.recovered.split_off(earlier.journal.recovered.len());
         let mut objects = replay.cut_short_objects();
         objects.retain(|object| {
             let mut tainted = assessment.losses.tainted.iter();
             tainted.any(|it| it.address == object.address && it.id.as_ref() == Some(&object.id))
         });
-        // A later round would note a later serial, and so vouch for whatever was written in between.
-        if earlier.is_none() && !objects.is_empty() {
+        for object in &mut objects {
+            let was_just_written = just_written.iter().any(|change| change.address == object.address);
+            object.may_keep &= known.right_after_exit || held_its_lock || was_just_written;
+        }
+        if !objects.is_empty() {
             self.run.log(RunEvent::CutShort(CutShortNote { serial, objects }));
             self.run.mark(Mark::CutShort);
         }

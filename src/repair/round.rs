@@ -59,7 +59,7 @@ pub(super) fn assess(run: &Run, ledger: &Ledger, options: &RepairOptions) {
     RunEvidence { history: &history, ..known }.assess_losses(view, &mut assessment);
     if let Some(journal) = &journal {
         journal.explain_losses(&mut assessment);
-        journal.note_cut_short_creates(&assessment);
+        journal.note_cut_short_creates(&known, &earlier, &assessment);
     }
     if history.assessment.as_deref() != Some(&assessment) || history.report_of_version_1.is_some() {
         run.log(RunEvent::Assessed(Box::new(assessment)));

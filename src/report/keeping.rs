@@ -14,6 +14,7 @@ pub enum WhyLeft {
     Status(String),
     StatusUnknown,
     TookTooLong,
+    NoRefresh,
 }
 
 fn name(object: &CutShortObject) -> String {
@@ -50,6 +51,7 @@ pub fn left(object: &CutShortObject, why: &WhyLeft, untaint: &str) -> String {
         }
         WhyLeft::Status(status) => format!("the cloud gives its status as {status}"),
         WhyLeft::StatusUnknown => "a refresh did not show its status".to_owned(),
+        WhyLeft::NoRefresh => "with -refresh=false, its entry would lack what the cloud has set".to_owned(),
         WhyLeft::TookTooLong => "the cloud has not finished it in two hours".to_owned(),
     };
     format!("did not keep {}: {why}. {REPLACED} If it is sound, keep it with: {untaint}", name(object))
@@ -89,6 +91,14 @@ pub fn not_removed(object: &CutShortObject, other_id: &str, remove: &str) -> Str
     format!(
         "{} An apply would destroy {other_id} in its place, and this job could not write the state. Run: {remove}",
         leads_to_another(object, other_id)
+    )
+}
+
+pub fn not_seen(object: &CutShortObject) -> String {
+    format!(
+        "a stop cut short the create of {}, and a refresh of it failed. An apply would destroy whichever object has \
+         its name. Run a plan to see the error. If that plan destroys the right object, apply with --no-keep.",
+        name(object)
     )
 }
 

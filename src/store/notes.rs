@@ -9,8 +9,13 @@ use crate::rundir::format::{cut_short::CutShortNote, seal::OpenError};
 use std::collections::BTreeMap;
 
 impl Store {
-    /// A run's note never changes, so one that is there already stays.
+    /// Only the holder of the run's lease writes its note.
     pub fn put_note(&self, run_id: &str, note: &CutShortNote) -> Result<(), Error> {
+        match self.note(run_id)? {
+            Some(stored) if stored == *note => return Ok(()),
+            Some(_) => self.delete_note(run_id)?,
+            None => {}
+        }
         let name = layout::note(run_id);
         let mut bytes = serde_json::to_vec(note).unwrap_or_default();
         if let Some(key) = &self.key {
@@ -29,7 +34,7 @@ impl Store {
         Ok(notes)
     }
 
-    /// `None` if another job has deleted it since the listing.
+    /// `None` if the run has left none, or if a later run has finished with it.
     fn note(&self, run_id: &str) -> Result<Option<CutShortNote>, Error> {
         let name = layout::note(run_id);
         let Some(bytes) = self.ask(async || self.bucket.read(&name).await)? else { return Ok(None) };

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     engine::{
-        client::EngineClient,
+        client::{EngineClient, Log},
         failure::Failure,
         ledger::Ledger,
         plan::{Plan, only_imports},
@@ -86,7 +86,12 @@ fn plan(
     flags.push(format!("-out={}", file.display()));
     flags.extend(objects.iter().map(|object| format!("-target={}", object.address)));
     let reply = importer.ask(|client, limits| {
-        EngineClient { work_dir: mirror.directory.clone(), ..client.clone() }.plan(&flags, &log, limits)
+        EngineClient { work_dir: mirror.directory.clone(), ..client.clone() }.plan(
+            &flags,
+            Log::Errors,
+            &log,
+            limits,
+        )
     })?;
     if reply.ok {
         return Ok(None);

@@ -18,6 +18,8 @@ use crate::{
     rundir::{
         Run,
         format::{
+            cut_short::CutShortNote,
+            history::RunEvent,
             import::{Hindrance, known_hindrance},
             losses::Object,
             report::{Report, Todo},
@@ -62,10 +64,18 @@ pub fn lost_objects(
         }
     };
 
+    let serial_before = report.state.serial;
     let mut importer = Importer::new(session, root, run, &options.variables, access);
     let plans_elsewhere = run.record.remote.as_ref().is_some_and(|it| backend::runs_at_a_server(&it.kind));
     let result = import(&mut importer, candidates, &transcript::replay(run), plans_elsewhere);
     let mut report = importer.finish(|| repair::repair_run(run, &transcript::replay(run), options));
+    if let Some(note) = run.history().cut_short
+        && let Some(serial) = report.state.serial
+        && serial_before == Some(note.serial)
+    {
+        // An import taints nothing, so the next run may still keep what the stop cut short.
+        run.log(RunEvent::CutShort(CutShortNote { serial, ..note }));
+    }
     if let Err(failure) = result {
         report.add(imports::stopped(&failure, &report));
     }

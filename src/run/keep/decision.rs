@@ -64,7 +64,12 @@ pub fn remaining<'a>(note: &'a CutShortNote, state: &Snapshot, wants_keeping: bo
 
 impl Remaining<'_> {
     pub fn needs_a_look(&self) -> bool {
-        self.is_to_be_kept || row_of(&self.object.type_name).is_some_and(|row| row.searched_name.is_some())
+        self.is_to_be_kept || self.may_lead_to_another()
+    }
+
+    /// Whether its provider would take another object of the same name for it, were it gone.
+    pub fn may_lead_to_another(&self) -> bool {
+        row_of(&self.object.type_name).is_some_and(|row| row.searched_name.is_some())
     }
 }
 

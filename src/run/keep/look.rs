@@ -6,16 +6,24 @@ use super::decision::Sighting;
 use crate::{
     engine::{
         address,
-        client::{CallLimits, EngineClient},
+        client::{CallLimits, EngineClient, Log},
     },
     journal::receipts::{LogLine, Status, row_of},
     process::session::Session,
     run::resolve::NewRun,
     rundir::format::cut_short::CutShortObject,
 };
+use nix::{sys::stat::Mode, unistd::mkfifo};
 use serde::Deserialize;
 use serde_json::Value;
-use std::{collections::BTreeMap, fs, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, BufRead, BufReader},
+    path::Path,
+    thread,
+    time::Duration,
+};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
@@ -44,11 +52,13 @@ pub fn look(
         let targets = targets.iter().map(|object| format!("-target={}", object.address));
         let flags: Vec<String> = flags.iter().cloned().chain(targets).collect();
         // An output that needs the unfinished object fails the plan. Its file still has the refreshed object.
-        let log = client.plan_with_log(&flags, &limits).ok()?.stderr;
+        let plan = |pipe: &Path| client.plan(&flags, Log::EverythingAsJson, pipe, &limits);
+        let (planned, replies) = with_replies_logged(&scratch.join("look.log"), plan).ok()?;
+        planned.ok()?;
         let shown = client.call(&["show", "-json", &file], &[], &limits).and_then(|reply| reply.into_json());
         // The file holds the whole state.
         let _ = fs::remove_file(&file);
-        Some(sightings(objects, &serde_json::from_slice(&shown.ok()?).ok()?, &log))
+        Some(sightings(objects, &serde_json::from_slice(&shown.ok()?).ok()?, &replies))
     };
     session.run_in_thread(|| {
         let targeted = refresh(objects).unwrap_or_default();
@@ -64,6 +74,24 @@ pub fn look(
     })
 }
 
+/// Gives `plan` a pipe for its log, which is large and holds secrets. Only the cloud's replies about types with a row
+/// are kept, and only in memory.
+fn with_replies_logged<T>(pipe: &Path, plan: impl FnOnce(&Path) -> T) -> io::Result<(T, Vec<LogLine>)> {
+    mkfifo(pipe, Mode::S_IRUSR | Mode::S_IWUSR)?;
+    // While this end is open, no other waits to be opened, and the reader meets no end of file.
+    let held_open = File::options().read(true).write(true).open(pipe)?;
+    let log = BufReader::new(File::open(pipe)?);
+    let reader = thread::spawn(move || {
+        let lines = log.split(b'\n').map_while(Result::ok);
+        let of_refreshes = lines.filter_map(|line| LogLine::of_a_refresh(&String::from_utf8_lossy(&line)));
+        of_refreshes.filter(|line| line.reply.is_some()).collect()
+    });
+    let result = plan(pipe);
+    drop(held_open);
+    fs::remove_file(pipe)?;
+    Ok((result, reader.join().unwrap_or_default()))
+}
+
 /// The part of `show -json` that has the state after the refresh. It holds secrets.
 #[derive(Deserialize)]
 struct ShownPlan {
@@ -71,12 +99,13 @@ struct ShownPlan {
     errored: bool,
     #[serde(default)]
     prior_state: Value,
+    #[serde(default)]
+    resource_drift: Vec<Value>,
 }
 
-fn sightings(objects: &[&CutShortObject], plan: &ShownPlan, log: &str) -> BTreeMap<String, Sighting> {
+fn sightings(objects: &[&CutShortObject], plan: &ShownPlan, lines: &[LogLine]) -> BTreeMap<String, Sighting> {
     let mut refreshed = Vec::new();
     add_resources(&plan.prior_state["values"]["root_module"], &mut refreshed);
-    let lines: Vec<LogLine> = log.lines().filter_map(LogLine::of_a_refresh).collect();
     let mut sightings = BTreeMap::new();
     for object in objects {
         let of_its_type = || refreshed.iter().filter(|resource| resource["type"] == *object.type_name);
@@ -87,11 +116,14 @@ fn sightings(objects: &[&CutShortObject], plan: &ShownPlan, log: &str) -> BTreeM
                 resource["address"].as_str().map(address::canonical).as_ref() == Some(&object.address);
             is_there && resource["tainted"] == true && resource["deposed_key"].is_null()
         });
+        let is_deleted = |drift: &Value| {
+            drift["change"]["before"]["id"] == *object.id && drift["change"]["actions"][0] == "delete"
+        };
         let sighting = match (same, in_its_place.and_then(|other| other["values"]["id"].as_str())) {
-            (Some(resource), _) => found(object, &resource["values"], &lines),
+            (Some(resource), _) => found(object, &resource["values"], lines),
             (None, Some(id)) => Sighting::Another { id: id.to_owned() },
-            // A plan that failed early has no state at all.
-            (None, None) if plan.errored && plan.prior_state.is_null() => continue,
+            // A plan that failed may lack any part of the state.
+            (None, None) if plan.errored && !plan.resource_drift.iter().any(is_deleted) => continue,
             (None, None) => Sighting::Gone,
         };
         sightings.insert(object.address.clone(), sighting);

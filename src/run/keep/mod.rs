@@ -19,7 +19,10 @@ use crate::{
     exit::Refusal,
     journal::receipts::has_rows,
     process::session::Session,
-    report::{self, keeping as words},
+    report::{
+        self,
+        keeping::{self as words, WhyLeft},
+    },
     rundir::format::cut_short::{CutShortNote, CutShortObject},
     sys::say::say,
 };
@@ -78,6 +81,13 @@ impl Keeper<'_> {
             if remaining.is_empty() {
                 return Ok(Note::Spent);
             }
+            // The entry lacks all that the cloud has worked out, such as an endpoint, until a refresh fills that in.
+            if self.new_run.call.invocation.value("refresh") == Some("false") {
+                for Remaining { object, .. } in remaining.iter().filter(|it| it.is_to_be_kept) {
+                    say("not-kept", words::left(object, &WhyLeft::NoRefresh, &self.untaint_command(object)));
+                }
+                return Ok(Note::StillNeeded);
+            }
             // Any write would make the saved plan stale.
             if self.new_run.location.saved_plan.is_some() {
                 for Remaining { object, .. } in remaining.iter().filter(|it| it.is_to_be_kept) {
@@ -94,6 +104,15 @@ impl Keeper<'_> {
             let sightings = look::look(self.session, self.new_run, &self.client, &to_look_at);
             if self.session.stop.is_some() {
                 return Ok(Note::StillNeeded);
+            }
+
+            let unseen =
+                |it: &&Remaining| it.may_lead_to_another() && !sightings.contains_key(&it.object.address);
+            if let Some(Remaining { object, .. }) = remaining.iter().find(unseen)
+                && self.new_run.record.applies()
+                && self.session.options.keeps()
+            {
+                return Err(Refusal::because("cut-short-not-seen", words::not_seen(object)));
             }
 
             let may_wait = started.elapsed() < WAIT_AT_MOST;

@@ -17,7 +17,7 @@ pub struct FoundNote {
 
 /// Oldest first.
 pub fn find(new_run: &NewRun, store: Option<&Store>) -> Vec<FoundNote> {
-    let mut found = BTreeMap::new();
+    let mut found: BTreeMap<String, FoundNote> = BTreeMap::new();
     for run in new_run.root.runs_marked(Mark::CutShort) {
         if let (true, Some(note)) = (new_run.state.is_state_of(&run), run.history().cut_short) {
             let run_id = run.record.id.clone();
@@ -27,7 +27,14 @@ pub fn find(new_run: &NewRun, store: Option<&Store>) -> Vec<FoundNote> {
     match store.map(|store| asking_the_store(|| store.notes())) {
         Some(Ok(stored)) => {
             for (run_id, note) in stored {
-                found.entry(run_id.clone()).or_insert(FoundNote { note, run_id, run_here: None });
+                let here = found.remove(&run_id);
+                // An import on another machine may have brought the note up to date.
+                let (note, run_here) = match here {
+                    Some(here) if here.note.serial > note.serial => (here.note, here.run_here),
+                    Some(here) => (note, here.run_here),
+                    None => (note, None),
+                };
+                found.insert(run_id.clone(), FoundNote { note, run_id, run_here });
             }
         }
         Some(Err(error)) if !new_run.options.halt.is_raised() => {

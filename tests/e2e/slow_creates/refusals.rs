@@ -90,13 +90,18 @@ fn what_a_failure_tainted_or_a_provisioner_awaits_is_never_untainted() {
 /// One table, and one job after another that must leave it as it is.
 #[test]
 fn a_job_that_is_stopped_or_may_not_write_changes_nothing() {
-    let world = World::new(Engine::Terraform, table("table", ""));
+    let group = r#"resource "aws_cloudwatch_log_group" "no_row" { name = "logs" }"#;
+    let world = World::new(Engine::Terraform, table("table", "") + group);
     let (machine, backend) = (world.machine(), &world.backend);
-    world.start(&machine, "", 1).kill_everything();
-    machine.recover("").run().expect_code(0);
+    world.cloud.fall_silent_after(2);
+    let mut job = machine.belay("", APPLY).spawn();
+    job.wait_for("the table's receipt", |_| receipts_under(&machine.run_dir()) == 1);
+    job.kill_everything();
+    world.cloud.answer_again(true);
+    // This import is a write of tfbelay's own, so the table is still to be kept after it.
+    machine.recover("--import aws_cloudwatch_log_group.no_row=logs").run().expect_code(0);
     let repaired = backend.raw_state();
 
-    world.cloud.answer_again(true);
     let mut waiting = machine.belay("", APPLY).spawn();
     waiting.wait_for_text("waiting for the cloud");
     waiting.signal(Signal::SIGTERM);
@@ -118,5 +123,5 @@ fn a_job_that_is_stopped_or_may_not_write_changes_nothing() {
     machine.bare("taint aws_dynamodb_table.table").run().expect_code(0);
     machine.belay("", "plan").run().expect_code(0).expect_told("not-kept").expect_not_told("kept");
     assert_eq!(tainted_in(&backend.state()).len(), 1);
-    assert_eq!(world.cloud.changes(), ["CreateTable"]);
+    assert_eq!(world.cloud.changes(), ["CreateLogGroup", "CreateTable"]);
 }
