@@ -1,7 +1,7 @@
 //! Has the engine load a state that tfbelay has made. The state goes to it in memory, and is written nowhere.
 
 use super::{
-    address,
+    address, binary,
     client::EngineClient,
     failure::Failure,
     inventory::{Detail, Inventory},
@@ -16,7 +16,12 @@ pub fn complaint(client: &EngineClient, state: &[u8], scratch_in: &Path) -> Resu
     let scratch = tempfile::Builder::new().prefix(".load-").tempdir_in(scratch_in);
     let scratch =
         scratch.map_err(|error| Failure::other(format!("cannot prepare to check the state: {error}")))?;
-    let client = client.in_scratch(scratch.path(), "default");
+    let mut client = client.in_scratch(scratch.path(), "default");
+    if !client.program.is_file() {
+        // The machine that repairs a local state may have only the other engine, which reads the same format.
+        let other = binary::NAMES.iter().find_map(|name| binary::find(name.as_ref(), &[]).ok());
+        client.program = other.unwrap_or(client.program);
+    }
     let reply = client.list_plain_state(state)?;
     if !reply.ok {
         // If this fails too, the state is not the cause.

@@ -40,7 +40,7 @@ impl<'a> Rebuilt<'a> {
             let over = |writer| self.replay.over(saved, writer, &lineage);
             let merged = match authorship {
                 Authorship::StartingState | Authorship::RunsOwn => over(Writer::ThisRun),
-                Authorship::JustEnded => over(Writer::Unknown).and_then(|_| over(Writer::ThisRun)),
+                Authorship::Watched => over(Writer::Unknown).and_then(|_| over(Writer::ThisRun)),
                 Authorship::Unproved => over(Writer::Unknown),
             };
             match merged {

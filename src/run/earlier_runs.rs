@@ -70,6 +70,9 @@ pub fn is_worth_repairing(earlier: &History, new: &Record, block_on_loss: bool) 
 }
 
 pub fn blocker(earlier: &History, new: &Record, left: Left) -> Option<Blocker> {
+    if earlier.dismissed {
+        return None;
+    }
     // Its supervisor may be trying to push at this very moment, and have no assessment yet.
     if left.rescue_pending && new.applies() {
         return Some(Blocker::RescueUnpushed);

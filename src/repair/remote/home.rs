@@ -52,7 +52,8 @@ impl StateHome for BackendHome<'_> {
     /// Never forced.
     fn write(&mut self, state: &[u8], over: &Snapshot, proof: PushProof) -> Result<(), Obstacle> {
         let state = with_serial(state, over.serial().unwrap_or(0) + 1)?;
-        self.prepare(RunEvent::PushBegan { over: over.summary.clone() })?;
+        // A state that is replaced on a person's word does not thereby become one that is known to be the run's.
+        self.prepare(RunEvent::PushBegan { over: self.run.history().last_own_state })?;
         if proof.is_under_own_lock() {
             self.client.call(&["state", "push", "-lock=false", "-"], &state, &once())?.into_result()?;
             return Ok(());

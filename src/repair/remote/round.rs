@@ -78,8 +78,10 @@ pub fn repair(
             Written::default()
         }
     };
-    if written.is_finished_elsewhere && give_up(run).is_ok() {
-        return StateView::NothingToCompare;
+    if written.is_finished_elsewhere
+        && let Err(error) = give_up(run)
+    {
+        assessment.findings.push(Finding::JournalNotWritten(Obstacle::file(&run.dir, error)));
     }
     let current = written.current;
     assess_lock(run, known, &facts, assessment);
@@ -153,7 +155,8 @@ fn unwritten(
     }
 }
 
-/// For this machine's copy of a run that a job elsewhere has finished. Its copies of the state are kept.
+/// For this machine's copy of a run that a job elsewhere has finished. Nothing proves that, so its copies of the state
+/// are kept, and its report still names what the state lacks.
 fn give_up(run: &Run) -> io::Result<()> {
     for file in [RunFile::Rescued, RunFile::Journal] {
         match run.keep(file) {

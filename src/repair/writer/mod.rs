@@ -9,7 +9,7 @@ mod tests;
 
 use super::{
     next_step::{Facts, PAUSE_FOR_A_LAPSE, PushProof, Rescue, Step, StepResult, UnlockProof, next_step},
-    options::RepairOptions,
+    options::{RepairOptions, RepairPurpose},
 };
 use crate::{
     engine::{backend::LockEnds, snapshot::Snapshot},
@@ -31,7 +31,7 @@ use std::time::Duration;
 /// untracked, and without the lock it would land on the next job's work. No pull can tell that it
 /// has landed, because an update looks the same before and after.
 const LATE_WRITE: Duration = Duration::from_secs(5);
-/// For [`Authorship::JustEnded`]. It covers the wait for a late write, and a few tries at a backend that fails.
+/// For [`Authorship::Watched`]. It covers the wait for a late write, and a few tries at a backend that fails.
 const JUST_ENDED: Duration = Duration::from_secs(15);
 
 /// Where a state is kept.
@@ -93,10 +93,11 @@ pub enum Outcome {
 pub enum Authorship {
     /// It is exactly the state that the run read, serial included.
     StartingState,
-    /// It was seen while the run's own lock was held, or while its engine was at work.
+    /// It was seen while the run's own lock was held.
     RunsOwn,
-    /// This process saw the engine end a moment ago. The state must also look like the run's own work.
-    JustEnded,
+    /// It was seen while the engine was at work, or a moment after this process saw it end. No lock shows that other
+    /// jobs were kept out, so it must also look like the run's own work.
+    Watched,
     /// Nothing does. A state that looks like the run's own may be a person's `state rm` or rollback.
     Unproved,
 }
@@ -118,7 +119,7 @@ struct Writer<'a> {
 pub struct Written {
     /// The last read, unless a write has been tried since.
     pub current: Option<Snapshot>,
-    /// The run has left its store and its state has moved on, so a job on another machine has seen to it.
+    /// The run has left its store and its state has moved on, as when a job on another machine has seen to it.
     pub is_finished_elsewhere: bool,
 }
 
@@ -174,7 +175,10 @@ impl Writer<'_> {
     fn authorship(&mut self, current: &Current, facts: &Facts) -> Result<Authorship, Obstacle> {
         let (history, snapshot) = (self.run.history(), &current.snapshot);
         let last_seen = history.last_own_state.as_ref();
-        if current.is_runs_own || (last_seen.is_some() && last_seen == snapshot.summary.as_ref()) {
+        let was_seen = last_seen.is_some() && last_seen == snapshot.summary.as_ref();
+        let has_had_a_lock = history.lock_id.is_some()
+            || (self.run.record.locking && facts.backend.lock_ends != LockEnds::OnUnlock);
+        if current.is_runs_own || (was_seen && has_had_a_lock) {
             return Ok(Authorship::RunsOwn);
         }
         // Once the run is known to have written a later state, its starting state is a rollback.
@@ -193,17 +197,23 @@ impl Writer<'_> {
         let limit = JUST_ENDED + facts.waited_for_lapse;
         let is_recent = |at: Timestamp| Timestamp::now().duration_since(at).unsigned_abs() < limit;
         let has_just_ended = history.was_watched && history.seen_dead_at.is_some_and(is_recent);
-        Ok(if has_just_ended && !self.lock_was_forced { Authorship::JustEnded } else { Authorship::Unproved })
+        let was_watched = was_seen || (has_just_ended && !self.lock_was_forced);
+        Ok(if was_watched { Authorship::Watched } else { Authorship::Unproved })
     }
 
     fn decide(&mut self, current: &Current, mut authorship: Authorship) -> Result<Rescue, Obstacle> {
+        let mut is_asked_for = self.options.purpose.is_asked_for();
         // A run is repaired once. Whoever deleted it from its store may have given it up on purpose.
         if self.has_left_its_store() {
-            if authorship == Authorship::Unproved {
+            if authorship == Authorship::Unproved && !is_asked_for {
                 self.result.is_finished_elsewhere = true;
                 return Ok(Rescue::Saved);
-            }
-            if !self.options.purpose.is_asked_for() && !self.is_own_lock_still_there()? {
+            } else if authorship == Authorship::Unproved {
+                is_asked_for = self.options.purpose == RepairPurpose::RecoverAndImport;
+                if !self.run.history().journal.is_refused {
+                    self.run.log(RunEvent::JournalRefused { at: None });
+                }
+            } else if !is_asked_for && !self.is_own_lock_still_there()? {
                 authorship = Authorship::Unproved;
             }
         }
@@ -218,7 +228,7 @@ impl Writer<'_> {
             if !candidate.is_rebuilt() {
                 return Ok(Rescue::Conflicts(Conflict::WrittenSince));
             }
-            if !self.options.purpose.is_asked_for() {
+            if !is_asked_for {
                 return candidate.record(Outcome::Withheld).map(|()| Rescue::Saved);
             }
         } else if let Some(summary) = &current.snapshot.summary {

@@ -245,8 +245,10 @@ fn a_run_that_has_left_its_store_is_not_repaired_again() {
     );
     assert!(!absent(START, false, BeforeNewRun).gets_written());
     assert!(absent(START, false, Recover).gets_written());
-    let mut moved_on = absent((9, "a"), false, Recover);
+    let mut moved_on = absent((9, "a"), false, BeforeNewRun);
     assert!(moved_on.repair().1.is_finished_elsewhere && moved_on.home.writes == 0);
+    let mut asked_about = absent((9, "a"), false, Recover);
+    assert!(!asked_about.repair().1.is_finished_elsewhere && asked_about.home.writes == 0);
 }
 
 #[test]
