@@ -14,7 +14,7 @@ pub struct Object {
     /// What the engine prints for it: its `id`, or else its `name`.
     #[serde(skip)]
     pub label: Option<String>,
-    /// The state marks its `id` or its `name` as sensitive, so no report may show the label.
+    /// It is tainted, and the state marks its label as sensitive. No report may show that label.
     #[serde(skip)]
     pub is_label_secret: bool,
     /// A hash of its label, or of its attributes when it has none. It lasts through an update.
@@ -109,8 +109,8 @@ impl Inventory {
             let tainted = instance.status.as_deref() == Some("tainted");
             let mut object =
                 Object::new(instance.attributes.and_then(label), instance.attributes, tainted, detail);
-            let secret_paths = instance.sensitive_attributes.map_or("", RawValue::get);
-            object.is_label_secret = secret_paths.contains(r#""id""#) || secret_paths.contains(r#""name""#);
+            object.is_label_secret =
+                tainted && is_label_secret(instance.attributes, instance.sensitive_attributes);
             self.add(&format!("{module}{}.{}{key}", resource.kind, resource.name), object);
         }
     }
@@ -224,6 +224,14 @@ fn label(attributes: &RawValue) -> Option<String> {
     }
     let names: Names = serde_json::from_str(attributes.get()).ok()?;
     [names.id, names.name].into_iter().flatten().find_map(|value| serde_json::from_str(value.get()).ok())
+}
+
+fn is_label_secret(attributes: Option<&RawValue>, sensitive_paths: Option<&RawValue>) -> bool {
+    let parse = |json: Option<&RawValue>| -> serde_json::Value {
+        json.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
+    };
+    let label = if parse(attributes)["id"].is_string() { "id" } else { "name" };
+    parse(sensitive_paths).as_array().into_iter().flatten().any(|path| path[0]["value"] == label)
 }
 
 /// The first eight bytes of the SHA-256.

@@ -37,6 +37,8 @@ pub struct Ledger {
     pub create_times: BTreeMap<String, jiff::Timestamp>,
     /// From a journal: the changes that reached a provider, which never answered.
     pub unanswered: BTreeSet<(String, Action)>,
+    /// From a journal: the addresses of the creates that failed before their provider was told to stop.
+    pub failed_before_stop: BTreeSet<String>,
     /// From a journal: the types of the creates that reached a provider for an address that is not known.
     pub nameless_creates: BTreeSet<String>,
     /// Who held the lock, if the engine could not take it and said so.

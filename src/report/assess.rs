@@ -66,7 +66,14 @@ impl RunEvidence<'_> {
                     Evidence { now: Some(&now), before: before.as_ref(), ..evidence },
                 );
                 match earlier {
-                    Some(earlier) => (losses.limited_to(earlier), true),
+                    Some(earlier) => {
+                        let mut losses = losses.limited_to(earlier);
+                        losses.doubt_later_taints(earlier, |address| {
+                            self.history.rescue_saved
+                                || journal.recovered.iter().any(|it| it.address == address)
+                        });
+                        (losses, true)
+                    }
                     None => (losses, is_dead),
                 }
             }

@@ -35,11 +35,29 @@ impl Losses {
         comparison.check_finished_deletes(&mut losses);
         comparison.find_tainted(&mut losses);
         comparison.find_half_done(&mut losses);
+        comparison.find_occupied(&mut losses);
         for create in losses.uncertain.iter_mut().filter(|change| change.action == Action::Create) {
             create.name = ledger.planned_names.get(&create.address).cloned();
             create.started = ledger.create_times.get(&create.address).copied();
         }
         losses
+    }
+
+    /// A tainted object that has come to the address of an uncertain create since `earlier` is another run's,
+    /// unless tfbelay has put it there. The uncertain create's own object may then exist too.
+    pub fn doubt_later_taints(&mut self, earlier: &Self, was_put_back: impl Fn(&str) -> bool) {
+        for create in earlier.uncertain.iter().filter(|change| change.action == Action::Create) {
+            let is_there = |object: &Object| object.address == create.address;
+            if self.tainted.iter().any(is_there)
+                && !earlier.tainted.iter().any(is_there)
+                && !was_put_back(&create.address)
+            {
+                self.tainted.retain(|object| !is_there(object));
+                self.uncertain
+                    .retain(|change| (&change.address, change.action) != (&create.address, create.action));
+                self.uncertain.push(Change { superseded: true, ..create.clone() });
+            }
+        }
     }
 
     /// For an apply that failed by itself. The engine's own errors tell of what it left tainted or unfinished.
@@ -230,6 +248,17 @@ impl<'a> Comparison<'a> {
         }
     }
 
+    fn find_occupied(&self, losses: &mut Losses) {
+        let is_occupied = |address: &String| match self.evidence.now.or(self.evidence.before) {
+            Some(state) => !state.at(address).is_empty(),
+            None => self.ledger.to_replace.contains(address),
+        };
+        let untracked = losses.untracked.iter().map(|object| &object.address);
+        let uncertain = losses.uncertain.iter().filter(|it| it.needs_person()).map(|it| &it.address);
+        losses.occupied =
+            untracked.chain(uncertain).filter(|address| is_occupied(address)).cloned().collect();
+    }
+
     fn tracks(&self, now: &Inventory, address: &str, id: Option<&str>) -> bool {
         let only_ours_can_be_new = self.evidence.fresh && self.evidence.before.is_some();
         now.at(address).iter().any(|object| match id {
@@ -411,6 +440,25 @@ mod tests {
         assert_eq!(tainted(&holding(&[]), &open)[0].id.as_deref(), Some("1"));
         assert_eq!(tainted(&holding(&[]), &secret)[0].id, None);
         assert_eq!(tainted(&open, &open), []);
+    }
+
+    #[test]
+    fn a_later_runs_tainted_object_does_not_answer_for_an_uncertain_create() {
+        let (none, tainted) =
+            (holding(&[]), with_instances(r#"{"status":"tainted","attributes":{"id":"1"}}"#));
+        let earlier = after_a_stop("x.a: Creating...\n", &none, &none);
+        for was_put_back in [true, false] {
+            let mut later = after_a_stop("x.a: Creating...\n", &none, &tainted).limited_to(&earlier);
+            later.doubt_later_taints(&earlier, |_| was_put_back);
+            assert_eq!((later.tainted.is_empty(), later.uncertain.is_empty()), (!was_put_back, was_put_back));
+        }
+    }
+
+    #[test]
+    fn the_address_of_a_replacement_that_creates_first_is_occupied() {
+        let (none, old) = (holding(&[]), holding(&[("a", r#"{"id":"old"}"#)]));
+        assert_eq!(after_a_stop("x.a: Creating...\n", &old, &old).occupied, ["x.a"]);
+        assert!(after_a_stop("x.a: Creating...\n", &none, &none).occupied.is_empty());
     }
 
     #[test]

@@ -13,25 +13,35 @@ use std::collections::BTreeMap;
 pub struct FailedCalls<'a> {
     ledger: &'a Ledger,
     ended_by_itself: bool,
-    /// For each resource that an error names, whether its call may have worked all the same. `None` stands
-    /// for the errors that name no resource, as those of a destroy or of a dead protocol 6 provider.
-    may_have_worked: BTreeMap<Option<&'a Subject>, bool>,
+    /// The worst error for each resource. `None` stands for the errors that name no resource, as those of a
+    /// destroy or of a dead protocol 6 provider.
+    errors: BTreeMap<Option<&'a Subject>, Error>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Error {
+    /// The relay has refused the call, so it never reached the provider.
+    NotSent,
+    /// Its words read as a refusal.
+    Refusal,
+    /// Its words leave open whether the call worked.
+    Unclear,
 }
 
 impl<'a> FailedCalls<'a> {
     pub fn new(ledger: &'a Ledger, ended_by_itself: bool) -> Self {
-        let mut may_have_worked = BTreeMap::new();
+        let mut errors = BTreeMap::new();
         for problem in &ledger.problems {
-            let is_doubtful = match (problem.kind, &problem.subject) {
-                // An interrupt cancels calls in flight, and providers word that in their own ways.
-                (ProblemKind::Other, _) => problem.unclear || ledger.interrupted,
-                // The relay has refused this call, so it never reached the provider.
-                (ProblemKind::Halted, Some(_)) => false,
+            let error = match (problem.kind, &problem.subject) {
+                (ProblemKind::Other, _) if problem.unclear => Error::Unclear,
+                (ProblemKind::Other, _) => Error::Refusal,
+                (ProblemKind::Halted, Some(_)) => Error::NotSent,
                 _ => continue,
             };
-            *may_have_worked.entry(problem.subject.as_ref()).or_default() |= is_doubtful;
+            let worst = errors.entry(problem.subject.as_ref()).or_insert(error);
+            *worst = error.max(*worst);
         }
-        Self { ledger, ended_by_itself, may_have_worked }
+        Self { ledger, ended_by_itself, errors }
     }
 
     /// Whether there is evidence that this change did nothing.
@@ -39,26 +49,32 @@ impl<'a> FailedCalls<'a> {
         if self.ledger.unanswered.contains(&(address.to_owned(), action)) {
             return false;
         }
-        if let Some(may_have_worked) = self.error_of(Some(&Subject::Address(address.to_owned()))) {
-            return !may_have_worked;
+        // A stop cancels calls in flight, and providers word that in their own ways.
+        let failed_before_stop = action == Action::Create && self.ledger.failed_before_stop.contains(address);
+        let may_be_cancelled = self.ledger.interrupted && !failed_before_stop;
+        let did_nothing =
+            |error: Error| error == Error::NotSent || (error == Error::Refusal && !may_be_cancelled);
+
+        if let Some(error) = self.error_of(Some(&Subject::Address(address.to_owned()))) {
+            return did_nothing(error);
         }
         if !self.ended_by_itself {
             return false;
         }
-        if let Some(may_have_worked) = self.error_of(Some(&Subject::Block(address::block(address)))) {
-            return !may_have_worked;
+        if let Some(error) = self.error_of(Some(&Subject::Block(address::block(address)))) {
+            return did_nothing(error);
         }
         match self.error_of(None) {
             // One of the errors with no address may be this change's own. Only a destroy's always lack one.
-            Some(may_have_worked) => action == Action::Delete && !may_have_worked,
+            Some(error) => action == Action::Delete && did_nothing(error),
             // Every failed call is another change's. The engine announced this one, and then saw that it had
             // been told to halt.
             None => self.ledger.saw(ProblemKind::Halted),
         }
     }
 
-    fn error_of(&self, subject: Option<&Subject>) -> Option<bool> {
-        let by_subject: &BTreeMap<Option<&Subject>, bool> = &self.may_have_worked;
+    fn error_of(&self, subject: Option<&Subject>) -> Option<Error> {
+        let by_subject: &BTreeMap<Option<&Subject>, Error> = &self.errors;
         by_subject.get(&subject).copied()
     }
 }
@@ -92,6 +108,14 @@ mod tests {
             let ledger = ledger::of(errors);
             assert_eq!(FailedCalls::new(&ledger, true).prove_no_effect("x.a", action), expected, "{errors}");
         }
+    }
+
+    #[test]
+    fn a_refusal_from_before_the_stop_is_believed() {
+        let mut ledger = ledger::of("Interrupt received.\nError: AccessDenied\n\n  with x.a,\n");
+        assert!(!FailedCalls::new(&ledger, true).prove_no_effect("x.a", Action::Create));
+        ledger.failed_before_stop.insert("x.a".into());
+        assert!(FailedCalls::new(&ledger, true).prove_no_effect("x.a", Action::Create));
     }
 
     #[test]

@@ -128,8 +128,8 @@ fn of_unit(ledger: &Ledger, state: Option<&Inventory>) -> Report {
     if !matches!(outcome, Outcome::Killed | Outcome::Stopped) {
         losses.forget_what_only_a_stop_leaves();
     }
-    let untaint = |address: &str| command_line(["terraform", "untaint", address]);
-    Report { not_imported, ..Report::new(outcome, None).with_losses(losses, untaint) }
+    let engine_command = |args: &[&str]| command_line([&["terraform"], args].concat());
+    Report { not_imported, ..Report::new(outcome, None).with_losses(losses, engine_command) }
 }
 
 /// An import block for an address that the state already has would do nothing.

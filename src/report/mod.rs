@@ -16,6 +16,8 @@ pub mod markdown;
 mod run;
 pub mod steps;
 pub mod stored;
+#[cfg(test)]
+mod tests;
 pub mod text;
 pub mod verdict;
 

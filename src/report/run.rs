@@ -100,8 +100,7 @@ fn of_assessment(record: &Record, history: &History, wording: &Wording) -> Repor
     for (address, id) in untracked.chain(uncertain) {
         report.not_imported.extend(history.not_imported.get(&(address.clone(), id.clone())).cloned());
     }
-    let untaint = |address: &str| wording.client.shell_command(&["untaint", address]);
-    let mut report = report.with_losses(assessment.losses.clone(), untaint);
+    let mut report = report.with_losses(assessment.losses.clone(), |args| wording.client.shell_command(args));
     for tainted in &mut report.tainted {
         let mut noted = history.cut_short.iter().flat_map(|note| &note.objects);
         tainted.will_be_kept =

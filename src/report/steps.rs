@@ -4,10 +4,7 @@
 //! back into the state by that, so the steps for them wait for the report that it prints.
 
 use super::{commands::RunPlace, duplicates, imports};
-use crate::{
-    rundir::format::report::{Change, HalfDone, Outcome, Report, Todo, some_of},
-    sys::say::command_line,
-};
+use crate::rundir::format::report::{Change, HalfDone, Outcome, Report, Todo, some_of};
 
 /// Where the person who takes the steps is.
 #[derive(Clone, Copy, PartialEq)]
@@ -67,7 +64,9 @@ fn with_the_run(report: &Report, place: RunPlace, reader: Reader) -> Vec<Todo> {
     steps.extend(find_uncertain(report, Some(place)));
     steps.extend(invoke_actions(report));
     steps.extend(dismiss(report, place));
-    steps.extend(untaint(report));
+    // An import writes the state, and after another's write tfbelay keeps nothing by itself.
+    let has_import = steps.iter().any(|step| step.command.as_ref().is_some_and(|it| it.contains("--import")));
+    steps.extend(untaint(report, !has_import));
     steps
 }
 
@@ -86,7 +85,7 @@ fn without_the_run(report: &Report) -> Vec<Todo> {
     // A lock is released only now, since until here it keeps other jobs from creating those objects again.
     steps.extend(report.todo.iter().filter_map(|task| task_for(task, Reader::Elsewhere)));
     steps.extend(invoke_actions(report));
-    steps.extend(untaint(report));
+    steps.extend(untaint(report, false));
     steps
 }
 
@@ -119,27 +118,37 @@ fn repair(tasks: &[&Todo], report: &Report, place: RunPlace) -> Todo {
     Todo::coded("repair", sentences.join(" "), command)
 }
 
-fn find_uncertain(report: &Report, place: Option<RunPlace>) -> Option<Todo> {
-    let creates: Vec<&str> =
-        report.uncertain.iter().filter(|it| duplicates::may_exist(it)).map(|it| &*it.address).collect();
-    if creates.is_empty() {
-        return None;
+/// One step for each unit, since an id belongs in one state.
+fn find_uncertain(report: &Report, place: Option<RunPlace>) -> Vec<Todo> {
+    let creates: Vec<&Change> = report.uncertain.iter().filter(|it| duplicates::may_exist(it)).collect();
+    let mut steps = Vec::new();
+    for of_unit in creates.chunk_by(|a, b| a.unit == b.unit) {
+        let (look, in_unit) = ("Look for each uncertain create at its provider.", in_unit(&of_unit[0].unit));
+        let addresses: Vec<&str> = of_unit.iter().map(|it| &*it.address).collect();
+        let text = match place {
+            Some(_) => {
+                format!("{look} Import those that exist{in_unit}, each with its own id in place of ID:")
+            }
+            None => format!("{look} Delete each that exists, or add an import block for it{in_unit}."),
+        };
+        let command = place.map(|place| imports::import_command(place, &addresses));
+        steps.push(Todo::coded("find-uncertain", text, command));
     }
-    let look = "Look for each uncertain create at its provider.";
-    let Some(place) = place else {
-        let text = format!("{look} Delete each that exists, or add an import block for it.");
-        return Some(Todo::coded("find-uncertain", text, None));
-    };
-    let text = format!("{look} Import those that exist, each with its own id in place of ID:");
-    Some(Todo::coded("find-uncertain", text, Some(imports::import_command(place, &creates))))
+    steps
 }
 
 fn invoke_actions(report: &Report) -> impl Iterator<Item = Todo> {
     report.half_done.iter().filter(|it| it.needs_person()).take(NAMED).map(|action| {
-        let text = format!("If {} has to finish, invoke it again. The next apply may not:", action.address);
-        let command = command_line(["terraform", "apply", &format!("-invoke={}", action.address)]);
-        Todo::coded("invoke-action", text, Some(command))
+        let (address, in_unit) = (&action.address, in_unit(&action.unit));
+        let text =
+            format!("The next apply may not invoke {address} again. If it has to finish, do that{in_unit}:");
+        Todo::coded("invoke-action", text, action.invoke.clone())
     })
+}
+
+/// Only a report of several units names the unit of each item.
+fn in_unit(unit: &Option<String>) -> String {
+    unit.as_ref().map(|unit| format!(", in {unit}")).unwrap_or_default()
 }
 
 /// `None` if the steps before it close the run by themselves.
@@ -170,8 +179,10 @@ fn open_run_ids(report: &Report) -> Vec<&str> {
     own.into_iter().chain(report.runs.iter().flat_map(open_run_ids)).collect()
 }
 
-fn untaint(report: &Report) -> Vec<Todo> {
-    let (kept, replaced): (Vec<_>, Vec<_>) = report.tainted.iter().partition(|tainted| tainted.will_be_kept);
+/// `may_be_kept`: the next run under tfbelay will find this run, and the state as this run left it.
+fn untaint(report: &Report, may_be_kept: bool) -> Vec<Todo> {
+    let (kept, replaced): (Vec<_>, Vec<_>) =
+        report.tainted.iter().partition(|tainted| may_be_kept && tainted.will_be_kept);
     let mut steps = Vec::new();
     if !kept.is_empty() {
         let names = some_of(kept.iter().map(|it| &it.object.address), NAMED);
@@ -183,7 +194,7 @@ fn untaint(report: &Report) -> Vec<Todo> {
     }
     for tainted in replaced.chunk_by(|a, b| a.object.unit == b.object.unit) {
         let names = some_of(tainted.iter().map(|it| &it.object.address), NAMED);
-        let place = tainted[0].object.unit.as_ref().map(|unit| format!(", in {unit}")).unwrap_or_default();
+        let place = in_unit(&tainted[0].object.unit);
         let text = format!(
             "The next apply replaces {names}. To keep one that has come up whole, untaint it{place}:"
         );

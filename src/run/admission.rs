@@ -204,7 +204,8 @@ impl NewRun<'_> {
     fn imports_all_lost_by(&self, run: &Run) -> bool {
         let Some(assessment) = run.history().assessment else { return false };
         let addresses = duplicates::addresses(&assessment.losses);
-        if addresses.is_empty() || assessment.losses.may_have_unnamed {
+        let has_occupied = assessment.losses.occupied.iter().any(|address| addresses.contains(&**address));
+        if addresses.is_empty() || has_occupied || assessment.losses.may_have_unnamed {
             return false;
         }
         let Some(root) = self.config().ok().and_then(|config| config.modules.get("")) else { return false };

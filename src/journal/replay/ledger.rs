@@ -100,7 +100,16 @@ impl Replay<'_> {
                     drop(ledger.open.remove(&(address.clone(), action)))
                 }
                 (Some(answer), _) if answer.not_sent || !answer.failed => {}
-                _ if action == Action::Create => self.describe_create(call, ledger),
+                (answer, addresses) if action == Action::Create => {
+                    // A journal whose calls have no times does not record `after_stop` either.
+                    if let (Some(answer), [address]) = (answer, addresses)
+                        && call.started_millis > 0
+                        && !answer.after_stop
+                    {
+                        ledger.failed_before_stop.insert(address.clone());
+                    }
+                    self.describe_create(call, ledger);
+                }
                 _ => {}
             }
         }

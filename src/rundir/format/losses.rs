@@ -14,6 +14,10 @@ pub struct Losses {
     pub tainted: Vec<Object>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub half_done: Vec<HalfDone>,
+    /// The addresses of lost creates at which the state has, or may have, an older object. The engine ignores an
+    /// `import` block for such an address.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub occupied: Vec<String>,
     /// The run may have created an object that no list names.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_have_unnamed: bool,
@@ -51,6 +55,9 @@ pub struct Change {
 pub struct HalfDone {
     pub address: String,
     pub kind: HalfDoneKind,
+    /// In a report, the command that invokes an action again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub invoke: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<String>,
 }
@@ -86,7 +93,7 @@ impl Change {
 
 impl HalfDone {
     pub fn new(address: &str, kind: HalfDoneKind) -> Self {
-        Self { address: address.to_owned(), kind, unit: None }
+        Self { address: address.to_owned(), kind, invoke: None, unit: None }
     }
 
     /// The next apply finishes a replacement by itself.

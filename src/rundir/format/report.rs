@@ -213,11 +213,14 @@ impl Report {
         report.with_needs_person()
     }
 
-    /// `untaint` gives the engine's command for an address.
-    pub fn with_losses(self, losses: Losses, untaint: impl Fn(&str) -> String) -> Self {
-        let Losses { untracked, uncertain, unrecorded, tainted, half_done, may_have_unnamed: _ } = losses;
+    /// `engine_command` gives the command line that calls the engine with these arguments.
+    pub fn with_losses(self, losses: Losses, engine_command: impl Fn(&[&str]) -> String) -> Self {
+        let Losses { untracked, uncertain, unrecorded, tainted, mut half_done, .. } = losses;
+        for action in half_done.iter_mut().filter(|work| work.needs_person()) {
+            action.invoke = Some(engine_command(&["apply", &format!("-invoke={}", action.address)]));
+        }
         let tainted = tainted.into_iter().map(|object| Tainted {
-            untaint: untaint(&object.address),
+            untaint: engine_command(&["untaint", &object.address]),
             object,
             will_be_kept: false,
         });
