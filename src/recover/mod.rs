@@ -5,6 +5,7 @@ pub mod stored;
 pub mod units;
 
 use crate::{
+    ci,
     engine::{family::ProcessQuery, terragrunt},
     exit::{self, Refusal},
     process::{
@@ -67,8 +68,8 @@ impl RecoverOptions {
     fn purpose(&self, is_dismissed: bool) -> RepairPurpose {
         if self.import {
             RepairPurpose::RecoverAndImport
-        } else if is_dismissed || self.only_supervisor.is_some() {
-            // Nobody has asked for what the state lacks to be put back.
+        } else if is_dismissed || self.only_supervisor.is_some() || ci::is_ci(&ci::process_env) {
+            // Nobody has asked for what the state lacks to be put back. A pipeline runs `recover` after every job.
             RepairPurpose::Unattended
         } else {
             RepairPurpose::Recover

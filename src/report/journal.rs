@@ -24,7 +24,7 @@ pub fn add(finding: &JournalFinding, recover: &dyn Fn(&[&str]) -> String, report
                 some_of(addresses, 20),
                 recover(&["--dismiss", report.run.as_deref().unwrap_or("RUN_ID")])
             );
-            report.add_todo(text, Some(recover(&[])));
+            report.add_todo(text, Some(recover(&["--import"])));
         }
         JournalFinding::Unloadable { why } => report.note(format!(
             "The journal was not written, because the engine does not accept the state that it gives: {why}. The run's \

@@ -153,24 +153,29 @@ fn in_unit(unit: &Option<String>) -> String {
 
 /// `None` if the steps before it close the run by themselves.
 fn dismiss(report: &Report, place: RunPlace) -> Option<Todo> {
-    let stays_open = report.uncertain.iter().any(Change::needs_person)
+    let stays_open = report.uncertain.iter().any(duplicates::may_exist)
         || report.half_done.iter().any(HalfDone::needs_person)
         || !report.incomplete.is_empty()
         || !imports::advice(report, None).is_empty()
         || report.todo.iter().any(|task| ENDED_ONLY_BY_DISMISSAL.contains(&&*task.code));
     let ids = open_run_ids(report).join(",");
-    if ids.is_empty() || (!stays_open && report.untracked.is_empty()) {
-        return None;
-    }
-    let when = if stays_open {
-        "When nothing that you need is left outside the state"
-    } else {
-        "Only if you have deleted those objects instead"
-    };
-    let text = format!(
-        "{when}, close the run. If you can only run the pipeline, give its next job TFBELAY_DISMISS={ids}, and an \
-         import block for each object that is to stay. Otherwise:"
+    let in_a_pipeline = format!(
+        "If you can only run the pipeline, give its next job TFBELAY_DISMISS={ids}, and an import block for each \
+         object that is to stay. Otherwise:"
     );
+    let text = if ids.is_empty() {
+        return None;
+    } else if stays_open {
+        format!("When nothing that you need is left outside the state, close the run. {in_a_pipeline}")
+    } else if !report.untracked.is_empty() {
+        format!("Only if you have deleted those objects instead, close the run. {in_a_pipeline}")
+    } else if report.uncertain.iter().any(Change::needs_person) {
+        "The uncertain creates keep nothing outside the state, and the next apply makes them again. To close the \
+         run before that:"
+            .to_owned()
+    } else {
+        return None;
+    };
     Some(Todo::coded("dismiss", text, Some(place.command("recover", &["--dismiss", &ids]))))
 }
 

@@ -31,6 +31,8 @@ pub struct EngineCall {
     /// Set on top of this process's environment.
     pub environment: Vec<(&'static str, String)>,
     pub quiet: bool,
+    /// It is an import of `recover`'s own. That creates nothing, so no earlier run can be in its way.
+    pub only_imports: bool,
 }
 
 impl EngineCall {
@@ -39,7 +41,15 @@ impl EngineCall {
     }
 
     pub fn new(program: PathBuf, invocation: Invocation, cwd: PathBuf) -> Self {
-        Self { program, invocation, cwd, typed: None, environment: Vec::new(), quiet: false }
+        Self {
+            program,
+            invocation,
+            cwd,
+            typed: None,
+            environment: Vec::new(),
+            quiet: false,
+            only_imports: false,
+        }
     }
 
     /// Another call of the same engine in the same place.

@@ -60,7 +60,7 @@ impl Queue {
     /// `None` for a run that follows no other and cannot queue. Call it before the engine starts.
     pub fn of(session: &Session, new_run: &NewRun, run: &Run, store: Option<&RunStore>) -> Option<Self> {
         let record = &run.record;
-        if !record.applies() || record.remote.is_none() || !record.locking {
+        if !record.applies() || record.remote.is_none() || !record.locking || new_run.call.only_imports {
             return None;
         }
         let (judged, alive): (Vec<_>, Vec<_>) =

@@ -87,7 +87,7 @@ fn import_blocks_work_as_printed(engine: Engine) {
     let (project, backend) = (Project::new(engine), Backend::start());
     lost(&project, &[UUIDS, &backend.config()].join("\n"), "random_uuid.u", "");
     project.shell("tfbelay report --format imports > imports.tf").run().expect_code(0);
-    project.bare("apply -auto-approve").run().expect_code(0).expect_text("3 imported, 0 added");
+    project.belay("", "apply -auto-approve").run().expect_code(0).expect_text("3 imported, 0 added");
     assert!(project.recover("").run().report().untracked().is_empty());
 }
 crate::cases!(import_blocks_work_as_printed: terraform(Terraform), opentofu(OpenTofu));
@@ -214,6 +214,8 @@ fn lost_on_http() -> (Project, Backend) {
     let (project, backend) = (Project::new(Terraform), Backend::start());
     watch_calls(&project);
     lost(&project, &[UUIDS, &backend.config()].join("\n"), "random_uuid.u", "");
+    // Without the dead run's lock, the import has to take one, and a rival can write.
+    project.recover("--no-block-on-loss").run().expect_code(123).expect_told("released");
     (project, backend)
 }
 

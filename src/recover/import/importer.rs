@@ -110,6 +110,7 @@ impl<'a> Importer<'a> {
             ("TF_WORKSPACE", client.workspace.clone()),
         ];
         call.quiet = true;
+        call.only_imports = true;
         let finished =
             call.run(self.session, self.root, &[].into()).map_err(|it| Failure::other(it.message))?;
         self.todo.extend_from_slice(&finished.report.todo);

@@ -27,7 +27,14 @@ fn a_removal_is_undone_only_by_recover(removal: &str, next_command: &str) {
     assert_eq!(stack.saved_state().addresses(), theirs.addresses());
     assert!(stack.objects().contains("f-1"));
 
-    stack.recover("").run();
+    // A pipeline runs `recover` after every job, with nobody looking.
+    let unattended = stack.recover("").env("CI", "true").run().expect_told("journal-withheld").report();
+    assert_eq!(stack.saved_state().addresses(), theirs.addresses());
+
+    match next_command {
+        APPLY => stack.recover("").run(),
+        _ => stack.shell(unattended["steps"][0]["command"].as_str().unwrap()).env("CI", "true").run(),
+    };
     assert!(stack.saved_state().addresses().contains(REMOVED));
 }
 crate::cases!(a_removal_is_undone_only_by_recover:
