@@ -35,9 +35,9 @@ use crate::{
 };
 use import::GivenId;
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 use stored::StoreRecovery;
@@ -231,11 +231,7 @@ impl Recovery<'_> {
             listing.map(|report| &report.unit).collect::<BTreeSet<_>>().len() > 1
         };
         for GivenId { address, .. } in self.unused_ids.extract_if(.., is_ambiguous) {
-            let text = format!(
-                "{address} was not imported, since runs on several states list that address. Run `recover` in the \
-                 directory of the one that you mean, or add an import block there."
-            );
-            self.reports.push(Report::of_problem("import-address-ambiguous", text));
+            self.reports.push(of_ambiguous_address(&address));
         }
     }
 
@@ -251,37 +247,68 @@ impl Recovery<'_> {
     }
 
     fn recover_units(&mut self) {
-        let searches_store = self.options.store.is_some();
-        if searches_store {
+        if self.options.store.is_some() {
             self.units.extend(units::to_search(self.knows_a_run));
         }
-        let mut args = vec!["recover".into()];
-        args.extend(self.wanted.import.then(|| "--import".into()));
-        args.extend(self.wanted.assume_dead.then(|| "--assume-dead".into()));
-        // An id is one object's, and several units may list its address.
-        if self.units.len() == 1 {
-            args.extend(
-                self.unused_ids.drain(..).map(|it| format!("--import={}={}", it.address, it.id).into()),
-            );
+        let units = std::mem::take(&mut self.units);
+        let mut ids = self.ids_by_unit(&units);
+        for unit in &units {
+            let mut question = self.question_for_units();
+            question.args.extend(self.wanted.import.then(|| "--import".into()));
+            for GivenId { address, id } in ids.remove(unit).unwrap_or_default() {
+                question.args.push(format!("--import={address}={id}").into());
+            }
+            self.ask_unit(unit, &question);
         }
+    }
+
+    /// An id is one object's, so it goes only to the one unit that lists its address. Finding that unit
+    /// takes a first `recover` in each, which imports and dismisses nothing.
+    fn ids_by_unit(&mut self, units: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, Vec<GivenId>> {
+        let mut ids: BTreeMap<PathBuf, Vec<GivenId>> = BTreeMap::new();
+        if self.unused_ids.is_empty() {
+            return ids;
+        }
+        let mut question = self.question_for_units();
+        question.environment.push(("TFBELAY_DISMISS", None));
+        let answers: Vec<_> = units.iter().map(|unit| (unit, self.ask_unit(unit, &question))).collect();
+        for given in std::mem::take(&mut self.unused_ids) {
+            let lists_it = |report: &Report| import::listed(report, &given.address).is_some();
+            let listing = answers.iter().filter(|(_, reports)| reports.iter().any(lists_it));
+            match listing.map(|(unit, _)| *unit).collect::<Vec<_>>()[..] {
+                [] => self.unused_ids.push(given),
+                [unit] => ids.entry(unit.clone()).or_default().push(given),
+                _ => self.reports.push(of_ambiguous_address(&given.address)),
+            }
+        }
+        ids
+    }
+
+    fn question_for_units(&self) -> Question {
+        let mut args = vec!["recover".into()];
+        args.extend(self.wanted.assume_dead.then(|| "--assume-dead".into()));
         let mut environment = self.session.options.for_inner_calls();
         environment.push(("TFBELAY_IMPORT", None));
-        let question =
-            Question { args, environment, variables: self.wanted.variables.clone(), searches_store };
-        for unit in std::mem::take(&mut self.units) {
-            let done = self.reports.clone();
-            self.session.report_at_deadline = Some(Box::new(move || merged(done.clone())));
-            if self.session.stop.is_some() {
-                return;
-            }
-            let answer = question.ask(&unit, &mut |command| units::run_in_session(self.session, command));
-            // With a store, the unit's `recover` has also met the runs on local state that this one has repaired.
-            self.reports
-                .retain(|known| known.run.is_none() || answer.reports.iter().all(|it| it.run != known.run));
-            self.reports.extend(answer.reports);
-            self.met_a_live_run |= answer.met_a_live_run;
-            self.has_searched_store |= searches_store;
+        let (variables, searches_store) = (self.wanted.variables.clone(), self.options.store.is_some());
+        Question { args, environment, variables, searches_store }
+    }
+
+    /// Returns the unit's reports. They replace any earlier ones on the same runs.
+    fn ask_unit(&mut self, unit: &Path, question: &Question) -> Vec<Report> {
+        if self.session.stop.is_some() {
+            return Vec::new();
         }
+        let done = self.reports.clone();
+        self.session.report_at_deadline = Some(Box::new(move || merged(done.clone())));
+        let answer = question.ask(unit, &mut |command| units::run_in_session(self.session, command));
+        let is_replaced = |known: &Report| {
+            answer.reports.iter().any(|new| new == known || (new.run.is_some() && new.run == known.run))
+        };
+        self.reports.retain(|known| !is_replaced(known));
+        self.reports.extend(answer.reports.clone());
+        self.met_a_live_run |= answer.met_a_live_run;
+        self.has_searched_store |= question.searches_store;
+        answer.reports
     }
 
     fn add_unguarded_engines(&mut self, root: &Root) {
@@ -470,6 +497,14 @@ const NO_RECORD: &str = "no run is on record for this directory, so nothing was 
 fn merged(mut reports: Vec<Report>) -> Report {
     reports.sort_by(|a, b| a.run.cmp(&b.run));
     Report::merge(reports)
+}
+
+fn of_ambiguous_address(address: &str) -> Report {
+    let text = format!(
+        "{address} was not imported, since runs on several states list that address. Run `recover` in the \
+         directory of the one that you mean, or add an import block there."
+    );
+    Report::of_problem("import-address-ambiguous", text)
 }
 
 pub fn of_unguarded_engine(directory: &str) -> Report {
