@@ -109,11 +109,7 @@ fn inventory(path: &Path) -> Result<Inventory, Refusal> {
 fn of_runs(named: Option<&Path>, store: Option<&str>) -> Result<Option<Report>, Refusal> {
     let (mut runs, mut open) = (Vec::new(), Vec::new());
     for root in Root::existing(named) {
-        open.extend(
-            UnguardedTrace::left_in(&root)
-                .iter()
-                .map(|(_, directory)| recover::of_unguarded_engine(directory)),
-        );
+        open.extend(UnguardedTrace::left_in(&root).iter().map(recover::of_unguarded_engine));
         for run in root.runs() {
             match run {
                 Ok(run) if repair::belongs_to_current_directory(&root, &run) => runs.push(run),
@@ -152,7 +148,7 @@ fn of_runs(named: Option<&Path>, store: Option<&str>) -> Result<Option<Report>, 
 
 /// It leaves out the runs that are `known` on this machine.
 fn of_stored_runs_here_and_in_units(url: &str, known: &[Run]) -> Result<Vec<Report>, Refusal> {
-    let units = units::to_search(!known.is_empty());
+    let units = units::to_search();
     let has_own_state = units.is_empty() || stored::current_place(url).is_some();
     let mut reports = if has_own_state { of_stored_runs(url, known)? } else { Vec::new() };
     let question = Question {

@@ -43,7 +43,7 @@ pub fn units_below(top: &Path) -> Vec<PathBuf> {
 }
 
 /// Whether Terragrunt has run the engine for this unit in this checkout.
-pub fn has_been_used(unit: &Path) -> bool {
+fn has_been_used(unit: &Path) -> bool {
     unit.join(CACHE).is_dir() || unit.join(DATA_DIR).is_dir()
 }
 

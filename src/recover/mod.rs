@@ -27,7 +27,7 @@ use crate::{
         presence::Supervisor,
         root::Root,
         transcript,
-        unguarded::UnguardedTrace,
+        unguarded::{LeftTrace, UnguardedTrace},
     },
     store::Leases,
     sys::{say::say, signals::Signal},
@@ -247,10 +247,11 @@ impl Recovery<'_> {
     }
 
     fn recover_units(&mut self) {
+        // Those with open runs come first, in case this step is cut short.
+        let mut units: Vec<PathBuf> = self.units.iter().cloned().collect();
         if self.options.store.is_some() {
-            self.units.extend(units::to_search(self.knows_a_run));
+            units.extend(units::to_search().into_iter().filter(|unit| !self.units.contains(unit)));
         }
-        let units = std::mem::take(&mut self.units);
         let mut ids = self.ids_by_unit(&units);
         for unit in &units {
             let mut question = self.question_for_units();
@@ -264,7 +265,7 @@ impl Recovery<'_> {
 
     /// An id is one object's, so it goes only to the one unit that lists its address. Finding that unit
     /// takes a first `recover` in each, which imports and dismisses nothing.
-    fn ids_by_unit(&mut self, units: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, Vec<GivenId>> {
+    fn ids_by_unit(&mut self, units: &[PathBuf]) -> BTreeMap<PathBuf, Vec<GivenId>> {
         let mut ids: BTreeMap<PathBuf, Vec<GivenId>> = BTreeMap::new();
         if self.unused_ids.is_empty() {
             return ids;
@@ -300,7 +301,7 @@ impl Recovery<'_> {
         }
         let done = self.reports.clone();
         self.session.report_at_deadline = Some(Box::new(move || merged(done.clone())));
-        let answer = question.ask(unit, &mut |command| units::run_in_session(self.session, command));
+        let answer = question.ask(unit, &mut |command| units::run_in_session(self.session, unit, command));
         let is_replaced = |known: &Report| {
             answer.reports.iter().any(|new| new == known || (new.run.is_some() && new.run == known.run))
         };
@@ -312,11 +313,11 @@ impl Recovery<'_> {
     }
 
     fn add_unguarded_engines(&mut self, root: &Root) {
-        for (trace, directory) in UnguardedTrace::left_in(root) {
-            if self.options.dismissal == Dismissal::All {
-                let _ = fs::remove_file(trace);
+        for trace in UnguardedTrace::left_in(root) {
+            if self.options.dismissal.covers(&trace.id) {
+                let _ = fs::remove_file(trace.path);
             } else {
-                self.reports.push(of_unguarded_engine(&directory));
+                self.reports.push(of_unguarded_engine(&trace));
             }
         }
     }
@@ -507,11 +508,11 @@ fn of_ambiguous_address(address: &str) -> Report {
     Report::of_problem("import-address-ambiguous", text)
 }
 
-pub fn of_unguarded_engine(directory: &str) -> Report {
+pub fn of_unguarded_engine(LeftTrace { id, directory, .. }: &LeftTrace) -> Report {
     let text = format!(
         "A script in {directory} ran an engine past tfbelay, and was stopped or killed meanwhile. That engine may \
-         have left a lock, and objects that the state lacks. Give the job's log to `tfbelay report --from-log`, deal \
-         with what it names, and then run `tfbelay recover --dismiss`."
+         have left a lock, and objects that the state lacks. Give the job's log to `tfbelay report --from-log`, and \
+         deal with what it names. Then run this `recover` again with TFBELAY_DISMISS={id}."
     );
     Report::of_problem("unguarded-engine", text)
 }

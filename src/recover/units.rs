@@ -4,12 +4,13 @@
 //! `terragrunt exec` start a second tfbelay, which does the work for that unit and answers through a file.
 
 use crate::{
+    ci::{action, process_env},
     engine::terragrunt,
     process::{
         environment::UNIT,
         session::{Event, Session},
     },
-    rundir::format::report::{Report, some_of},
+    rundir::format::report::Report,
     sys::{
         child::{self, Placement},
         process,
@@ -26,8 +27,13 @@ use std::{
     fs, io,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    time::{Duration, Instant},
 };
 use tempfile::NamedTempFile;
+
+const SAY_AFTER: Duration = Duration::from_secs(5);
+/// Enough for a download, the wait for a lease, and an import.
+const LONGEST_COMMAND: Duration = Duration::from_secs(30 * 60);
 
 /// What the second tfbelay is told. It holds secrets, so it has no `Debug` and is never an argument.
 #[derive(Serialize, Deserialize)]
@@ -75,22 +81,15 @@ impl Unit {
     }
 }
 
-/// The units here and below whose stores are to be searched. With a run on record, this is a job's own checkout,
-/// and the units that it has not used may need credentials that it lacks.
-pub fn to_search(knows_a_run: bool) -> Vec<PathBuf> {
+/// The units here and below, whose stores are to be searched.
+pub fn to_search() -> Vec<PathBuf> {
     let here = env::current_dir().unwrap_or_default();
-    if terragrunt::outside_cache(&here) != here {
+    // The action's post step looks after its own job, whose plans and applies have searched their stores. It has
+    // little time, and may lack the credentials for the other units.
+    if terragrunt::outside_cache(&here) != here || action::post_step(&process_env).is_some() {
         return Vec::new();
     }
-    let (units, unused): (Vec<_>, Vec<_>) = terragrunt::units_below(&here)
-        .into_iter()
-        .partition(|unit| !knows_a_run || terragrunt::has_been_used(unit));
-    if !unused.is_empty() {
-        let names = some_of(unused.iter().map(|unit| unit.display().to_string()), 3);
-        let text = format!("the store was not searched for {names}, where `terragrunt init` has not run.");
-        say("units-not-searched", text);
-    }
-    units
+    terragrunt::units_below(&here)
 }
 
 impl Question {
@@ -148,7 +147,7 @@ impl Question {
         let unit = Unit {
             directory: unit.to_owned(),
             answer_file: answer_file.path().to_owned(),
-            environment: configuration.environment_of_an_apply(&self.variables),
+            environment: configuration.environment_of_an_apply(unit, &self.variables),
         };
         for (name, value) in &self.environment {
             match value {
@@ -170,22 +169,33 @@ fn terragrunt_in(unit: &Path, subcommand: &str) -> Command {
     command
 }
 
-/// Runs a command for `recover`, and passes a stop request on to it.
-pub fn run_in_session(session: &mut Session, command: Command) {
-    let sender = session.sender.clone();
+/// Runs a command in a unit for `recover`, and passes a stop request on to it.
+pub fn run_in_session(session: &mut Session, unit: &Path, command: Command) {
     if session.stop.is_some() {
         return;
     }
+    let sender = session.sender.clone();
     let Ok(group) =
         child::spawn(command, Placement::default(), move |ended| sender.send(Event::Ended(ended)))
     else {
         return;
     };
+    let started = Instant::now();
+    let mut wake_at = started + SAY_AFTER;
     loop {
-        match session.next(None) {
+        match session.next(Some(wake_at)) {
             Some(Event::Ended(_)) => return,
             Some(Event::Stop(_) | Event::Escalate) => signals::send_to_group(group, Signal::SIGTERM),
-            _ => {}
+            Some(_) => {}
+            None if started.elapsed() < LONGEST_COMMAND => {
+                say("waiting-for-unit", format!("waiting for the Terragrunt unit {}.", unit.display()));
+                wake_at = started + LONGEST_COMMAND;
+            }
+            None => {
+                // The second tfbelay takes the death of its parent as a stop request.
+                signals::send(group, Signal::SIGKILL);
+                wake_at += LONGEST_COMMAND;
+            }
         }
     }
 }
@@ -212,14 +222,14 @@ struct ExtraArguments {
 
 impl Configuration {
     /// `recover` takes the variables among the flags from `TF_CLI_ARGS_apply`, where the last one counts.
-    fn environment_of_an_apply(&self, users_variables: &[String]) -> BTreeMap<String, String> {
+    fn environment_of_an_apply(&self, unit: &Path, users_variables: &[String]) -> BTreeMap<String, String> {
         let blocks =
             self.terraform.iter().flat_map(|it| it.extra_arguments.iter().flat_map(BTreeMap::values));
         let (mut environment, mut flags) = (BTreeMap::new(), Vec::new());
         for block in blocks.filter(|block| block.commands.iter().any(|command| command == "apply")) {
             environment.extend(block.env_vars.clone().unwrap_or_default());
             flags.extend(block.arguments.iter().flatten().cloned());
-            let optional = block.optional_var_files.iter().flatten().filter(|file| Path::new(file).exists());
+            let optional = block.optional_var_files.iter().flatten().filter(|file| unit.join(file).exists());
             let files = block.required_var_files.iter().flatten().chain(optional);
             flags.extend(files.map(|file| format!("-var-file={file}")));
         }
@@ -241,7 +251,7 @@ mod tests {
             "b": {"commands": ["plan"], "arguments": null, "env_vars": {"AWS_PROFILE": "read-only"}},
         }}});
         let configuration: Configuration = serde_json::from_value(rendered).unwrap();
-        let environment = configuration.environment_of_an_apply(&["-var=x=2".to_owned()]);
+        let environment = configuration.environment_of_an_apply(Path::new("/unit"), &["-var=x=2".to_owned()]);
         assert_eq!(environment["AWS_PROFILE"], "prod");
         assert_eq!(environment["TF_CLI_ARGS_apply"], "-var=x=1 '-var-file=/a b' -var=x=2");
     }

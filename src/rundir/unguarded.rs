@@ -17,6 +17,13 @@ pub struct UnguardedTrace {
     _lock: File,
 }
 
+pub struct LeftTrace {
+    /// The id of the script's supervisor, by which a person dismisses it.
+    pub id: String,
+    pub path: PathBuf,
+    pub directory: String,
+}
+
 impl UnguardedTrace {
     pub fn leave(root: &Root, supervisor: &str, directory: &Path) -> io::Result<Self> {
         let path = root.path.join(format!("{PREFIX}{supervisor}"));
@@ -31,14 +38,14 @@ impl UnguardedTrace {
         let _ = fs::remove_file(&self.path);
     }
 
-    /// Each file that a script has left and that `root` covers, with that script's directory.
-    pub fn left_in(root: &Root) -> Vec<(PathBuf, String)> {
-        let names = files::names_in(&root.path).into_iter().filter(|name| name.starts_with(PREFIX));
-        let left = names.map(|name| root.path.join(name)).filter(|path| !locks::is_held(path));
-        let with_directory =
-            |path: PathBuf| fs::read_to_string(&path).ok().map(|directory| (path, directory));
-        left.filter_map(with_directory)
-            .filter(|(_, directory)| root.covers(&[Path::new(directory)]))
-            .collect()
+    /// Those that `root` covers, and whose scripts have ended.
+    pub fn left_in(root: &Root) -> Vec<LeftTrace> {
+        let read = |name: String| {
+            let (id, path) = (name.strip_prefix(PREFIX)?.to_owned(), root.path.join(&name));
+            let directory = fs::read_to_string(&path).ok()?;
+            let is_left = !locks::is_held(&path) && root.covers(&[Path::new(&directory)]);
+            is_left.then_some(LeftTrace { id, path, directory })
+        };
+        files::names_in(&root.path).into_iter().filter_map(read).collect()
     }
 }

@@ -108,9 +108,23 @@ impl Script<'_> {
                 return Some(input);
             }
             if let Some(ended) = self.ended {
-                return self.stop_engines_left_running(ended);
+                return self.wait_for_harmless_calls().or_else(|| self.stop_engines_left_running(ended));
             }
         }
+    }
+
+    /// A script can end just ahead of a call that changes no object, as in `grep -q x <(terraform plan)`.
+    /// Returns the ladder's first input if a stop request comes meanwhile.
+    fn wait_for_harmless_calls(&mut self) -> Option<Input> {
+        let until = Instant::now() + self.session.grace();
+        while !self.inners.all_reported() && !self.inners.any_is_changing_objects() {
+            let event = self.session.next(Some(until))?;
+            let input = self.take(event);
+            if self.request.is_some() {
+                return Some(input);
+            }
+        }
+        None
     }
 
     /// Looks for unguarded engines. Returns the script's processes.

@@ -110,6 +110,10 @@ impl Inners {
         self.connected.values().any(|inner| inner.stage == Stage::Lingering)
     }
 
+    pub fn any_is_changing_objects(&self) -> bool {
+        self.connected.values().any(|it| it.stage == Stage::Working && it.hello.purpose != Purpose::Other)
+    }
+
     pub fn any_is_destroying(&self) -> bool {
         self.connected.values().any(|it| it.stage == Stage::Working && it.hello.purpose == Purpose::Destroy)
     }
@@ -138,9 +142,29 @@ impl Inners {
     }
 }
 
+/// A killed or crashed engine counts too. Bare, it would have left its lock, which stops whatever comes next.
 fn has_failed_because_of_tfbelay(report: &Report) -> bool {
-    matches!(report.outcome, Outcome::Refused | Outcome::Stopped | Outcome::TimedOut)
-        || matches!(report.exit_code, Some(exit::NEEDS_PERSON | exit::REFUSED))
-        // The engine then fails with an error of its own.
-        || report.notices.iter().any(|code| code == "relay-died")
+    match report.outcome {
+        Outcome::Completed => report.exit_code == Some(exit::NEEDS_PERSON),
+        // When the relay dies, the engine fails with an error of its own.
+        Outcome::Failed => {
+            report.exit_code != Some(1) || report.notices.iter().any(|code| code == "relay-died")
+        }
+        _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_success_or_the_engines_own_error_is_not_tfbelays_doing() {
+        use Outcome::*;
+        let judge = |(outcome, code)| has_failed_because_of_tfbelay(&Report::new(outcome, Some(code)));
+        assert_eq!([(Completed, 0), (Completed, 2), (Failed, 1)].map(judge), [false; 3]);
+        let others =
+            [(Completed, 123), (Failed, 11), (Killed, 137), (TimedOut, 124), (Refused, 125), (Stopped, 143)];
+        assert_eq!(others.map(judge), [true; 6]);
+    }
 }

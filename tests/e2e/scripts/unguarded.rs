@@ -50,7 +50,8 @@ fn after_a_kill_recover_tells_of_the_unguarded_engine_until_it_is_dismissed() {
 
     job.kill_everything();
 
-    stack.recover("").run().expect_code(123).expect_told("unguarded-engine");
-    stack.recover("--dismiss").run().expect_code(0);
+    let told = stack.recover("").run().expect_code(123).expect_told("unguarded-engine");
+    let (_, id) = told.stderr.split_once("TFBELAY_DISMISS=").unwrap();
+    stack.recover("").env("TFBELAY_DISMISS", &id[..27]).run().expect_code(0);
     stack.recover("").run().expect_code(0);
 }
