@@ -42,6 +42,10 @@ pub struct RelayRequest<'a> {
     pub run: &'a Run,
     pub location: &'a Location,
     pub config: &'a Config,
+    /// As the state was before the run.
+    pub state_size: u64,
+    /// The command is `destroy`, or has `-destroy`.
+    pub destroys: bool,
     /// The lock that shows that the run still has processes.
     pub engine_lock: RawFd,
     /// Each change must be in a store before it is made.
@@ -90,7 +94,7 @@ pub fn start_relay(
 ) -> Result<StartingRelay, NoJournal> {
     let RelayRequest { run, location, config, halt, .. } = request;
     eligibility::decide(&eligibility_input(request, &checksums.locked)?)?;
-    let to_shim = provisioners::programs(config)?;
+    let to_shim = provisioners::programs(config, process_env(provisioners::BASH_ENV).is_some())?;
     // What the calls do not carry, such as aliases and dependencies.
     let first_record = facts::capture(config, location.saved_plan.as_deref()).map_err(NoJournal::other)?;
 
@@ -125,6 +129,7 @@ pub fn start_relay(
         terminal: run.path(RunFile::Terminal),
         cut_mark: run.path(RunFile::JournalCut),
         saved_plan: location.saved_plan.is_some(),
+        destroys: request.destroys,
         wrapped: seen.is_wrapped,
         at_terminal: request.console.is_some(),
         write_ahead: request.write_ahead,
@@ -156,7 +161,7 @@ fn eligibility_input<'a>(
         state_has_own_key: own_key::is_set(&location.data_dir, &process_env),
         journal_has_key: Key::from_environment().map_err(NoJournal::other)?.is_some(),
         room: files::free_space(&run.dir).unwrap_or(u64::MAX).min(files::size_limit()),
-        state_size: run.path(RunFile::Input(0)).metadata().map_or(0, |file| file.len()),
+        state_size: request.state_size,
         wrapper_script: script.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
         cli_config: cli_config::read(&process_env),
         locked,

@@ -101,7 +101,6 @@ pub struct EligibilityInput<'a> {
     pub journal_has_key: bool,
     /// How large a file in the run's directory can grow.
     pub room: u64,
-    /// Of a local state.
     pub state_size: u64,
     /// The text of a script that stands in the engine's place.
     pub wrapper_script: Option<String>,

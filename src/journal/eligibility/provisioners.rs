@@ -12,20 +12,23 @@ use hcl_edit::{expr::Expression, template::Element};
 use std::collections::BTreeSet;
 
 const SHELLS: [&str; 4] = ["/bin/sh", "/bin/bash", "/usr/bin/sh", "/usr/bin/bash"];
+/// Names a file that bash runs before the command, and which may well set a `PATH`.
+pub const BASH_ENV: &str = "BASH_ENV";
 
 /// The names of the programs that need a shim.
-pub fn programs(config: &Config) -> Result<BTreeSet<String>, NoJournal> {
+pub fn programs(config: &Config, has_bash_env: bool) -> Result<BTreeSet<String>, NoJournal> {
     let mut programs = BTreeSet::new();
     for owner in config.modules.values().flat_map(|module| &module.blocks) {
         for provisioner in owner.blocks_of("provisioner") {
-            let started = programs_of(provisioner).ok_or_else(|| NoJournal::NestedEngine(owner.name()))?;
+            let started = programs_of(provisioner, has_bash_env)
+                .ok_or_else(|| NoJournal::NestedEngine(owner.name()))?;
             programs.extend(started);
         }
     }
     Ok(programs)
 }
 
-fn programs_of(provisioner: &Block) -> Option<BTreeSet<String>> {
+fn programs_of(provisioner: &Block, has_bash_env: bool) -> Option<BTreeSet<String>> {
     match provisioner.label(0) {
         "local-exec" => {}
         "file" | "remote-exec" => return Some(BTreeSet::new()),
@@ -40,7 +43,10 @@ fn programs_of(provisioner: &Block) -> Option<BTreeSet<String>> {
         {
             return Some(BTreeSet::new());
         }
-        if variables.iter().any(|(name, _)| literal_key(name).is_none_or(|name| name == "PATH")) {
+        if variables
+            .iter()
+            .any(|(name, _)| literal_key(name).is_none_or(|name| name == "PATH" || name == BASH_ENV))
+        {
             return None;
         }
     }
@@ -52,6 +58,7 @@ fn programs_of(provisioner: &Block) -> Option<BTreeSet<String>> {
         [name, ..] | ["/usr/bin/env", name, ..] if shell::is_plain_name(name) => {
             Some([name.to_owned()].into())
         }
+        [path, ..] if has_bash_env && path.ends_with("/bash") => None,
         // A login shell sets a `PATH` of its own.
         [path, "-c" | "-ec" | "-ce"] if SHELLS.contains(&path) => {
             shell::programs_started_by(&text(provisioner.attributes.get("command")?)?)
@@ -83,9 +90,13 @@ mod tests {
     use super::*;
 
     fn found(settings: &str) -> Option<String> {
+        found_with(settings, false)
+    }
+
+    fn found_with(settings: &str, has_bash_env: bool) -> Option<String> {
         let body = settings.parse().unwrap();
         let provisioner = Block::from_body("provisioner".into(), vec!["local-exec".into()], body);
-        programs_of(&provisioner).map(|names| Vec::from_iter(names).join(" "))
+        programs_of(&provisioner, has_bash_env).map(|names| Vec::from_iter(names).join(" "))
     }
 
     #[test]
@@ -106,12 +117,21 @@ mod tests {
     }
 
     #[test]
+    fn only_a_bash_that_is_started_by_its_path_reads_its_start_up_file_with_the_variable_set() {
+        for (shell, programs) in [("/bin/bash", None), ("/bin/sh", Some("make")), ("bash", Some("bash"))] {
+            let settings = format!("command = \"make\"\ninterpreter = [\"{shell}\", \"-c\"]");
+            assert_eq!(found_with(&settings, true).as_deref(), programs, "{shell}");
+        }
+    }
+
+    #[test]
     fn any_other_way_to_start_one_is_in_doubt() {
         for settings in [
             r#"command = "${path.module}/deploy.sh""#,
             r#"command = "cd x && ${var.engine} init""#,
             r#"command = "%{ if var.a }true%{ endif }""#,
             "command = var.script",
+            r#"command = "export ${local.variables}; make""#,
             "command = \"make\"\nenvironment = { PATH = \"/opt\" }",
             "command = \"make\"\nenvironment = var.environment",
             "command = \"make\"\ninterpreter = [\"/bin/bash\", \"-lc\"]",

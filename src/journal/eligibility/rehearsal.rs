@@ -5,7 +5,7 @@
 //! An engine that opens the FIFO has got our variables and can reach the sockets. While it waits to read,
 //! tfbelay compares what it would hand down to a provider with what the relay would.
 
-use super::{NoJournal, own_key};
+use super::{NoJournal, own_key, provisioners::BASH_ENV};
 use crate::{
     engine::{args::clear_extra_args, binary, client, family::ProcessQuery},
     journal::relay::{
@@ -40,8 +40,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 const SAY_AFTER: Duration = Duration::from_secs(5);
 const LOOK_AGAIN: Duration = Duration::from_millis(2);
 const NO_PROVIDERS: &str = "{}";
-/// tfbelay has found the state and the providers by these, as it has by `TF_CLI_ARGS` and its kin.
-const RELIED_ON: [&str; 5] = ["TF_DATA_DIR", "TF_WORKSPACE", "TERRAFORM_CONFIG", "HOME", "XDG_CONFIG_HOME"];
+/// tfbelay has judged the state, the providers and the provisioners by these, as it has by `TF_CLI_ARGS` and its kin.
+const RELIED_ON: [&str; 6] =
+    ["TF_DATA_DIR", "TF_WORKSPACE", "TERRAFORM_CONFIG", "HOME", "XDG_CONFIG_HOME", BASH_ENV];
 
 pub struct Rehearsal<'a> {
     /// The run's own command, of which only the program and the variables are used.

@@ -126,12 +126,17 @@ impl Scanner<'_> {
         match words.next() {
             None => {}
             Some("trap") => self.programs.extend(programs_started_by(words.next().unwrap_or_default())?),
+            Some("export" | "read" | "unset") if words.clone().any(may_name_any_variable) => return None,
             Some(name) if BUILT_IN.contains(&name) => {}
             Some(name) if RUNS_ANYTHING.contains(&name) || !is_plain_name(name) => return None,
             Some(name) => drop(self.programs.insert(name.to_owned())),
         }
         Some(())
     }
+}
+
+fn may_name_any_variable(word: &str) -> bool {
+    word.contains(UNKNOWN) && assigned_variable(word).is_none()
 }
 
 fn assigned_variable(word: &str) -> Option<&str> {
@@ -155,6 +160,7 @@ mod tests {
             ("exec < /dev/tty; exec sleep 600", "sleep"),
             ("trap 'rm -f x' EXIT; for f in a b; do gzip $f; done", "gzip rm"),
             ("if ! grep -q a b; then exit 1; else cat > $(mktemp); fi", "cat grep mktemp"),
+            ("export A=$B; read -r line", ""),
             ("diff <(sort a)", "diff sort"),
         ] {
             let found = programs_started_by(script).map(|names| Vec::from_iter(names).join(" "));
@@ -175,6 +181,7 @@ mod tests {
             "PATH=/opt terraform init",
             "export PATH=/opt; terraform init",
             "unset PATH",
+            "export $(cat .env)",
             ". ./settings",
             "eval \"$x\"",
             "command -p terraform",

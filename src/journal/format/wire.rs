@@ -103,6 +103,11 @@ pub fn is_good_plan(reply: Bytes) -> bool {
     PlanReply::decode(reply).is_ok_and(|reply| !has_error(&reply.diagnostics))
 }
 
+/// Whether the reply to `ConfigureProvider` has no error.
+pub fn is_good_configuration(reply: Bytes) -> bool {
+    ConfigureReply::decode(reply).is_ok_and(|reply| !has_error(&reply.diagnostics))
+}
+
 fn has_error(diagnostics: &[Diagnostic]) -> bool {
     const SEVERITY_ERROR: i32 = 1;
     diagnostics.iter().any(|diagnostic| diagnostic.severity == SEVERITY_ERROR)
@@ -175,6 +180,12 @@ struct Identity {
 struct Diagnostic {
     #[prost(int32, tag = "1")]
     severity: i32,
+}
+
+#[derive(Message)]
+struct ConfigureReply {
+    #[prost(message, repeated, tag = "1")]
+    diagnostics: Vec<Diagnostic>,
 }
 
 #[derive(Message)]

@@ -37,6 +37,8 @@ pub struct Setup {
     pub cut_mark: PathBuf,
     /// The engine applies a saved plan, so there is no plan phase.
     pub saved_plan: bool,
+    /// The plan is to destroy everything.
+    pub destroys: bool,
     /// The engine is started through a wrapper, which may give it another environment.
     pub wrapped: bool,
     /// A person is at a terminal, and the engine is in its foreground.

@@ -11,6 +11,7 @@ use super::{
     peer::Surroundings,
     provider::{Launcher, Provider},
 };
+use crate::journal::format::wire::is_good_configuration;
 use bytes::Bytes;
 use prost::Message;
 use std::{
@@ -154,7 +155,13 @@ impl Seat {
         }
         // It was retired too soon. A new process with the same configuration takes its place.
         let provider = self.pool.take_unconfigured().await?;
-        configuration.send(&provider.client).await.map_err(io::Error::other)?;
+        let reply = configuration.send(&provider.client).await.map_err(io::Error::other)?;
+        // Its next call could otherwise work with other credentials than the block's.
+        if !reply.message().is_some_and(is_good_configuration) {
+            return Err(io::Error::other(
+                "the provider has been started again, and did not take its settings",
+            ));
+        }
         *own = Some(provider.clone());
         Ok(provider)
     }

@@ -11,7 +11,8 @@ use std::{
 };
 use tempfile::TempDir;
 
-const PREFIX: &str = "tfbelay-relay-";
+/// The dot keeps it from a provisioner that cleans up with `rm -rf "$TMPDIR"/*`.
+const PREFIX: &str = ".tfbelay-relay-";
 /// Leaves room for our directory's name, and for the name that a provider gives its socket.
 const LONGEST_PARENT: usize = 55;
 /// The supervisor and the relay each hold a shared lock on this file while they use the directory.

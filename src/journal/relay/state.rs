@@ -69,9 +69,12 @@ impl Relay {
         }
     }
 
-    /// A plan may walk the graph more than once, as a destroy does, and prints nothing in between. But each walk
-    /// starts by checking the same settings again, on a new connection.
+    /// The plan of a destroy walks the graph twice, and prints nothing in between. But each walk starts by checking
+    /// the same settings again, on a new connection. In any other plan, that is a second block with equal settings.
     pub fn retire_forerunner_of(&self, newer: &Seat) {
+        if !self.setup.destroys {
+            return;
+        }
         for seat in self.plan_seats.borrow().iter() {
             if seat.is_forerunner_of(newer) && seat.retire() {
                 return;

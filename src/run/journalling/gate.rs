@@ -52,6 +52,14 @@ impl Gate {
         }
     }
 
+    /// The size of the state before the run.
+    pub(super) fn state_size(&self) -> u64 {
+        match &self.baseline {
+            Some(baseline) => baseline.len() as u64,
+            None => self.run.path(RunFile::Input(0)).metadata().map_or(0, |file| file.len()),
+        }
+    }
+
     /// A journal is of no use if tfbelay cannot reach the state that it belongs in.
     pub(super) fn client(&self) -> Result<EngineClient, NoJournal> {
         if self.state_file.is_some() {

@@ -26,6 +26,7 @@ use crate::{
 use std::{
     fs,
     os::fd::RawFd,
+    panic::{self, AssertUnwindSafe},
     process::Command,
     sync::{Arc, mpsc},
     thread,
@@ -104,17 +105,23 @@ fn try_to_start(
         .map_err(|failure| NoJournal::Other(format!("the engine's version is not known: {failure}")))?;
     eligibility::check_engine(&identity.version)?;
     gate.client()?;
-    let relay_request = RelayRequest {
-        run,
-        location: &new_run.location,
-        config: new_run.config().map_err(NoJournal::other)?,
-        engine_lock,
-        write_ahead: request.write_ahead.is_some(),
-        console: console.as_ref(),
-        halt: &halt,
+    let start_relay = || {
+        let relay_request = RelayRequest {
+            run,
+            location: &new_run.location,
+            config: new_run.config().map_err(NoJournal::other)?,
+            state_size: gate.state_size(),
+            destroys: run.record.command == "destroy" || new_run.call.invocation.is_on("destroy"),
+            engine_lock,
+            write_ahead: request.write_ahead.is_some(),
+            console: console.as_ref(),
+            halt: &halt,
+        };
+        launch::start_relay(checksums, &relay_request, engine)
     };
-    let StartingRelay { link, messages, sockets, path } =
-        launch::start_relay(checksums, &relay_request, engine)?;
+    // A fault in tfbelay's reading of a configuration must not cost the apply.
+    let StartingRelay { link, messages, sockets, path } = panic::catch_unwind(AssertUnwindSafe(start_relay))
+        .unwrap_or_else(|_| Err(NoJournal::other("tfbelay has failed to read the configuration")))?;
 
     let (progress, (tell_started, started)) = (Progress::default(), mpsc::channel());
     let listener = Listener {
