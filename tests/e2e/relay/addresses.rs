@@ -24,7 +24,8 @@ fn replayed_files(project: &Project) -> Vec<(String, String)> {
     let file_name = |instance: &serde_json::Value| {
         instance["attributes"]["filename"].as_str().unwrap().rsplit('/').next().unwrap().to_owned()
     };
-    state.instances().into_iter().map(|(address, instance)| (address, file_name(instance))).collect()
+    let files = state.instances().into_iter().filter(|(address, _)| address.starts_with("local_file."));
+    files.map(|(address, instance)| (address, file_name(instance))).collect()
 }
 
 fn files_named(name: &str, count: usize) -> Vec<(String, String)> {
