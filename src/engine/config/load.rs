@@ -148,10 +148,13 @@ fn parse(name: &str, bytes: &[u8]) -> Result<Block, Error> {
 /// The engine lets an object have a key twice, and the parser does not. So each repeat becomes a key that needs
 /// evaluating, `N == 0 ? "" : KEY`, which differs from every other.
 fn parse_body(text: &str) -> Result<Body, parser::Error> {
-    let mut text = text.to_owned();
+    /// Each repeat takes another pass over the file. This keeps them all to a few seconds.
+    const MOST_BYTES_PARSED: usize = 32 << 20;
+    let (mut text, mut bytes_parsed) = (text.to_owned(), 0);
     loop {
+        bytes_parsed += text.len();
         match parser::parse_body(&text) {
-            Err(error) if error.message().contains("redefined object key") => {
+            Err(error) if error.message().contains("redefined object key") && bytes_parsed < MOST_BYTES_PARSED => {
                 let place = error.location().offset();
                 text.insert_str(place, &format!("{} == 0 ? \"\" : ", text.len()));
             }

@@ -342,6 +342,13 @@ impl<'a> Tracer<'a> {
                     picked.extend(self.attribute(module, name, attribute));
                 }
                 (None, Origin::Resource { .. }, Any) => picked.extend(self.without_resource(mark)),
+                // The engine converts a key, so `map[1]` and `list["0"]` work too.
+                (Some(Name(name)), _, Index(index)) | (Some(Index(index)), _, Name(name))
+                    if *name == index.to_string() =>
+                {
+                    mark.path.remove(0);
+                    picked.insert(mark);
+                }
                 // Only the schema says whether a nested block is a list or an object, so it may be read as either.
                 (None, ..) | (Some(Name(_)), _, Index(_)) => drop(picked.insert(mark)),
                 (Some(Block(_) | Index(_)), _, Name(_)) => {

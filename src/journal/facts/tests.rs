@@ -62,6 +62,8 @@ fn a_secret_is_traced_through_each_kind_of_expression() {
         ("local.mixed.open", &[]),
         ("local.mixed[*].secret", &["a.* <- Sensitive"]),
         ("merge([local.mixed]...)", &["a.secret <- Sensitive"]),
+        (r#"{ "1" = local.mixed }[1].secret"#, &["a <- Sensitive"]),
+        (r#"[local.mixed]["0"].secret"#, &["a <- Sensitive"]),
         ("{ one = 1 }[var.s]", &["a <- Sensitive"]),
         ("{ (var.s) = 1 }", &["a <- Sensitive"]),
         ("[for n in [1] : n if n == var.s]", &["a <- Sensitive"]),
@@ -88,7 +90,7 @@ fn a_secret_is_traced_out_of_a_module_by_either_kind_of_step() {
 /// Without limits, the first would have 2^60 marks and the second would overflow the stack.
 #[test]
 fn a_chain_of_locals_keeps_its_secret_however_it_grows() {
-    for (length, step) in [(60, "try({ x = LAST }, { y = LAST })"), (3000, "LAST")] {
+    for (length, step) in [(60, "try({ x = LAST }, { y = LAST })"), (3000, r#"true ? upper("a${f([LAST])}") : null"#)] {
         let local = |number: usize| {
             format!("l{} = {}\n", number + 1, step.replace("LAST", &format!("local.l{number}")))
         };

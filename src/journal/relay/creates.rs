@@ -41,6 +41,8 @@ pub struct Creates {
     turns: RefCell<HashMap<String, Rc<Turn>>>,
     /// Plans in the plan phase are followed by no call, and are not held.
     applying: Cell<bool>,
+    /// The engine prints no plan then, so a line that looks like part of one is someone else's.
+    has_saved_plan: bool,
     planned_a_create: Cell<bool>,
     printed_a_providers_change: Cell<bool>,
     wait_for_call: Patience,
@@ -69,7 +71,7 @@ struct Output {
 }
 
 impl Creates {
-    pub fn new(outputs: impl IntoIterator<Item = PathBuf>, applying: bool, recorder: Rc<Recorder>) -> Self {
+    pub fn new(outputs: impl IntoIterator<Item = PathBuf>, has_saved_plan: bool, recorder: Rc<Recorder>) -> Self {
         let mut addresses = Addresses::default();
         for address in &recorder.facts.planned_creates {
             addresses.create_planned(address);
@@ -79,7 +81,8 @@ impl Creates {
             outputs: RefCell::new(outputs.into_iter().map(Output::new).collect()),
             addresses: RefCell::new(addresses),
             turns: RefCell::default(),
-            applying: Cell::new(applying),
+            applying: Cell::new(has_saved_plan),
+            has_saved_plan,
             planned_a_create: Cell::new(false),
             printed_a_providers_change: Cell::new(false),
             wait_for_call: Patience::new(),
@@ -175,7 +178,8 @@ impl Creates {
     /// add a candidate, while a missed one could leave a false one alone.
     fn take_intents(&self, line: &str) {
         let mut addresses = self.addresses.borrow_mut();
-        for (address, intent) in intent::in_plan(line) {
+        let intents = if self.has_saved_plan { Vec::new() } else { intent::in_plan(line) };
+        for (address, intent) in intents {
             if matches!(intent, Intent::Create | Intent::Replace) {
                 addresses.create_planned(&address);
             }

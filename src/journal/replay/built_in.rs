@@ -77,6 +77,7 @@ fn replay_at(context: &Context, objects: &mut Objects, address: &Address) -> Vec
         changes.push((Action::Delete, destroyed));
     }
     if let Some(Some(id)) = context.finished.get(&(address.clone(), Action::Create))
+        && is_uuid(id)
         && (old.is_none() || context.creates_first(address))
         && let Some(attributes) = attributes(context, address, id, Action::Create)
     {
@@ -95,6 +96,11 @@ fn replay_at(context: &Context, objects: &mut Objects, address: &Address) -> Vec
         changes.push((Action::Update, updated));
     }
     changes
+}
+
+/// The engine's id always is one. Anything else has been masked or cut short on its way.
+fn is_uuid(id: &str) -> bool {
+    id.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && id.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
 }
 
 fn attributes(context: &Context, address: &Address, id: &str, action: Action) -> Option<Attributes> {

@@ -114,10 +114,7 @@ impl Replay<'_> {
             document.entries.extend(saved.iter().map(|saved| saved.entry.clone()));
         }
 
-        let state = (!recovered.is_empty()).then(|| {
-            dependencies::break_cycles(&mut document.entries, &self.context.facts);
-            self.next_version(document, new_lineage)
-        });
+        let state = (!recovered.is_empty()).then(|| self.next_version(document, new_lineage));
         Ok(Merged { state, recovered })
     }
 
@@ -164,6 +161,7 @@ impl Replay<'_> {
     }
 
     fn next_version(&self, mut document: Document, new_lineage: &str) -> Vec<u8> {
+        dependencies::break_cycles(&mut document.entries, &self.context.facts);
         document.serial = document.serial.saturating_add(1);
         if document.lineage.is_empty() {
             document.lineage = new_lineage.to_owned();
