@@ -121,7 +121,7 @@ impl Statement {
     fn parse(block: &crate::journal::facts::Move) -> Option<Self> {
         let (from, to) = (Address::parse(&block.from)?, Address::parse(&block.to)?);
         let is_whole = from.0.last()?.key.is_none() && to.0.last()?.key.is_none();
-        Some(Self { module: Address::parse(&block.module)?, from, to, is_whole })
+        Some(Self { module: Address::parse(block.module.trim_end_matches('.'))?, from, to, is_whole })
     }
 
     fn apply(&self, address: &Address, occupied: &Occupied) -> Option<Address> {

@@ -116,21 +116,23 @@ impl Generator {
             2 if project.engine != Engine::Terraform1_5 => self.replaced_imports.push(self.round),
             _ => self.imports.push(self.round),
         }
+        // What exists depends on the engine's timing after a failure, and must not steer the later configurations.
+        let mut random = self.random.fork();
         for object in project.objects() {
-            if self.random.u8(0..5) == 0 {
+            if random.u8(0..5) == 0 {
                 fs::remove_file(project.outside("objects").join(object)).unwrap();
             }
         }
-        self.add_dropped_attributes(project);
+        Self::add_dropped_attributes(&mut random, project);
     }
 
     /// Gives some objects an attribute that their schema lacks, as after an upgrade of their provider.
-    fn add_dropped_attributes(&mut self, project: &Project) {
+    fn add_dropped_attributes(random: &mut Rng, project: &Project) {
         let State(mut state) = project.state("terraform.tfstate");
         for resource in state["resources"].as_array_mut().unwrap() {
             if resource["mode"] == "managed"
                 && resource["type"] != "terraform_data"
-                && self.random.u8(0..5) == 0
+                && random.u8(0..5) == 0
             {
                 resource["instances"][0]["attributes"][DROPPED_ATTRIBUTE] = "since".into();
             }
