@@ -11,6 +11,7 @@ use crate::{
         ledger::Ledger,
         look::Sighting,
     },
+    process::suspended::Suspended,
     rundir::{
         Run, client,
         format::{
@@ -19,11 +20,7 @@ use crate::{
         },
         transcript,
     },
-    sys::{
-        flag::Flag,
-        say::say,
-        signals::{self, Signal},
-    },
+    sys::{flag::Flag, say::say},
 };
 use jiff::Timestamp;
 use std::{
@@ -90,32 +87,6 @@ impl LockWatch {
     }
 }
 
-/// An engine's processes, which stand still until this is dropped.
-#[derive(Default)]
-pub struct Suspended(Vec<i32>);
-
-impl Suspended {
-    pub fn engines_of(processes: &ProcessQuery) -> Self {
-        let pids: Vec<_> = processes.engines(&processes.find()).iter().map(|engine| engine.pid).collect();
-        for pid in &pids {
-            signals::send(*pid, Signal::SIGSTOP);
-        }
-        Self(pids)
-    }
-
-    fn resume(&mut self) {
-        for pid in self.0.drain(..) {
-            signals::send(pid, Signal::SIGCONT);
-        }
-    }
-}
-
-impl Drop for Suspended {
-    fn drop(&mut self) {
-        self.resume();
-    }
-}
-
 struct Watcher {
     run: Run,
     client: EngineClient,
@@ -137,7 +108,7 @@ impl Watcher {
             };
             self.step(&mut learner, event);
 
-            let is_engine_waiting = !self.suspended.0.is_empty() || self.is_at_gate();
+            let is_engine_waiting = !self.suspended.is_empty() || self.is_at_gate();
             let pause = match learner.stage() {
                 Stage::Looking | Stage::Finished => SHORTEST_PAUSE,
                 _ if is_answered || (is_engine_waiting && *learner.stage() != Stage::WaitingForEngine) => {
@@ -154,8 +125,7 @@ impl Watcher {
     }
 
     fn finish(mut self, mut learner: Learner, gone: &EngineGone) {
-        // The processes are gone, and their IDs may be given to others.
-        self.suspended.0.clear();
+        self.suspended.forget();
         if gone.has_unlocked {
             return self.cancel_look();
         }
@@ -176,7 +146,7 @@ impl Watcher {
         let is_stopping = self.watched.stop.is_raised();
         // An interrupt lets the engine away from the gate, a moment before the relay says so.
         let is_at_gate = !is_stopping && self.is_at_gate();
-        let is_held = is_at_gate || !self.suspended.0.is_empty();
+        let is_held = is_at_gate || !self.suspended.is_empty();
         if self.look.is_some() || is_at_gate {
             return Observation { is_at_work: is_at_gate, is_held, is_stopping };
         }

@@ -13,4 +13,5 @@ pub mod session;
 pub mod signaller;
 mod step;
 pub mod streams;
+pub mod suspended;
 pub mod wire;

@@ -5,9 +5,9 @@
 use super::{earlier_runs, resolve::NewRun, storing::RunStore};
 use crate::{
     engine::family::ProcessQuery,
-    lock::watch::Suspended,
     process::{
         session::{Sender, Session},
+        suspended::Suspended,
         wire::StopRequest,
     },
     rundir::{Run, StateId, format::record::Cause, root::Root, transcript},
