@@ -80,7 +80,7 @@ pub fn engine(
         && run.record.applies()
         && (journalling.is_none() || has_unrelayed_resources(new_run))
     {
-        session.run_in_thread(|| lease.note_that_nothing_is_written_ahead());
+        storing::note_unrelayed_changes(session, new_run, lease)?;
     }
     if session.stop.is_some() {
         return Ok(None);
@@ -125,7 +125,7 @@ fn pass_on_news(sender: Sender, lease: Option<Arc<LeaseWatchdog>>) -> impl FnMut
         }
         was_interrupted = ledger.interrupted;
         if let Some(lease) = &lease
-            && ledger.started_a_change()
+            && (ledger.started_a_change() || ledger.has_unread_steps)
         {
             lease.change_has_begun();
         }

@@ -11,6 +11,7 @@ use crate::{
         Run,
         format::{history::RunEvent, record::Record},
         root::Root,
+        transcript,
     },
     store::{self, Error, Holding, LeaseWatchdog, Leases, Store, asking_the_store},
     sys::{flag::Flag, say::say},
@@ -146,7 +147,11 @@ impl RunStore {
                 }
                 Ok(Taken::NotRecognised(Doubt::AboutItsObjects)) => words::not_recognised(id, &self.url),
                 Ok(Taken::Busy) => words::still_being_repaired(id),
-                Err(error) if error.is_lack_of_access() && !needs_its_store(record, options) => {
+                Err(error)
+                    if error.is_lack_of_access()
+                        && !needs_its_store(record, options)
+                        && !self.may_be_duplicated(id, record, options) =>
+                {
                     say("stored-run-not-taken", words::not_taken(id, &error.to_string()));
                     continue;
                 }
@@ -160,7 +165,8 @@ impl RunStore {
 
         if let Some(plan) = &record.plan {
             // Another rescuer may have left the mark during a wait.
-            let latest = if stored.runs.is_empty() { Ok(stored) } else { self.store.contents() };
+            let is_known = stored.runs.is_empty() || stored.spent_plans.contains(plan);
+            let latest = if is_known { Ok(stored) } else { self.store.contents() };
             match latest {
                 Ok(latest) if latest.spent_plans.contains(plan) => {
                     return Err(Refusal::new(words::SPENT_PLAN));
@@ -170,6 +176,25 @@ impl RunStore {
             }
         }
         Ok(true)
+    }
+
+    /// For a run that this job may read and cannot take over: whether it has made changes, and no lock of its
+    /// own is known to keep the new run from making them again.
+    fn may_be_duplicated(&self, id: &str, new: &Record, options: &RepairOptions) -> bool {
+        let mut is_so = false;
+        if new.applies() && !options.halt.is_raised() {
+            self.peek_at_runs(
+                |stored| stored == id,
+                |run| {
+                    let history = run.history();
+                    let holds_a_lock = history.lock_id.is_some() && !history.lock_gone;
+                    is_so = !holds_a_lock
+                        && transcript::replay(run).started_a_change()
+                        && admission::has_work_left(run, new, options);
+                },
+            );
+        }
+        is_so
     }
 
     /// Shows each of the wanted runs to `look`, as it is stored now. One that cannot be fetched is passed over, since
@@ -220,6 +245,19 @@ pub fn watch_lease(
     let holding = Arc::new(holding);
     options.leases.add(&run.record.id, holding.clone());
     Ok(Some(LeaseWatchdog::start(session, run, holding)))
+}
+
+/// Tells the store that the run has changes which will not wait for it.
+pub fn note_unrelayed_changes(
+    session: &mut Session,
+    new_run: &NewRun,
+    lease: &LeaseWatchdog,
+) -> Result<(), Refusal> {
+    if let Err(error) = session.run_in_thread(|| lease.note_that_nothing_is_written_ahead()) {
+        refuse_or_warn(&new_run.record, &new_run.options, &error)?;
+        lease.go_on_without_store();
+    }
+    Ok(())
 }
 
 impl WriteAhead for LeaseWatchdog {

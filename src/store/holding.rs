@@ -162,8 +162,8 @@ impl Holding {
                 return Some(Ok(()));
             }
             // The first failure may be that of a request from before this call.
-            let is_refused = state.failures > failures + 1
-                && state.last_error.as_ref().is_some_and(|error| !error.is_transient());
+            let is_refused =
+                state.failures > failures + 1 && state.last_error.as_ref().is_some_and(is_final_word);
             let gives_up = state.ended
                 || (self.store.halt.is_raised() && state.trouble() > AFTER_A_STOP)
                 || (limit == Limit::ShortOutage && (is_refused || state.trouble() > LONGEST_OUTAGE));
@@ -171,11 +171,22 @@ impl Holding {
         })
     }
 
+    /// Stores nothing more, and from now on acts as if no lease were needed.
+    pub(super) fn abandon(&self) {
+        self.shared.update(|state| state.lease.withdraw());
+        self.stop();
+    }
+
     /// Stops renewing the lease, which then runs out as after a kill.
     pub fn stop(&self) {
         self.shipper.abort();
         self.shared.update(|state| (state.ended, state.finished) = (true, true));
     }
+}
+
+/// The shipper decides for itself, within seconds, what a missing bucket means.
+fn is_final_word(error: &Error) -> bool {
+    !error.is_transient() && !matches!(error, Error::NoBucket { .. })
 }
 
 impl Drop for Holding {

@@ -24,6 +24,9 @@ const PIECE_BYTES: u64 = 1 << 20;
 /// Between a failed write and the next try.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
+/// A gateway that is starting up can also say that there is no bucket, so that counts only this often in a row.
+const TIMES_WITHOUT_BUCKET: u32 = 5;
+
 pub(super) struct Shipper {
     store: Store,
     id: String,
@@ -120,11 +123,13 @@ impl Shipper {
     /// Stores the next piece and returns its bytes. Once the lease has begun, it never stops trying.
     async fn write(&mut self, status: Status, changes: &[Change]) -> Result<Bytes, Error> {
         let Store { bucket, key, lease: length, .. } = self.store.clone();
-        let name = layout::piece(&self.id, self.shared.state().lease.next_number());
+        let number = self.shared.state().lease.next_number();
+        let name = layout::piece(&self.id, number);
         let header = Header { status, writer: self.writer, lease: length, sealed: key.is_some() };
         let bytes = Bytes::from(piece::encode(&bucket.full_name(&name), &header, changes, key.as_ref()));
         self.shared.state().trying_since.get_or_insert(clock::uptime());
 
+        let mut times_without_bucket = 0;
         loop {
             let sent = clock::uptime();
             let (request, has_begun) =
@@ -132,7 +137,14 @@ impl Shipper {
             // A request that hangs must leave time for another. The first has credentials to get, too.
             let limit = if has_begun { (length / 4).max(Duration::from_secs(2)) } else { Duration::MAX };
             let answer = timeout(limit, self.send(request, &bytes)).await;
-            match answer.unwrap_or_else(|_| Err(bucket.no_answer())) {
+            let answer = answer.unwrap_or_else(|_| Err(bucket.no_answer()));
+            let lacks_bucket = matches!(answer, Err(Error::NoBucket { .. }));
+            times_without_bucket = if lacks_bucket { times_without_bucket + 1 } else { 0 };
+            let is_still_ours = self.shared.state().lease.standing(clock::uptime()) < Standing::Expired;
+            if times_without_bucket >= TIMES_WITHOUT_BUCKET && self.is_first_holder && is_still_ours {
+                return Err(self.do_without_bucket(number, &bytes).await);
+            }
+            match answer {
                 Ok(answer) => {
                     let now = clock::uptime();
                     let (stored, standing) = self.shared.update(|state| {
@@ -159,13 +171,9 @@ impl Shipper {
     /// Returns an error if there is no point in another try.
     fn note_failure(&self, error: Error) -> Result<(), Error> {
         self.shared.update(|state| {
-            let is_still_ours =
-                self.is_first_holder && state.lease.standing(clock::uptime()) < Standing::Expired;
             let may_pass = error.is_transient() && state.trouble() < LONGEST_OUTAGE;
             match error {
                 Error::Removed => Err(Error::Removed),
-                // As when a run destroys its own bucket.
-                Error::NoBucket { .. } if is_still_ours => Err(Error::Removed),
                 error if !state.lease.has_begun() && !may_pass => Err(error),
                 error => {
                     state.last_error = Some(error);
@@ -174,6 +182,38 @@ impl Shipper {
                 }
             }
         })
+    }
+
+    /// Lets the run go on with no lease, as when it has destroyed its own bucket. Should the bucket come back
+    /// with the run's pieces, a job could take them over, so this goes on looking. Returns how that has ended.
+    async fn do_without_bucket(&self, number: u64, bytes: &Bytes) -> Error {
+        self.shared.update(|state| {
+            state.lease.withdraw();
+            state.stored_files.clear();
+        });
+        loop {
+            sleep((self.store.lease / 64).min(LONGEST_PAUSE)).await;
+            match self.remove_what_has_come_back(number, bytes).await {
+                Ok(true) => return Error::Removed,
+                Ok(false) => {
+                    self.shared
+                        .update(|state| state.lease.answer(Answer::No, Duration::ZERO, Duration::ZERO));
+                    return Error::TakenOver;
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Returns false if another job has claimed the run first.
+    async fn remove_what_has_come_back(&self, number: u64, bytes: &Bytes) -> Result<bool, Error> {
+        if self.store.list_pieces(&self.id).await?.is_empty() {
+            return Ok(true);
+        }
+        if self.create(number, bytes).await? == Answer::No {
+            return Ok(false);
+        }
+        self.store.delete_pieces(&self.id, 0..number + 1).await.map(|()| true)
     }
 
     async fn send(&mut self, request: Request, bytes: &Bytes) -> Result<Answer, Error> {

@@ -4,12 +4,13 @@
 //! finish into the local journal. The next write that reaches the store shows whether anyone has taken the
 //! run over meanwhile, and only then is it ended.
 
-use super::{fence::Fence, holding::Holding, lease::Standing, leases::asking_the_store};
+use super::{error::Error, fence::Fence, holding::Holding, lease::Standing, leases::asking_the_store};
 use crate::{
     engine::family::ProcessQuery,
     process::{
         session::{Sender, Session},
         signaller::DYING_TIME,
+        suspended::Suspended,
         wire::StopRequest,
     },
     report::stored as words,
@@ -67,6 +68,7 @@ struct Watch {
     groups: BTreeSet<i32>,
     first_group: Option<i32>,
     fence: Option<Fence>,
+    paused: Suspended,
 }
 
 impl LeaseWatchdog {
@@ -82,6 +84,7 @@ impl LeaseWatchdog {
             groups: BTreeSet::new(),
             first_group: None,
             fence,
+            paused: Suspended::default(),
         };
         let (family, sender) = (session.family(&run.record.id), session.sender.clone());
         let watchdog = Arc::new(Self { holding, run: run.clone(), family, sender, watch: Mutex::new(watch) });
@@ -114,12 +117,21 @@ impl LeaseWatchdog {
     }
 
     /// For an apply with changes that pass no relay, and so wait for nothing. Whoever takes it over must
-    /// know that, so this returns only once the store does, or with a stop request on its way.
-    pub fn note_that_nothing_is_written_ahead(&self) {
+    /// know that, so the engine may start only if this succeeds, or after [`Self::go_on_without_store`].
+    pub fn note_that_nothing_is_written_ahead(&self) -> Result<(), Error> {
         self.run.log(RunEvent::NothingWrittenAhead);
-        if asking_the_store(|| self.holding.write_ahead()).is_err() {
-            self.check();
+        // Its output will not show when its changes begin.
+        if self.run.record.concise {
+            self.holding.send_bulk();
         }
+        asking_the_store(|| self.holding.wait_until_stored())
+    }
+
+    /// Only before the engine starts. What is stored by then has no lock's ID and no change, so a job that
+    /// takes it over can neither unlock nor write.
+    pub fn go_on_without_store(&self) {
+        self.run.log(RunEvent::LeftStore);
+        self.holding.abandon();
     }
 
     /// Returns when all of the run's files are stored as they are now, so that a change may begin. An error
@@ -142,10 +154,8 @@ impl LeaseWatchdog {
         let mut watch = self.watch.lock();
         if self.run.history().death.is_some() {
             watch.fence = None;
-            // The engine had ended just as the pause began, which then caught only what it left behind.
-            if std::mem::replace(&mut watch.verdict, Verdict::Work) == Verdict::Pause {
-                self.enforce(Verdict::Work, watch.standing);
-            }
+            // The engine may have ended just as a pause began, which then caught only what it left behind.
+            watch.paused.resume();
             return false;
         }
         // In this order, a shipper that has just ended is not judged by the standing from before its end.
@@ -163,20 +173,22 @@ impl LeaseWatchdog {
         if verdict != watch.verdict {
             self.announce(verdict);
             (watch.verdict, watch.since) = (verdict, now);
-            self.enforce(verdict, standing);
+            self.enforce(&mut watch);
         } else if now > watch.looked_for_engines + LOOK_FOR_ENGINES {
             watch.looked_for_engines = now;
             watch.groups =
                 self.family.engines(&self.family.find()).iter().map(|engine| engine.group).collect();
             if matches!(verdict, Verdict::Pause | Verdict::Kill) {
-                self.enforce(verdict, standing);
+                self.enforce(&mut watch);
             }
         }
         match (earlier_standing, standing) {
             (Standing::Held, Standing::Lapsing) if verdict == Verdict::Work => {
                 say("lease-not-renewed", words::changes_wait(&self.holding.error().to_string()));
             }
-            (earlier, Standing::Unneeded) if earlier != Standing::Unneeded => {
+            (earlier, Standing::Unneeded)
+                if earlier != standing && self.run.history().stored_in.is_some() =>
+            {
                 self.run.log(RunEvent::LeftStore);
                 say("run-left-store", words::LEFT_STORE);
             }
@@ -197,19 +209,19 @@ impl LeaseWatchdog {
         }
     }
 
-    fn enforce(&self, verdict: Verdict, standing: Standing) {
-        let signal = match verdict {
-            Verdict::Stop => return,
-            // The other job may be changing the same objects, so the providers must end too.
-            Verdict::Kill if standing == Standing::Lost => {
-                self.family.kill_all(DYING_TIME);
-                return;
+    fn enforce(&self, watch: &mut Watch) {
+        match watch.verdict {
+            Verdict::Work | Verdict::Stop => watch.paused.resume(),
+            Verdict::Pause => watch.paused.add(self.family.engines_and_wrappers().pids()),
+            Verdict::Kill => {
+                self.family.engines_and_wrappers().signal(Signal::SIGKILL);
+                watch.paused.forget();
+                // The other job may be changing the same objects, so the providers must end too.
+                if watch.standing == Standing::Lost {
+                    self.family.kill_all(DYING_TIME);
+                }
             }
-            Verdict::Kill => Signal::SIGKILL,
-            Verdict::Pause => Signal::SIGSTOP,
-            Verdict::Work => Signal::SIGCONT,
-        };
-        self.family.engines_and_wrappers().signal(signal);
+        }
     }
 
     fn instruct_fence(&self, watch: &mut Watch) {

@@ -38,6 +38,28 @@ fn under_a_policy_for_the_state_alone_it_names_every_permission_once_and_keeps_t
     world.assert_each_made_once(&site.state(), &BTreeSet::new());
 }
 
+#[test]
+fn a_dead_run_that_it_can_read_and_not_repair_still_stops_an_apply_that_no_lock_would() {
+    let (site, world) = (Kind::S3LockFile.site("default"), World::new(OpenTofu, 1));
+    let (lost, next) = (site.project(OpenTofu), site.project(OpenTofu));
+    let stuck = lost.stuck("last");
+    lost.write("main.tf", world.objects_config() + "\n" + &stuck.config_after("local_file.f"));
+    let mut job = lost.belay("--store auto", &format!("{APPLY} -lock=false")).spawn();
+    stuck.wait_until_blocking(&mut job);
+    job.kill_everything();
+
+    site.front().set_rule(|request| {
+        if request.method == "PUT" && request.path().contains("tfbelay") {
+            Verdict::Refuse
+        } else {
+            Verdict::Pass
+        }
+    });
+    next.write("main.tf", world.objects_config());
+    next.belay("--store auto", APPLY).run().expect_code(125);
+    assert_eq!(world.objects().values().flatten().count(), 1);
+}
+
 /// All workspaces once had their runs beside the default workspace's key, which is where the URL puts this one.
 #[test]
 fn a_run_in_the_place_that_all_workspaces_shared_is_seen_alive_and_repaired_when_dead() {

@@ -74,6 +74,21 @@ fn a_short_outage_before_the_apply_is_waited_out() {
     world.assert_repaired();
 }
 
+/// Its pieces would look like those of a dead run, whose lock the next job releases.
+#[test]
+fn a_bucket_that_only_seemed_to_be_gone_is_cleared_of_the_run_when_it_comes_back() {
+    let world = World::new(OpenTofu, 1);
+    let machine = world.machine();
+    let (mut job, stuck) = world.start(&machine, "--lease 16s");
+    world.bucket.contents().is_deleted = true;
+    job.wait_for_text("goes on without the store");
+    world.bucket.contents().is_deleted = false;
+    job.wait_for("its pieces to go", |_| world.bucket.names().is_empty());
+    stuck.release();
+    job.wait_for_all().expect_code(0);
+    world.assert_repaired();
+}
+
 /// As when a `destroy` removes the bucket of its own state.
 fn a_run_whose_bucket_goes_finishes_without_it(is_deleted: bool) {
     let world = World::new(OpenTofu, 1);
