@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     ci::{
+        self,
         action::{self, PostStep},
         process_env,
     },
@@ -23,6 +24,7 @@ use crate::{
 use std::{
     fs::{self, OpenOptions},
     io::Write,
+    time::SystemTime,
 };
 
 /// The runner drops a larger summary whole.
@@ -66,10 +68,9 @@ pub fn publish(report: &Report, exit_code: u8) {
 fn annotate_job(report: &Report, post_step: &PostStep) {
     let mut parts = if report.runs.is_empty() { vec![report.clone()] } else { report.runs.clone() };
     parts.retain(|part| part.needs_person);
-    // A run's ID starts with its time, so the IDs sort by age.
-    let job_start = root::time_prefix(post_step.job_started);
+    let job_url = ci::job_url(&process_env);
     let (own, others): (Vec<Report>, Vec<Report>) =
-        parts.into_iter().partition(|part| part.run.as_ref().is_some_and(|id| *id >= job_start));
+        parts.into_iter().partition(|part| is_of_job(part, post_step.job_started, job_url.as_deref()));
     if !own.is_empty() {
         if let Err(error) = fs::write(&post_step.needs_person_file, "") {
             let file = post_step.needs_person_file.display();
@@ -80,6 +81,13 @@ fn annotate_job(report: &Report, post_step: &PostStep) {
     if !others.is_empty() {
         say::unmarked(annotations(&Report::merge(others), Level::Warning));
     }
+}
+
+/// All the jobs of a workflow run have one URL, so the run must also have started here, during this job.
+fn is_of_job(report: &Report, job_started: SystemTime, job_url: Option<&str>) -> bool {
+    // A run's ID starts with its time, so the IDs sort by age.
+    let is_new = report.run.as_ref().is_some_and(|id| *id >= root::time_prefix(job_started));
+    is_new && !report.taken_over && report.job_url.as_deref() == job_url
 }
 
 fn add_to_summary(report: &Report) {
@@ -138,5 +146,26 @@ fn append(variable: &str, text: &str) {
         && error.kind() != std::io::ErrorKind::NotFound
     {
         say::say("github-file-not-written", format!("cannot write to {variable}: {error}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_of_an_earlier_or_a_parallel_job_is_not_this_jobs() {
+        let started = humantime::parse_rfc3339("2030-01-31T18:00:00Z").unwrap();
+        let is_own = |report: &Report| is_of_job(report, started, Some("runs/7"));
+        let own = Report {
+            run: Some("20300131T180005.000Z-4f2a9c".to_owned()),
+            job_url: Some("runs/7".to_owned()),
+            ..Report::default()
+        };
+        assert!(is_own(&own));
+        assert!(!is_own(&Report { run: Some("20300131T175959.000Z-4f2a9c".to_owned()), ..own.clone() }));
+        assert!(!is_own(&Report { job_url: Some("runs/8".to_owned()), ..own.clone() }));
+        assert!(!is_own(&Report { taken_over: true, ..own.clone() }));
+        assert!(!is_own(&Report { run: None, ..own }));
     }
 }
