@@ -39,6 +39,9 @@ spec:
           image: $TOOLS_IMAGE
           workingDir: /data
           command: [tfbelay, recover, --run-dir=runs, --assume-dead]
+          # Tells recover that no person has asked for it, so it never writes over a person's change to the state.
+          env:
+            - { name: CI, value: "true" }
           envFrom:
             - secretRef: { name: terraform-credentials }
           volumeMounts:

@@ -35,7 +35,11 @@ impl Pod {
         };
         let command = shell_words::join(strings(&container["command"]).into_iter().map(mounted));
         let directory = mounted(string(&container["workingDir"]));
-        project.command(&format!("{NEW_CONTAINER} {command}")).dir(directory).reporting()
+        let mut launch = project.command(&format!("{NEW_CONTAINER} {command}")).dir(directory).reporting();
+        for variable in list(&container["env"]) {
+            launch = launch.env(string(&variable["name"]), string(&variable["value"]));
+        }
+        launch
     }
 
     fn run_until_hanging(&self) -> Option<Job> {
