@@ -1,5 +1,5 @@
 //! The journal: a record of each provider call of a run, from which the state can be worked out again.
-//! `docs/journal.md` describes it.
+//! `docs/design/journal.md` describes it.
 
 pub mod eligibility;
 pub mod facts;

@@ -1,5 +1,5 @@
 //! The stop ladder: when to interrupt the engine, kill its providers, and kill it. It has no clock
-//! and touches no process. `docs/how-it-stops.md` gives the reasons for the times.
+//! and touches no process. `docs/design/stopping.md` gives the reasons for the times.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! The run directory: the only code that names a run's files. `docs/formats.md` has the layout.
+//! The run directory: the only code that names a run's files. `docs/design/formats.md` has the layout.
 
 pub mod client;
 pub mod copies;

@@ -1,4 +1,4 @@
-//! The name of each file in a run's directory. `docs/formats.md` says what each holds.
+//! The name of each file in a run's directory. `docs/design/formats.md` says what each holds.
 
 /// Starts the name of a file that may be the only copy of something. tfbelay never deletes those.
 pub(super) const KEPT: &str = "kept-";

@@ -25,6 +25,7 @@ mod ladder;
 mod late_write;
 mod ledger;
 mod lost_caller;
+mod manual;
 mod moved_run;
 mod ordinary_work;
 mod random_kills;

@@ -33,7 +33,10 @@ fn getting_started_keeps_the_password_of_its_killed_apply() {
     let finished = project.shell(&script).run().expect_code(0).expect_text("1 added, 0 changed, 0 destroyed");
     assert!(finished.mentions("time_sleep.database  (create"));
     let state = project.state("terraform.tfstate");
-    assert_eq!(state.instances()["random_password.admin"]["attributes"]["result"], project.read("password.txt"));
+    assert_eq!(
+        state.instances()["random_password.admin"]["attributes"]["result"],
+        project.read("password.txt")
+    );
 }
 
 /// As GitHub makes them from the headings.

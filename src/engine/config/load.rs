@@ -154,7 +154,9 @@ fn parse_body(text: &str) -> Result<Body, parser::Error> {
     loop {
         bytes_parsed += text.len();
         match parser::parse_body(&text) {
-            Err(error) if error.message().contains("redefined object key") && bytes_parsed < MOST_BYTES_PARSED => {
+            Err(error)
+                if error.message().contains("redefined object key") && bytes_parsed < MOST_BYTES_PARSED =>
+            {
                 let place = error.location().offset();
                 text.insert_str(place, &format!("{} == 0 ? \"\" : ", text.len()));
             }

@@ -90,7 +90,9 @@ fn a_secret_is_traced_out_of_a_module_by_either_kind_of_step() {
 /// Without limits, the first would have 2^60 marks and the second would overflow the stack.
 #[test]
 fn a_chain_of_locals_keeps_its_secret_however_it_grows() {
-    for (length, step) in [(60, "try({ x = LAST }, { y = LAST })"), (3000, r#"true ? upper("a${f([LAST])}") : null"#)] {
+    for (length, step) in
+        [(60, "try({ x = LAST }, { y = LAST })"), (3000, r#"true ? upper("a${f([LAST])}") : null"#)]
+    {
         let local = |number: usize| {
             format!("l{} = {}\n", number + 1, step.replace("LAST", &format!("local.l{number}")))
         };

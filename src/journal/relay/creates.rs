@@ -71,7 +71,11 @@ struct Output {
 }
 
 impl Creates {
-    pub fn new(outputs: impl IntoIterator<Item = PathBuf>, has_saved_plan: bool, recorder: Rc<Recorder>) -> Self {
+    pub fn new(
+        outputs: impl IntoIterator<Item = PathBuf>,
+        has_saved_plan: bool,
+        recorder: Rc<Recorder>,
+    ) -> Self {
         let mut addresses = Addresses::default();
         for address in &recorder.facts.planned_creates {
             addresses.create_planned(address);

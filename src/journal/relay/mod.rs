@@ -6,7 +6,7 @@
 //! ```
 //!
 //! The relay is a process of its own. It outlives a killed supervisor while the engine works on, and a
-//! killed engine while changes finish. `docs/relay.md` gives the reasons for its design.
+//! killed engine while changes finish. `docs/design/relay.md` gives the reasons for its design.
 
 // In the supervisor.
 pub mod control;

@@ -1,4 +1,4 @@
-//! What a stop request means to the relay. `docs/how-it-stops.md` has the times.
+//! What a stop request means to the relay. `docs/design/stopping.md` has the times.
 //!
 //! From the request on, no change reaches a provider. The interrupted engine then asks each provider to stop,
 //! which would abort creates that were about to finish. So the relay answers for the providers, and tells one

@@ -118,7 +118,7 @@ enum Mishap {
     StopRequested,
 }
 
-/// A backend, as the rules in `docs/state.md` see it. It panics when a step breaks one.
+/// A backend, as the rules in `docs/design/repair.md` see it. It panics when a step breaks one.
 struct World {
     lock: Held,
     wants_lock_id: bool,

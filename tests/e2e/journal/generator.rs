@@ -130,10 +130,7 @@ impl Generator {
     fn add_dropped_attributes(random: &mut Rng, project: &Project) {
         let State(mut state) = project.state("terraform.tfstate");
         for resource in state["resources"].as_array_mut().unwrap() {
-            if resource["mode"] == "managed"
-                && resource["type"] != "terraform_data"
-                && random.u8(0..5) == 0
-            {
+            if resource["mode"] == "managed" && resource["type"] != "terraform_data" && random.u8(0..5) == 0 {
                 resource["instances"][0]["attributes"][DROPPED_ATTRIBUTE] = "since".into();
             }
         }
