@@ -9,7 +9,6 @@ use crate::{
     engine::{family::ProcessQuery, terragrunt},
     exit::{self, Refusal},
     process::{
-        dismissal::Dismissal,
         entry, environment,
         ladder::LINGER,
         options::Options,
