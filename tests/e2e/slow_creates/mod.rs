@@ -5,7 +5,12 @@ mod every_type;
 mod next_job;
 mod refusals;
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::Path,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use serde_json::Value;
 
@@ -17,6 +22,11 @@ const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/slow_crea
 /// The examples' database has this as a write-only value, and the provider logs it.
 const PASSWORD: &str = "password-that-only-the-log-has";
 
+/// Each start of the AWS provider takes seconds of CPU, and these tests make dozens. If they all ran at once on
+/// a small machine, their waits would run out. So only one runs at a time for each engine.
+static TERRAFORM_TURN: Mutex<()> = Mutex::new(());
+static OPENTOFU_TURN: Mutex<()> = Mutex::new(());
+
 /// What all machines share.
 struct World {
     engine: Engine,
@@ -24,12 +34,22 @@ struct World {
     backend: Backend,
     variables: String,
     configuration: String,
+    _turn: MutexGuard<'static, ()>,
 }
 
 impl World {
     fn new(engine: Engine, configuration: String) -> Self {
+        let turn = if matches!(engine, Engine::OpenTofu) { &OPENTOFU_TURN } else { &TERRAFORM_TURN };
+        let turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
         let cloud = Cloud::new();
-        Self { engine, variables: cloud.network(), cloud, backend: Backend::start(), configuration }
+        Self {
+            engine,
+            variables: cloud.network(),
+            cloud,
+            backend: Backend::start(),
+            configuration,
+            _turn: turn,
+        }
     }
 
     /// A fresh checkout on a fresh machine.
