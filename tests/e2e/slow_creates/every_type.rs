@@ -10,7 +10,9 @@ use crate::support::Engine;
 #[test]
 fn each_example_is_tracked_after_a_kill_and_is_then_kept_or_replaced() {
     let names = fs::read_dir(EXAMPLES).unwrap().map(|entry| entry.unwrap().path());
-    let types: Vec<String> = names.map(|path| path.file_stem().unwrap().to_str().unwrap().into()).collect();
+    let mut types: Vec<String> =
+        names.map(|path| path.file_stem().unwrap().to_str().unwrap().into()).collect();
+    types.sort();
     let world = World::new(Engine::Terraform, types.iter().map(|name| example(name)).collect());
     world.cloud.add_clusters();
     let machine = world.machine();
@@ -22,7 +24,11 @@ fn each_example_is_tracked_after_a_kill_and_is_then_kept_or_replaced() {
     let ids = tainted_in(&world.backend.state());
     assert_eq!(ids.len(), types.len());
 
-    machine.belay("", "plan -out=plan").run().expect_code(0).expect_told("kept").expect_not_told("not-kept");
+    let mut plan = machine.belay("", "plan -out=plan").spawn();
+    for name in types.iter().filter(|name| example(name).starts_with("# Kept.")) {
+        plan.wait_for_text(&format!("kept {name}.it"));
+    }
+    plan.wait().expect_code(0).expect_not_told("not-kept");
     let (actions, still_tainted) = (planned_actions(&machine), tainted_in(&world.backend.state()));
     for name in types {
         let address = format!("{name}.it");
