@@ -22,6 +22,7 @@ use std::{
 const POLL: Duration = Duration::from_millis(50);
 /// An engine unlocks a moment before its run is seen to have ended, here or in the store.
 const TIME_TO_END: Duration = Duration::from_secs(15);
+const SAY_AFTER: Duration = Duration::from_secs(3);
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 /// Dropping this says that the engine has ended.
@@ -114,11 +115,18 @@ impl Queue {
 
     /// Returns the ID of a run that is in the way.
     fn wait_for_verdict(&self) -> Option<String> {
-        let started = Instant::now();
+        let (started, mut has_told) = (Instant::now(), false);
         loop {
             let (verdict, id) = self.worst_verdict().filter(|(verdict, _)| *verdict != Verdict::Harmless)?;
             if verdict == Verdict::InTheWay || started.elapsed() > TIME_TO_END {
                 return Some(id);
+            }
+            if !has_told && started.elapsed() > SAY_AFTER {
+                say(
+                    "waiting-for-predecessor",
+                    format!("waiting for run {id}, which had the lock before this job."),
+                );
+                has_told = true;
             }
             if self.stop.wait(LOOK_AGAIN) {
                 return None;
@@ -148,7 +156,9 @@ impl Queue {
 
     fn judge(&self, other: &Run, may_be_supervised: bool) -> Verdict {
         let (history, ledger) = (other.history(), transcript::replay(other));
-        if !other.record.locking || !ledger.started_a_change() || ledger.completed {
+        // With `-concise`, or lines that tfbelay cannot read, the plan is the last sign of what an engine has done.
+        let may_have_changed_objects = other.record.applies() && ledger.is_past_planning();
+        if !other.record.locking || !may_have_changed_objects || ledger.completed {
             Verdict::Harmless
         } else if history.assessment.is_none() && may_be_supervised {
             Verdict::Unfinished
