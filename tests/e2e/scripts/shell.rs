@@ -103,7 +103,7 @@ fn one_recover_covers_every_engine_of_a_killed_script() {
     units.backends().for_each(|backend| drop(backend.wait_for_known_lock(&project, &mut job)));
 
     job.kill_everything();
-    let report = project.recover("").run().expect_code(123).report();
+    let report = project.recover("--no-block-on-loss").run().expect_code(123).report();
 
     assert_eq!((report.untracked().len(), report.uncertain().len()), (20, 2), "{report}");
     assert!(units.backends().all(|backend| backend.lock().is_none()));
