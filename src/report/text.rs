@@ -104,7 +104,7 @@ pub fn lists(report: &Report) -> Vec<List> {
         },
         List {
             title: "Tainted",
-            meaning: "cut short, so the next apply replaces them",
+            meaning: "cut short, so the next apply replaces each one that is not kept",
             items: report.tainted.iter().map(|tainted| object_item(&tainted.object)).collect(),
         },
         List {

@@ -67,7 +67,7 @@ fn the_printed_command_dismisses_the_stored_run_and_not_only_this_machines_copy(
     let without_the_variable = |line: &str| next.shell(&format!("unset TFBELAY_STORE; {line}")).run();
 
     let recovered = without_the_variable(&format!("tfbelay recover --store '{url}'")).expect_code(123);
-    let printed = recovered.stderr.lines().find(|line| line.ends_with("--dismiss")).unwrap();
+    let printed = recovered.stderr.lines().find(|line| line.contains(" --dismiss ")).unwrap();
     assert!(!world.bucket.names().is_empty());
     without_the_variable(printed.trim_start_matches("tfbelay:")).expect_code(0);
     assert_eq!(world.bucket.names(), [""; 0]);
