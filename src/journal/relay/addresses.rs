@@ -42,6 +42,14 @@ impl Addresses {
     }
 
     pub fn create_planned(&mut self, address: &str) {
+        // No create starts before the plan, so the lines so far were part of an id that a refresh printed.
+        if self.planned.is_empty() {
+            self.seen.clear();
+            for of_type in self.by_type.values_mut() {
+                of_type.unmatched.clear();
+                of_type.lines = 0;
+            }
+        }
         self.planned.insert(address.to_owned());
     }
 
@@ -139,6 +147,7 @@ mod tests {
     #[test]
     fn a_false_line_neither_takes_a_call_nor_hides_the_true_line() {
         let mut addresses = direct();
+        addresses.create_printed("x.before_the_plan");
         addresses.create_planned("x.a");
         addresses.create_printed("x.not_planned");
         addresses.create_printed("x.a");
