@@ -152,9 +152,11 @@ impl RunEvidence<'_> {
             if self.output_lost && !ledger.saw(ProblemKind::LockRefused) {
                 spots.push(BlindSpot::OutputLost);
             }
-            if self.history.nothing_written_ahead && self.history.death == Some(Death::LeaseRanOut) {
-                spots.push(BlindSpot::EndNotStored);
-            }
+        }
+        let may_have_gone_on = !end.succeeded() || self.history.may_run_several_engines;
+        let is_lost = self.history.death == Some(Death::LeaseRanOut) && !self.runs_at_a_server();
+        if self.history.nothing_written_ahead && is_lost && may_have_gone_on {
+            spots.push(BlindSpot::EndNotStored);
         }
         if record.role == Role::Unguarded && record.command == "test" && (stopped || !end.exited_normally()) {
             spots.push(BlindSpot::Test);

@@ -81,12 +81,9 @@ fn an_engine_that_outlives_tfbelay_is_dead_before_anyone_can_take_its_run_over(o
 crate::cases!(an_engine_that_outlives_tfbelay_is_dead_before_anyone_can_take_its_run_over:
     with_a_journal(""), without_one("--no-journal"));
 
-#[test]
-fn a_wrappers_second_engine_waits_for_the_store_and_the_record_is_called_incomplete() {
-    let world = World::new(Terraform, 3);
-    let lost = world.machine();
-    let _stuck = lost.block_last_create();
-    lost.fake_engine(&format!(
+/// Starts a wrapper that applies one object, and all the others once the file `go` exists.
+fn start_two_engines(machine: &Machine, options: &str) -> Job {
+    machine.fake_engine(&format!(
         r#"engine='{}'
            case "$*" in *-auto-approve*)
              "$engine" "$@" -target='local_file.f[0]' || exit
@@ -95,8 +92,32 @@ fn a_wrappers_second_engine_waits_for_the_store_and_the_record_is_called_incompl
            exec "$engine" "$@""#,
         Terraform.path().display()
     ));
-    let mut job = lost.belay("", APPLY).spawn();
-    job.wait_for("the first engine's end", |_| lost.path("between").exists());
+    let mut job = machine.belay(options, APPLY).spawn();
+    job.wait_for("the first engine's end", |_| machine.path("between").exists());
+    job
+}
+
+#[test]
+fn without_a_journal_the_first_engines_summary_is_not_taken_for_the_end_of_a_wrappers_run() {
+    let world = World::new(Terraform, 3);
+    let lost = world.machine();
+    let _stuck = lost.block_last_create();
+    let mut job = start_two_engines(&lost, "--no-journal");
+    job.wait_for("the summary in the store", |_| world.bucket.holds("Apply complete"));
+    lost.front.set_rule(|_| Verdict::Hold);
+    lost.write("go", "");
+    job.wait_for("the other objects", |_| world.objects().len() == 3);
+    job.kill_everything();
+    world.let_leases_run_out();
+    world.machine().recover("").run().expect_code(123).expect_said("This record is incomplete");
+}
+
+#[test]
+fn a_wrappers_second_engine_waits_for_the_store_and_the_record_is_called_incomplete() {
+    let world = World::new(Terraform, 3);
+    let lost = world.machine();
+    let _stuck = lost.block_last_create();
+    let mut job = start_two_engines(&lost, "");
     lost.front.set_rule(|_| Verdict::Hold);
     lost.write("go", "");
     job.wait_for_text("waiting for the store");
