@@ -31,7 +31,7 @@ fn getting_started_keeps_the_password_of_its_killed_apply() {
 
     let script = format!("set -e\n{}", code_in(&page, "sh"));
     let finished = project.shell(&script).run().expect_code(0).expect_text("1 added, 0 changed, 0 destroyed");
-    assert!(finished.mentions("time_sleep.database  (create"));
+    assert!(finished.mentions("time_sleep.database  (create") && finished.mentions("exit code 123"));
     let state = project.state("terraform.tfstate");
     assert_eq!(
         state.instances()["random_password.admin"]["attributes"]["result"],
