@@ -21,6 +21,7 @@ crate::cases!(the_engine_is_brought_down_before_tfbelay_exits:
     after_it_has_killed_the_call("kill -9 $!; exit 2", 2),
 );
 
+/// The plan may finish first, or stop itself because its caller has gone. Neither is the script's failure.
 #[test]
 fn a_script_that_ends_just_ahead_of_a_plan_keeps_its_exit_code() {
     let project = Project::with_files(Terraform, 1);
@@ -31,5 +32,5 @@ fn a_script_that_ends_just_ahead_of_a_plan_keeps_its_exit_code() {
         .reporting()
         .run()
         .expect_code(0)
-        .expect_not_told("stopping");
+        .expect_not_told("script-left-an-engine");
 }
