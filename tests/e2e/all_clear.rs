@@ -82,7 +82,7 @@ fn progress_behind_a_wrappers_prefix_is_a_blind_spot_only_if_the_apply_is_cut_sh
     job.wait_for_text("local_file.stuck: Creating");
     job.kill_everything();
     let report = stack.recover("").run().expect_code(123).expect_told("incomplete-output-unread").report();
-    assert!(report.get("checked").is_none(), "{report}");
+    assert_eq!(report["checked"], false, "{report}");
 
     stack.recover("--dismiss").run().expect_code(0);
     stack.stuck.release();

@@ -43,7 +43,6 @@ pub struct Report {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dismissed: bool,
     /// There is evidence that the lists below are complete. Without it, empty lists prove nothing.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub checked: bool,
     pub state: State,
     pub lock: Lock,

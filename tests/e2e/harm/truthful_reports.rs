@@ -204,5 +204,5 @@ fn a_stopped_engine_that_a_script_called_by_its_path_is_a_blind_spot() {
     stack.stuck.wait_until_blocking(&mut job);
     job.signal(SIGTERM);
     let report = job.wait().expect_told("unguarded-engine").report().expect("/needs_person", true);
-    assert!(report.get("checked").is_none(), "{report}");
+    assert_eq!(report["checked"], false, "{report}");
 }
