@@ -209,7 +209,9 @@ class Judge:
 
     def _should_have_stayed(self, target: CloudObject, job: Job) -> bool:
         if target.name in self._world.handed_over:
-            return True
+            # Both engines' `destroy` ignores a `removed` block that no apply has carried out yet.
+            pending = {resource.name for resource in self._world.configuration.forgotten}
+            return job.command != "destroy" or target.name not in pending
         unfinished = target in self._ever_tainted and not target.answered_at
         return job.command != "destroy" and target.name in job.wanted and not unfinished
 
