@@ -89,7 +89,7 @@ impl Cloud {
             .unwrap()
             .expect_success();
         // AWS makes a replication group's first member with it, and moto does not.
-        let member = "CacheClusterId=replicas-001&Engine=redis&CacheNodeType=cache.t3.micro&NumCacheNodes=1";
+        let member = "CacheClusterId=replicas-001&Engine=redis&CacheNodeType=cache.t3.micro&NumCacheNodes=1&EngineVersion=7.1.0";
         self.call("elasticache", &format!("Action=CreateCacheCluster&{member}"));
     }
 
