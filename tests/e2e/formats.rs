@@ -31,6 +31,7 @@ fn a_report_of_version_1_is_printed_whole() {
     let file = Report::parse(&project.read("runs/20251231T000000.000Z-000001/report.json"));
     let mut printed = project.report("--run-dir runs").clone();
     assert_eq!(printed.as_object_mut().unwrap().remove("recovered"), Some(json!([])));
+    assert_eq!(printed.as_object_mut().unwrap().remove("checked"), Some(json!(false)));
     assert_eq!(printed, *file);
 }
 
