@@ -27,20 +27,22 @@ cases!(random_changes:
 );
 
 /// Runs the seeds that `seeds.txt` has under this name. `scripts/oracle` asks for others with `ORACLE_SEED`.
+/// Only that search also cuts the journals: the engine's threads order the records, so no seed fixes what a cut keeps.
 fn random_changes(engine: Engine, name: &str) {
     if let Ok(seed) = std::env::var("ORACLE_SEED") {
-        assert!(check_seed(engine, seed.parse().unwrap()) > 0);
+        assert!(check_seed(engine, seed.parse().unwrap(), true) > 0);
         return;
     }
     let seeds =
         include_str!("seeds.txt").lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-    let rounds: usize = seeds.map(|seed| check_seed(engine, seed.parse().unwrap())).sum();
+    let rounds: usize = seeds.map(|seed| check_seed(engine, seed.parse().unwrap(), false)).sum();
     assert!(rounds >= ROUNDS - 1, "add a seed that the engine can plan");
 }
 
 /// Returns how many rounds the engine could plan.
-fn check_seed(engine: Engine, seed: u64) -> usize {
+fn check_seed(engine: Engine, seed: u64, cuts: bool) -> usize {
     let mut oracle = Oracle::new(Project::new(engine), seed);
+    oracle.cuts = cuts;
     let mut generator = Generator::new(seed);
     for round in 0..ROUNDS {
         println!("seed {seed}, round {round}");
@@ -142,6 +144,8 @@ struct Oracle {
     seed: u64,
     random: Rng,
     round: usize,
+    /// Whether a part of each journal is checked too.
+    cuts: bool,
     /// The rounds that the engine could plan.
     checked: usize,
 }
@@ -151,7 +155,7 @@ type Objects = BTreeMap<(String, bool), Vec<Value>>;
 
 impl Oracle {
     fn new(project: Project, seed: u64) -> Self {
-        Self { project, seed, random: Rng::with_seed(seed), round: 0, checked: 0 }
+        Self { project, seed, random: Rng::with_seed(seed), round: 0, cuts: true, checked: 0 }
     }
 
     /// Applies `configuration` with a journal, and checks the whole journal and a cut one.
@@ -181,13 +185,16 @@ impl Oracle {
         self.assert_same(&objects(&replayed), &objects(&saved), &planned);
         assert_eq!(self.replay(&journal, &saved), saved, "the engine's own state lacks nothing");
 
+        if !self.cuts {
+            return;
+        }
         // A cut stands for a kill, and also for a state that the engine saved part of the way.
         let first_change = self.shortest_with_a_change(&journal, &before);
         let length = self.random.usize(first_change..journal.len());
         let cut = self.replay(&journal[..length], &before);
         let part_way = without_pending_taints(&cut, &saved);
         self.assert_same(&objects(&self.replay(&journal, &part_way)), &objects(&replayed), &planned);
-        self.assert_next_plan_is_harmless(&before, &cut, &planned);
+        self.assert_next_plan_is_harmless(&before, &cut, &saved, &planned);
     }
 
     fn replay(&self, journal: &[u8], state: &str) -> String {
@@ -252,12 +259,12 @@ impl Oracle {
     }
 
     /// After a cut, the next plan destroys only what this one meant to, and what a provisioner left tainted.
-    fn assert_next_plan_is_harmless(&self, before: &str, cut: &str, planned: &Planned) {
+    fn assert_next_plan_is_harmless(&self, before: &str, cut: &str, saved: &str, planned: &Planned) {
         if cut == before {
             return;
         }
         self.project.write("cut.tfstate", cut);
-        let (before, cut) = (objects(before), objects(cut));
+        let (before, cut, saved) = (objects(before), objects(cut), objects(saved));
         let mut old_values: Vec<Value> =
             before.values().flatten().map(|object| object["attributes"].clone()).collect();
         for value in &mut old_values {
@@ -272,8 +279,11 @@ impl Oracle {
                 continue;
             }
             assert!(planned.get(&address).is_some_and(destroys), "the next apply would destroy {address}");
+            // An object that the plan imports and then replaces is in neither state.
+            let is_kept_by_the_apply =
+                saved.values().flatten().any(|it| it["attributes"] == current["attributes"]);
             assert!(
-                old_values.contains(&current["attributes"]),
+                old_values.contains(&current["attributes"]) || !is_kept_by_the_apply,
                 "the next apply would destroy the new {address}"
             );
         }
