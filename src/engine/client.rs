@@ -19,8 +19,10 @@ use crate::sys::{
     say::{command_line, say},
     signals::{self, Signal},
 };
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::{
+    collections::BTreeMap,
     env,
     fs::File,
     io::{self, Read, Seek, Write},
@@ -29,6 +31,9 @@ use std::{
     sync::mpsc::{self, Receiver},
     time::{Duration, Instant},
 };
+
+/// What each engine has said that it is, by the program and its directory. A version manager chooses the engine by the directory.
+static ANSWERS: Mutex<BTreeMap<(PathBuf, PathBuf), Engine>> = Mutex::new(BTreeMap::new());
 
 /// Killing a call that locks can leave its lock, so by default only a call that hangs is killed.
 pub const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -285,6 +290,24 @@ impl EngineClient {
             command.arg(format!("-chdir={}", self.work_dir.display()));
         }
         command
+    }
+
+    /// Asks the engine, unless this process has its answer already. Raising `stop` ends the wait.
+    pub fn identify(&self, stop: &Flag) -> Result<Engine, Failure> {
+        let key = (self.program.clone(), self.cwd.clone());
+        // The lock is held during the call, so that two threads do not both ask.
+        let mut answers = ANSWERS.lock();
+        if let Some(engine) = answers.get(&key) {
+            return Ok(engine.clone());
+        }
+        // An old engine does not know `-chdir`, and the version needs neither that nor the variables.
+        let client = Self { work_dir: self.cwd.clone(), variables: Vec::new(), ..self.clone() };
+        let limits = CallLimits { kill_on: Some(stop.clone()), ..CallLimits::default() };
+        let answer = client.call(&["version"], &[], &limits)?.into_result()?;
+        let engine = Engine::from_answer(&String::from_utf8_lossy(&answer))
+            .ok_or_else(|| Failure::other("the engine did not say which version it is"))?;
+        answers.insert(key, engine.clone());
+        Ok(engine)
     }
 }
 
