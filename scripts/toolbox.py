@@ -143,4 +143,6 @@ def main(groups: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    # rattler's threads cannot be stopped, and may still be calling into Python just after an
+    # install. An interpreter that shuts down under them can crash, so we leave without that step.
+    os._exit(main(sys.argv[1:]))
