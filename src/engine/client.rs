@@ -126,11 +126,6 @@ impl EngineClient {
         Self { work_dir, data_dir, workspace: workspace.to_owned(), ..self.clone() }
     }
 
-    /// A saved plan as JSON.
-    pub fn show(&self, plan: &str) -> Result<Vec<u8>, Failure> {
-        self.call(&["show", "-json", plan], &[], &CallLimits::default())?.into_json()
-    }
-
     /// A plan, which always gets the variables. The engine writes `log` to `path`.
     pub fn plan(
         &self,
@@ -191,8 +186,8 @@ impl EngineClient {
     ) -> Result<Reply, Failure> {
         // Which commands take variables, and which need them, depends on the engine's version.
         let takes_them = |engine: Engine| engine.is_opentofu || engine.release() >= Some((1, 15));
-        let mut with_variables =
-            !self.variables.is_empty() && self.identify(&Flag::default()).is_ok_and(takes_them);
+        let stop = limits.kill_on.clone().unwrap_or_default();
+        let mut with_variables = !self.variables.is_empty() && self.identify(&stop).is_ok_and(takes_them);
         let mut may_switch = !self.variables.is_empty();
         for _ in 0..TRIES_WHEN_SIGNALLED {
             let mut command = self.command(with_variables);

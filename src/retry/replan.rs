@@ -4,7 +4,7 @@ use crate::{
     engine::{
         address,
         args::{Invocation, VARIABLES},
-        client::EngineClient,
+        client::CallLimits,
         plan::Plan,
         plan_file,
     },
@@ -126,17 +126,10 @@ impl Planner {
 }
 
 pub fn show(session: &mut Session, call: &EngineCall, plan: &Path) -> Result<Plan, String> {
-    let location = call.locate();
-    let client = EngineClient {
-        program: call.program.clone(),
-        cwd: call.cwd.clone(),
-        work_dir: location.work_dir,
-        data_dir: location.data_dir,
-        workspace: location.workspace,
-        variables: call.invocation.words_of(VARIABLES),
-        run: session.id.clone(),
-    };
-    Plan::parse(&session.unless_stopped(&client, |client| client.show(&plan.to_string_lossy()))?)
+    let client = call.client(&call.locate(), call.invocation.words_of(VARIABLES), &session.id);
+    let limits = CallLimits { kill_on: Some(session.halt()), ..CallLimits::default() };
+    let show = || client.call(&["show", "-json", &plan.to_string_lossy()], &[], &limits);
+    Plan::parse(&session.run_in_thread(show)?.into_json()?)
 }
 
 /// The same command, starting from the state that it has written.

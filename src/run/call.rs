@@ -5,6 +5,7 @@ use crate::{
     engine::{
         self,
         args::{Invocation, VARIABLES},
+        client::EngineClient,
         location::Location,
     },
     process::{
@@ -75,6 +76,19 @@ impl EngineCall {
 
     pub fn locate(&self) -> Location {
         Location::find(&self.invocation, &self.cwd, &|name| self.variable(name))
+    }
+
+    /// For tfbelay's own calls of this engine at `location`. Their processes are marked with `run`.
+    pub fn client(&self, location: &Location, variables: Vec<String>, run: &str) -> EngineClient {
+        EngineClient {
+            program: self.program.clone(),
+            cwd: self.cwd.clone(),
+            work_dir: location.work_dir.clone(),
+            data_dir: location.data_dir.clone(),
+            workspace: location.workspace.clone(),
+            variables,
+            run: run.to_owned(),
+        }
     }
 
     pub(super) fn record(&self, session: &Session, root: &Root, location: &Location) -> Record {

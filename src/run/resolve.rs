@@ -62,15 +62,6 @@ impl<'a> NewRun<'a> {
     }
 
     pub fn client(&self) -> EngineClient {
-        let record = &self.record;
-        EngineClient {
-            program: record.program.clone(),
-            cwd: record.cwd.clone(),
-            work_dir: record.work_dir.clone(),
-            data_dir: record.data_dir.clone(),
-            workspace: record.workspace.clone(),
-            variables: self.options.variables.clone(),
-            run: record.id.clone(),
-        }
+        self.call.client(&self.location, self.options.variables.clone(), &self.record.id)
     }
 }
