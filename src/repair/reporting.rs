@@ -123,6 +123,5 @@ pub fn preview(run: &Run, ledger: &Ledger, options: &RepairOptions, pending: Pen
     assessment.findings.push(Finding::Unrepaired(pending));
 
     history.assessment = Some(Arc::new(assessment));
-    history.report_of_version_1 = None;
     run_report(&run.record, &history, run.log_failure(), &wording(run, options))
 }

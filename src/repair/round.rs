@@ -61,7 +61,7 @@ pub(super) fn assess(run: &Run, ledger: &Ledger, options: &RepairOptions) {
         journal.explain_losses(&mut assessment);
         journal.note_cut_short_creates(&known, &earlier, &assessment);
     }
-    if history.assessment.as_deref() != Some(&assessment) || history.report_of_version_1.is_some() {
+    if history.assessment.as_deref() != Some(&assessment) {
         run.log(RunEvent::Assessed(Box::new(assessment)));
     }
 }

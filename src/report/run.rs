@@ -22,9 +22,9 @@ pub fn run_report(
     log_failure: Option<String>,
     wording: &Wording,
 ) -> Report {
-    let mut report = match &history.report_of_version_1 {
-        Some(stored) if !history.dismissed => return Report::clone(stored),
-        Some(stored) => Report::clone(stored),
+    let mut report = match history.assessment.as_ref().and_then(|it| it.stored_report.as_deref()) {
+        Some(stored) if !history.dismissed => return stored.clone(),
+        Some(stored) => stored.clone(),
         None => of_assessment(record, history, wording),
     };
     for done in &history.actions {

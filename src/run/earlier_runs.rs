@@ -62,7 +62,7 @@ pub fn is_worth_repairing(earlier: &History, new: &Record, block_on_loss: bool) 
     // An apply since may have made these again, which is all that they need, and then the run can be closed.
     let is_harmless = |change: &Change| change.needs_person() && !duplicates::may_exist(change);
     let may_be_over = new.applies() && assessment.losses.uncertain.iter().any(is_harmless);
-    earlier.report_of_version_1.is_some()
+    assessment.stored_report.is_some()
         || may_be_over
         || !assessment.losses_known
         || may_block

@@ -63,8 +63,8 @@ pub fn events(record: Changing, report: Option<Report>, summary: Option<Report>)
             losses: Losses { untracked, uncertain, unrecorded, ..Losses::default() },
             losses_known: record.progress.losses_known,
             findings: Vec::new(),
+            stored_report: Some(Box::new(report)),
         })));
-        events.push(RunEvent::ReportOfVersion1(Box::new(report)));
     }
     events.extend(summary.map(|summary| RunEvent::CommandEnded(Box::new(summary))));
     events

@@ -98,9 +98,6 @@ pub enum RunEvent {
     CommandEnded(Box<Report>),
     /// A person has said that the run needs nothing more.
     Dismissed,
-    /// The `report.json` of a run of version 1, whose findings are only words.
-    #[serde(skip)]
-    ReportOfVersion1(Box<Report>),
 }
 
 /// How it is known that the engine will write nothing more.
@@ -128,6 +125,10 @@ pub struct Assessment {
     /// There is evidence that `losses` names everything, so a later list can only be shorter.
     pub losses_known: bool,
     pub findings: Vec<Finding>,
+    /// The `report.json` of a run of version 1, whose findings are only words. It speaks for the run until that
+    /// is assessed again.
+    #[serde(skip)]
+    pub stored_report: Option<Box<Report>>,
 }
 
 /// How the engine ended. It is kept because the output that shows it is deleted with the run's secrets.
@@ -176,8 +177,6 @@ pub struct History {
     pub not_imported: BTreeMap<(String, Option<String>), NotImported>,
     pub command_report: Option<Arc<Report>>,
     pub dismissed: bool,
-    /// Speaks for the run until it is assessed again.
-    pub report_of_version_1: Option<Arc<Report>>,
 }
 
 /// What has become of a run's journal.
@@ -249,17 +248,13 @@ impl History {
             RunEvent::Did(action) => {
                 self.actions.push(LoggedAction { action, earlier: (source == Source::Stored).then_some(at) });
             }
-            RunEvent::Assessed(assessment) => {
-                self.assessment = Some(assessment.into());
-                self.report_of_version_1 = None;
-            }
+            RunEvent::Assessed(assessment) => self.assessment = Some(assessment.into()),
             RunEvent::Imported(object) => self.imported.push(object),
             RunEvent::NotImported(object) => {
                 self.not_imported.insert((object.address.clone(), object.id.clone()), object);
             }
             RunEvent::CommandEnded(report) => self.command_report = Some(report.into()),
             RunEvent::Dismissed => self.dismissed = true,
-            RunEvent::ReportOfVersion1(report) => self.report_of_version_1 = Some(report.into()),
         }
     }
 
