@@ -21,9 +21,8 @@ pub fn write_access(run: &Run, options: &RepairOptions) -> Result<WriteAccess, O
     if history.death.is_none() {
         return Err(Obstacle::DeathUnproved);
     }
-    let findings = history.assessment.as_ref().map_or(&[][..], |it| &it.findings);
     // An import is a guess, and it would make the journal's whole objects unusable.
-    for finding in findings {
+    for finding in history.assessment.iter().flat_map(|it| &it.findings) {
         if let Finding::JournalNotWritten(obstacle) = finding {
             return Err(obstacle.clone());
         }
@@ -36,7 +35,7 @@ pub fn write_access(run: &Run, options: &RepairOptions) -> Result<WriteAccess, O
 
     if rescue::is_pending(run) {
         Err(Obstacle::RescueFirst)
-    } else if findings.iter().any(|finding| matches!(finding, Finding::LockKept { .. })) {
+    } else if history.found(|finding| matches!(finding, Finding::LockKept { .. })) {
         Ok(WriteAccess::UnderOwnLock)
     } else if history.lock_gone {
         Ok(WriteAccess::Locking)

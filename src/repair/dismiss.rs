@@ -49,7 +49,7 @@ fn is_lock_kept_on_purpose(run: &Run) -> bool {
                 }
         )
     };
-    run.history().assessment.is_some_and(|assessment| assessment.findings.iter().any(is_such))
+    run.history().found(is_such)
 }
 
 fn only_copies(run: &Run, keeps_journal: bool) -> Vec<RunFile> {

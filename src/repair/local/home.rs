@@ -18,7 +18,7 @@ use crate::{
         next_step::{Facts, PushProof},
         options::RepairOptions,
         rebuilt::Rebuilt,
-        writer::{self, Current, LastingLock, StateHome},
+        writer::{self, Current, StateHome},
     },
     report::assess::RunEvidence,
     rundir::{
@@ -198,10 +198,6 @@ impl StateHome for FileHome<'_> {
             fs::create_dir_all(files::directory_of(path)).map_err(failed)?;
         }
         files::replace(path, &mut Cursor::new(state), 0o600).map_err(failed)
-    }
-
-    fn lock(&mut self) -> Option<&mut dyn LastingLock> {
-        None
     }
 }
 

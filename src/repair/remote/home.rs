@@ -13,7 +13,7 @@ use crate::{
     repair::{
         next_step::{PushProof, UnlockProof},
         options::RepairOptions,
-        writer::{Current, LastingLock, StateHome},
+        writer::{Current, StateHome},
     },
     report::{
         assess::{RunEvidence, StateView},
@@ -68,12 +68,6 @@ impl StateHome for BackendHome<'_> {
         Ok(())
     }
 
-    fn lock(&mut self) -> Option<&mut dyn LastingLock> {
-        Some(self)
-    }
-}
-
-impl LastingLock for BackendHome<'_> {
     fn look(&mut self) -> Result<LockOwner, Obstacle> {
         let history = self.run.history();
         match client::look_afterwards(self.run, self.client, &CallLimits::default()) {
@@ -91,7 +85,7 @@ impl LastingLock for BackendHome<'_> {
     }
 
     /// A state that cannot be read may lack all that the run created.
-    fn is_still_needed(&mut self, state: Option<&Snapshot>) -> bool {
+    fn needs_its_lock(&mut self, state: Option<&Snapshot>) -> bool {
         let now = state.map(|state| state.objects.clone()).unwrap_or_default();
         let before = self.baseline.map(|baseline| baseline.objects.clone());
         let (history, mut assessment) = (self.run.history(), Assessment::default());

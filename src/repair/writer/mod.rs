@@ -41,16 +41,20 @@ pub trait StateHome {
     fn try_loading(&mut self, state: &[u8]) -> Result<Option<String>, Obstacle>;
     /// It must fail if the home no longer holds `over`.
     fn write(&mut self, state: &[u8], over: &Snapshot, proof: PushProof) -> Result<(), Obstacle>;
-    /// `None` if the home's lock cannot outlive its engine.
-    fn lock(&mut self) -> Option<&mut dyn LastingLock>;
-}
 
-/// A lock that a dead engine can leave behind.
-pub trait LastingLock {
-    fn look(&mut self) -> Result<LockOwner, Obstacle>;
+    /// The rest is for a lock that a dead engine can leave behind. A file has none.
+    fn look(&mut self) -> Result<LockOwner, Obstacle> {
+        Ok(LockOwner::Nobody)
+    }
+
     /// Whether the state lacks objects that the lock should keep other jobs from creating again.
-    fn is_still_needed(&mut self, state: Option<&Snapshot>) -> bool;
-    fn unlock(&mut self, proof: UnlockProof) -> Result<(), Obstacle>;
+    fn needs_its_lock(&mut self, _state: Option<&Snapshot>) -> bool {
+        false
+    }
+
+    fn unlock(&mut self, _proof: UnlockProof) -> Result<(), Obstacle> {
+        Ok(())
+    }
 }
 
 pub struct Current {
@@ -289,7 +293,7 @@ impl Writer<'_> {
     }
 
     fn look(&mut self) -> Result<LockOwner, Obstacle> {
-        let owner = self.home.lock().map_or(Ok(LockOwner::Nobody), |lock| lock.look())?;
+        let owner = self.home.look()?;
         let history = self.run.history();
         if history.locking_call_since.is_some() && !matches!(owner, LockOwner::PerhapsUs(_)) {
             self.run.log(RunEvent::LockingCallsCleared);
@@ -305,12 +309,11 @@ impl Writer<'_> {
         if self.result.current.is_none() {
             self.result.current = self.home.read().ok().map(|current| current.snapshot);
         }
-        let state = self.result.current.as_ref();
-        StepResult::LossesCounted { any: self.home.lock().is_some_and(|lock| lock.is_still_needed(state)) }
+        StepResult::LossesCounted { any: self.home.needs_its_lock(self.result.current.as_ref()) }
     }
 
     fn unlock(&mut self, proof: UnlockProof) -> Result<StepResult, Obstacle> {
-        self.home.lock().map_or(Ok(()), |lock| lock.unlock(proof))?;
+        self.home.unlock(proof)?;
         self.run.log(RunEvent::LockGone);
         Ok(StepResult::Unlocked)
     }

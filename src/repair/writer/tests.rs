@@ -88,21 +88,11 @@ impl StateHome for FakeHome {
         if self.mishap == Mishap::AnswerIsLost { failure(FailureKind::NoAnswer) } else { Ok(()) }
     }
 
-    fn lock(&mut self) -> Option<&mut dyn LastingLock> {
-        Some(self)
-    }
-}
-
-impl LastingLock for FakeHome {
     fn look(&mut self) -> Result<LockOwner, Obstacle> {
         if self.mishap == Mishap::LookFails {
             return failure(FailureKind::Other);
         }
         Ok(if self.has_our_lock { LockOwner::OurEngine("ours".into()) } else { LockOwner::Nobody })
-    }
-
-    fn is_still_needed(&mut self, _: Option<&Snapshot>) -> bool {
-        false
     }
 
     fn unlock(&mut self, _: UnlockProof) -> Result<(), Obstacle> {
