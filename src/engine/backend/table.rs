@@ -150,28 +150,21 @@ const CAREFUL: Behaviour = Behaviour {
     identity: Identity::AllButCredentials,
 };
 
+/// What most of the tested backends do. Each row says where it differs.
+const TESTED: Behaviour =
+    Behaviour { known: true, push_needs_lock_id: NeedsLockId::No, atomic_write: true, ..CAREFUL };
+
 /// The engine locks the file itself, and rewrites it in place.
 const LOCAL: Behaviour = Behaviour {
-    known: true,
     look: Look::Impossible,
-    push_needs_lock_id: NeedsLockId::No,
     lock_ends: LockEnds::WithConnection,
-    lock_may_lack_holder: false,
-    keeps_lock_if_unsaved: false,
     atomic_write: false,
-    may_run_at_a_server: false,
     identity: Identity::Parts(&[text(&["path"], &[]), text(&["workspace_dir"], &[])]),
+    ..TESTED
 };
 
 const S3: Behaviour = Behaviour {
-    known: true,
     look: Look::WrongIdUnlock,
-    push_needs_lock_id: NeedsLockId::No,
-    lock_ends: LockEnds::OnUnlock,
-    lock_may_lack_holder: false,
-    keeps_lock_if_unsaved: false,
-    atomic_write: true,
-    may_run_at_a_server: false,
     identity: Identity::Parts(&[
         text(&["bucket"], &[]),
         text(&["key"], &[]),
@@ -184,20 +177,16 @@ const S3: Behaviour = Behaviour {
             &["AWS_ENDPOINT_URL_DYNAMODB", "AWS_DYNAMODB_ENDPOINT"],
         ),
     ]),
+    ..TESTED
 };
 pub(super) const S3_LOCK_TABLE: Part = text(&["dynamodb_table", "lock_table"], &[]);
 pub(super) const S3_REGION: Part = text(&["region"], &["AWS_REGION", "AWS_DEFAULT_REGION"]);
 
 /// The lock is a lease on the state's own blob, and only the process that took it sends its ID.
 const AZURERM: Behaviour = Behaviour {
-    known: true,
     look: Look::WrongIdUnlock,
     push_needs_lock_id: NeedsLockId::Yes,
-    lock_ends: LockEnds::OnUnlock,
     lock_may_lack_holder: true,
-    keeps_lock_if_unsaved: false,
-    atomic_write: true,
-    may_run_at_a_server: false,
     // An account's name is unique within one Azure cloud, so the subscription adds nothing.
     identity: Identity::Parts(&[
         text(&["storage_account_name"], &[]),
@@ -207,17 +196,11 @@ const AZURERM: Behaviour = Behaviour {
         url(&["metadata_host"], &["ARM_METADATA_HOSTNAME", "ARM_METADATA_HOST"]),
         url(&["endpoint"], &["ARM_ENDPOINT"]),
     ]),
+    ..TESTED
 };
 
 const GCS: Behaviour = Behaviour {
-    known: true,
     look: Look::WrongIdUnlock,
-    push_needs_lock_id: NeedsLockId::No,
-    lock_ends: LockEnds::OnUnlock,
-    lock_may_lack_holder: false,
-    keeps_lock_if_unsaved: false,
-    atomic_write: true,
-    may_run_at_a_server: false,
     identity: Identity::Parts(&[
         text(&["bucket"], &[]),
         text(&["prefix"], &[]),
@@ -231,18 +214,13 @@ const GCS: Behaviour = Behaviour {
             ],
         ),
     ]),
+    ..TESTED
 };
 
 /// A large state is written to several Secrets, one after the other, and read without its checksum.
 const KUBERNETES: Behaviour = Behaviour {
-    known: true,
     look: Look::WrongIdUnlock,
-    push_needs_lock_id: NeedsLockId::No,
-    lock_ends: LockEnds::OnUnlock,
-    lock_may_lack_holder: false,
-    keeps_lock_if_unsaved: false,
     atomic_write: false,
-    may_run_at_a_server: false,
     identity: Identity::Parts(&[
         text(&["secret_suffix"], &[]),
         KUBE_NAMESPACE,
@@ -256,6 +234,7 @@ const KUBERNETES: Behaviour = Behaviour {
         KUBE_CONTEXT,
         KUBE_CLUSTER,
     ]),
+    ..TESTED
 };
 pub(super) const KUBE_NAMESPACE: Part = text(&["namespace"], &["KUBE_NAMESPACE"]).or("default");
 pub(super) const KUBE_CONTEXT: Part = text(&["config_context"], &["KUBE_CTX"]);
@@ -263,48 +242,32 @@ pub(super) const KUBE_CLUSTER: Part = text(&["config_context_cluster"], &["KUBE_
 
 /// Some servers, GitLab among them, refuse a write that does not carry the lock's ID.
 const HTTP: Behaviour = Behaviour {
-    known: true,
     look: Look::Probe,
     push_needs_lock_id: NeedsLockId::Perhaps,
-    lock_ends: LockEnds::OnUnlock,
-    lock_may_lack_holder: false,
-    keeps_lock_if_unsaved: false,
-    atomic_write: true,
-    may_run_at_a_server: false,
     identity: Identity::Parts(&[
         HTTP_ADDRESS,
         url(&["lock_address"], &["TF_HTTP_LOCK_ADDRESS"]),
         url(&["unlock_address"], &["TF_HTTP_UNLOCK_ADDRESS"]),
     ]),
+    ..TESTED
 };
 pub(super) const HTTP_ADDRESS: Part = url(&["address"], &["TF_HTTP_ADDRESS"]);
 
 const PG: Behaviour = Behaviour {
-    known: true,
     look: Look::Impossible,
-    push_needs_lock_id: NeedsLockId::No,
     lock_ends: LockEnds::WithConnection,
-    lock_may_lack_holder: false,
-    keeps_lock_if_unsaved: false,
-    atomic_write: true,
-    may_run_at_a_server: false,
     identity: Identity::Parts(&[
         Part { settings: &["conn_str"], variables: &["PG_CONN_STR"], form: Form::Connection, default: None },
         text(&["schema_name"], &["PG_SCHEMA_NAME"]).or("terraform_remote_state"),
         text(&["table_name"], &["PG_TABLE_NAME"]).or("states"),
     ]),
+    ..TESTED
 };
 
 const CONSUL: Behaviour = Behaviour {
-    known: true,
     look: Look::ProbeAfterwards,
-    push_needs_lock_id: NeedsLockId::No,
     // Consul may take twice the session's 15 s to end it, and then keeps the key for 5 s more.
     lock_ends: LockEnds::After(Duration::from_secs(35)),
-    lock_may_lack_holder: false,
-    keeps_lock_if_unsaved: false,
-    atomic_write: true,
-    may_run_at_a_server: false,
     identity: Identity::Parts(&[
         text(&["path"], &[]),
         url(&["address"], &["CONSUL_HTTP_ADDR"]),
@@ -312,17 +275,13 @@ const CONSUL: Behaviour = Behaviour {
         text(&[], &["CONSUL_NAMESPACE"]),
         text(&[], &["CONSUL_PARTITION"]),
     ]),
+    ..TESTED
 };
 
 /// Every lock of a workspace has the same ID, `ORGANIZATION/WORKSPACE`, so none can be shown to be ours.
 const HCP_TERRAFORM: Behaviour = Behaviour {
-    known: true,
     look: Look::ProbeAfterwards,
-    push_needs_lock_id: NeedsLockId::No,
-    lock_ends: LockEnds::OnUnlock,
-    lock_may_lack_holder: false,
     keeps_lock_if_unsaved: true,
-    atomic_write: true,
     may_run_at_a_server: true,
     // Tags and projects only limit which workspaces can be selected.
     identity: Identity::Parts(&[
@@ -331,6 +290,7 @@ const HCP_TERRAFORM: Behaviour = Behaviour {
         text(&["workspaces.name"], &[]),
         text(&["workspaces.prefix"], &[]),
     ]),
+    ..TESTED
 };
 
 // The settings of the next three were read from the engine's source. Their locks have never been tried.
