@@ -4,6 +4,7 @@
 use super::{
     client::{CallLimits, EngineClient},
     failure::Failure,
+    state,
 };
 use hcl_edit::structure::{Body, Structure};
 use std::{
@@ -12,10 +13,14 @@ use std::{
 };
 use tempfile::TempDir;
 
-pub fn decrypt(client: &EngineClient, envelope: &[u8], scratch_in: &Path) -> Result<Vec<u8>, Failure> {
+/// Anything but an envelope comes back as it is.
+pub fn decrypt(client: &EngineClient, bytes: Vec<u8>, scratch_in: &Path) -> Result<Vec<u8>, Failure> {
+    if !state::is_envelope(&bytes) {
+        return Ok(bytes);
+    }
     let cannot = |error: io::Error| Failure::other(format!("cannot prepare to decrypt: {error}"));
     let scratch = Scratch::new(client, scratch_in).map_err(cannot)?;
-    fs::write(&scratch.state, envelope).map_err(cannot)?;
+    fs::write(&scratch.state, bytes).map_err(cannot)?;
     let plain = scratch.client.pull()?;
     if plain.is_empty() { Err(Failure::other("the engine returned no state")) } else { Ok(plain) }
 }

@@ -1,6 +1,9 @@
 //! Is this usable state? Versions 1 to 4, and OpenTofu's encrypted envelope.
 
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::error::Category;
 use std::{collections::BTreeMap, fs, io, path::Path};
 
@@ -82,6 +85,11 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Unusable> {
     }
 }
 
+/// As [`read`], but a file that does not exist is empty.
+pub fn read_or_empty(path: &Path) -> Result<Vec<u8>, Unusable> {
+    read(path).or_else(|why| if why == Unusable::Missing { Ok(Vec::new()) } else { Err(why) })
+}
+
 pub fn inspect(path: &Path) -> Result<Summary, Unusable> {
     validate(&read(path)?)
 }
@@ -149,7 +157,7 @@ pub fn validate(bytes: &[u8]) -> Result<Summary, Unusable> {
         _ if bytes.trim_ascii_start().starts_with(b"[") => return not_state("it is a list"),
         _ => {}
     }
-    let outline = read_outline(bytes).map_err(|error| explain(&error))?;
+    let outline = read_outline(bytes)?;
     let has_resources = |module: &Module| module.resources.as_ref().is_some_and(|all| !all.is_empty());
     if outline.backend.is_some() && !outline.modules.iter().flatten().any(has_resources) {
         return not_state("it holds the backend settings that `init` records");
@@ -173,26 +181,24 @@ pub fn validate(bytes: &[u8]) -> Result<Summary, Unusable> {
     })
 }
 
-fn read_outline(bytes: &[u8]) -> serde_json::Result<Outline> {
-    match serde_json::from_slice(bytes) {
-        // The engine lets the last of two equal keys win, and so does a `Value`.
-        Err(error) if error.to_string().starts_with("duplicate") => {
-            serde_json::from_value(serde_json::from_slice(bytes)?)
-        }
+fn read_outline(bytes: &[u8]) -> Result<Outline, Unusable> {
+    match parse(bytes) {
+        // A key may have come twice. The engine lets the last one win, and so does a `Value`.
+        Err(misfit @ Unusable::NotState(_)) => serde_json::from_value(parse(bytes)?).map_err(|_| misfit),
         result => result,
     }
 }
 
 /// The parser's own message is left out, because it can quote the content.
-fn explain(error: &serde_json::Error) -> Unusable {
-    match error.classify() {
-        Category::Syntax if error.to_string().starts_with("trailing characters") => {
-            Unusable::Trailing(error.line())
-        }
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unusable> {
+    let mut parser = serde_json::Deserializer::from_slice(bytes);
+    let value = T::deserialize(&mut parser).map_err(|error| match error.classify() {
         Category::Eof => Unusable::Truncated(error.line()),
         Category::Data => Unusable::NotState(format!("line {} does not fit the format", error.line())),
         _ => Unusable::NotJson(error.line(), error.column()),
-    }
+    })?;
+    parser.end().map_err(|error| Unusable::Trailing(error.line()))?;
+    Ok(value)
 }
 
 #[cfg(test)]

@@ -156,17 +156,12 @@ impl StateHome for FileHome<'_> {
             // There is nothing to lock where there is no file.
             Err(_) => None,
         };
-        self.found = match state::read(path) {
-            Ok(bytes) => bytes,
-            Err(Unusable::Missing) => Vec::new(),
-            Err(why) => return Err(Obstacle::file(path, format_args!("it {why}"))),
-        };
+        self.found =
+            state::read_or_empty(path).map_err(|why| Obstacle::file(path, format_args!("it {why}")))?;
         let bytes = if self.found.is_empty() {
             self.replay.starting_state().to_vec()
-        } else if state::is_envelope(&self.found) {
-            encryption::decrypt(&self.client, &self.found, &self.run.dir)?
         } else {
-            self.found.clone()
+            encryption::decrypt(&self.client, self.found.clone(), &self.run.dir)?
         };
         let is_newest_copy = copies::newest(self.run, 0, None)
             .is_some_and(|copy| fs::read(copy.path).is_ok_and(|copy| copy == self.found));

@@ -2,10 +2,11 @@
 
 use crate::{
     engine::{
+        client::EngineClient,
         encryption,
         inventory::{Detail, Inventory},
         ledger::Ledger,
-        state::{self, Unusable},
+        state,
     },
     repair::options::RepairOptions,
     report::assess::{RunEvidence, StateView},
@@ -16,8 +17,6 @@ use crate::{
 };
 use std::path::Path;
 
-type Decrypt<'a> = &'a dyn Fn(&[u8]) -> Result<Vec<u8>, Obstacle>;
-
 pub fn view(run: &Run, known: &RunEvidence, options: &RepairOptions, assessment: &Assessment) -> StateView {
     let Some(file) = run.record.files.first() else { return StateView::NothingToCompare };
     // An engine that cannot open its file reports success all the same.
@@ -26,9 +25,7 @@ pub fn view(run: &Run, known: &RunEvidence, options: &RepairOptions, assessment:
     if !known.ledger.started_a_change() || (known.end.succeeded() && was_written && known.right_after_exit) {
         return StateView::NothingToCompare;
     }
-    let decrypt =
-        |envelope: &[u8]| Ok(encryption::decrypt(&run.client(&options.variables), envelope, &run.dir)?);
-    read_both(run, known.ledger, &decrypt).unwrap_or_else(StateView::Unread)
+    read_both(run, known.ledger, Some(&run.client(&options.variables))).unwrap_or_else(StateView::Unread)
 }
 
 /// As [`view`], without calling the engine.
@@ -36,21 +33,19 @@ pub fn peek(run: &Run, ledger: &Ledger) -> StateView {
     if run.record.files.is_empty() {
         return StateView::NothingToCompare;
     }
-    read_both(run, ledger, &|_| Err(Obstacle::NotYet)).unwrap_or_else(StateView::Unread)
+    read_both(run, ledger, None).unwrap_or_else(StateView::Unread)
 }
 
-fn read_both(run: &Run, ledger: &Ledger, decrypt: Decrypt) -> Result<StateView, Obstacle> {
+fn read_both(run: &Run, ledger: &Ledger, client: Option<&EngineClient>) -> Result<StateView, Obstacle> {
     let (file, history) = (&run.record.files[0], run.history());
     if history.path_given_up {
         return Err(Obstacle::StateNotInPlace);
     }
     let (before, detail) = match file.input {
-        Some(_) => read_input(run, ledger, decrypt),
+        Some(_) => read_input(run, ledger, client),
         None => (Some(Inventory::default()), Detail::Identity),
     };
-    let list = |path: &Path| {
-        Ok::<_, Obstacle>(plain(path, decrypt)?.and_then(|bytes| Inventory::of(&bytes, detail)))
-    };
+    let list = |path: &Path| plain(run, path, client).map(|bytes| Inventory::of(&bytes, detail));
     let mut now = list(&run.find_file(&file.output))?;
     // What a restore would bring back is not lost.
     if now.is_none()
@@ -64,25 +59,22 @@ fn read_both(run: &Run, ledger: &Ledger, decrypt: Decrypt) -> Result<StateView, 
 
 /// Only its content tells a replacement from an old object with the same id. Hashing that costs time, so
 /// it is done only where the run has replaced something.
-fn read_input(run: &Run, ledger: &Ledger, decrypt: Decrypt) -> (Option<Inventory>, Detail) {
-    let Ok(Some(bytes)) = plain(&run.path(RunFile::Input(0)), decrypt) else {
-        return (None, Detail::Identity);
-    };
-    let before = Inventory::of(&bytes, Detail::Identity);
-    let had_object_at =
-        |address: &String| before.as_ref().is_some_and(|before| !before.at(address).is_empty());
+fn read_input(run: &Run, ledger: &Ledger, client: Option<&EngineClient>) -> (Option<Inventory>, Detail) {
+    let bytes = plain(run, &run.path(RunFile::Input(0)), client).unwrap_or_default();
+    let Some(before) = Inventory::of(&bytes, Detail::Identity) else { return (None, Detail::Identity) };
+    let had_object_at = |address: &String| !before.at(address).is_empty();
     if ledger.created.keys().any(|address| had_object_at(address) || ledger.moved.contains_key(address)) {
         return (Inventory::of(&bytes, Detail::Content), Detail::Content);
     }
-    (before, Detail::Identity)
+    (Some(before), Detail::Identity)
 }
 
-/// `None` when there is no such file.
-fn plain(path: &Path, decrypt: Decrypt) -> Result<Option<Vec<u8>>, Obstacle> {
-    match state::read(path) {
-        Ok(bytes) if state::is_envelope(&bytes) => decrypt(&bytes).map(Some),
-        Ok(bytes) => Ok(Some(bytes)),
-        Err(Unusable::Missing) => Ok(None),
-        Err(why) => Err(Obstacle::file(path, format_args!("it {why}"))),
+/// Empty when there is no such file. Without `client`, an encrypted state cannot be read.
+fn plain(run: &Run, path: &Path, client: Option<&EngineClient>) -> Result<Vec<u8>, Obstacle> {
+    let bytes = state::read_or_empty(path).map_err(|why| Obstacle::file(path, format_args!("it {why}")))?;
+    match client {
+        Some(client) => Ok(encryption::decrypt(client, bytes, &run.dir)?),
+        None if state::is_envelope(&bytes) => Err(Obstacle::NotYet),
+        None => Ok(bytes),
     }
 }

@@ -35,10 +35,8 @@ impl<'a> Rescued<'a> {
         baseline: Option<&'a Snapshot>,
     ) -> Result<Self, Obstacle> {
         let path = run.path(RunFile::Rescued);
-        let mut bytes = state::read(&path).map_err(|why| Obstacle::file(&path, format_args!("it {why}")))?;
-        if state::is_envelope(&bytes) {
-            bytes = encryption::decrypt(client, &bytes, &run.dir)?;
-        }
+        let bytes = state::read(&path).map_err(|why| Obstacle::file(&path, format_args!("it {why}")))?;
+        let bytes = encryption::decrypt(client, bytes, &run.dir)?;
         let snapshot = Snapshot::of(&bytes).map_err(|why| Obstacle::file(&path, format_args!("it {why}")))?;
         let pulled = baseline::when_pulled(run);
         let baseline =

@@ -12,7 +12,7 @@ use crate::{
         client::{CallLimits, EngineClient},
         encryption,
         look::Sighting,
-        state::{self, Unusable},
+        state,
     },
     journal::eligibility::NoJournal,
     lock::watch::TIME_FOR_A_LOOK,
@@ -77,25 +77,15 @@ impl Gate {
         let bytes = if let Some(file) = &self.state_file {
             // Nobody can force a file's lock open.
             let path = if has_queued { file.clone() } else { self.run.path(RunFile::Input(0)) };
-            self.read_file(path)?
+            let bytes = state::read_or_empty(&path)
+                .map_err(|why| NoJournal::Other(format!("{} {why}", path.display())))?;
+            encryption::decrypt(&self.client()?, bytes, &self.run.dir).map_err(|it| unreadable(&it.into()))?
         } else if has_queued || self.baseline.is_none() {
             self.pull_under_the_lock(progress).or_else(|why| self.baseline.ok_or(why))?
         } else {
             self.baseline.unwrap_or_default()
         };
         String::from_utf8(bytes).map_err(|_| NoJournal::other("its state is not UTF-8"))
-    }
-
-    fn read_file(&self, path: PathBuf) -> Result<Vec<u8>, NoJournal> {
-        match state::read(&path) {
-            Ok(bytes) if state::is_envelope(&bytes) => {
-                let plain = encryption::decrypt(&self.client()?, &bytes, &self.run.dir);
-                plain.map_err(|failure| unreadable(&failure.into()))
-            }
-            Ok(bytes) => Ok(bytes),
-            Err(Unusable::Missing) => Ok(Vec::new()),
-            Err(why) => Err(NoJournal::Other(format!("{} {why}", path.display()))),
-        }
     }
 
     /// The state that the engine has read, which becomes the run's baseline.
