@@ -4,7 +4,7 @@
 
 use super::{earlier_runs, resolve::NewRun, storing::RunStore};
 use crate::{
-    engine::family::ProcessQuery,
+    engine::{family::ProcessQuery, ledger::Ledger},
     process::{
         session::{Sender, Session},
         suspended::Suspended,
@@ -13,8 +13,10 @@ use crate::{
     rundir::{Run, StateId, format::record::Cause, root::Root, transcript},
     sys::{flag::Flag, say::say},
 };
+use parking_lot::Mutex;
 use std::{
     collections::BTreeSet,
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -87,14 +89,19 @@ impl Queue {
     }
 
     /// Raises `is_clear` if the engine may go on. `is_at_gate` tells whether a relay is holding it.
-    pub fn watch(self, is_at_gate: Option<Box<dyn Fn() -> bool + Send>>, is_clear: Flag) -> QueueWatch {
+    pub fn watch(
+        self,
+        ledger: Arc<Mutex<Ledger>>,
+        is_at_gate: Option<Box<dyn Fn() -> bool + Send>>,
+        is_clear: Flag,
+    ) -> QueueWatch {
         let engine_ended = Flag::default();
         let ended = engine_ended.clone();
         thread::spawn(move || {
             let has_relay = is_at_gate.is_some();
             let has_own_provider = || !has_relay && self.processes.find().has_plugin();
             let is_at_gate = || is_at_gate.as_ref().is_some_and(|is_at_gate| is_at_gate());
-            while !is_at_gate() && !has_own_provider() && !transcript::replay(&self.run).working {
+            while !is_at_gate() && !has_own_provider() && !ledger.lock().working {
                 if ended.wait(POLL) {
                     return;
                 }

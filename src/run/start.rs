@@ -111,8 +111,8 @@ pub fn engine(
         look_is_over,
     };
     let lock = LockWatch::start(run, &new_run.options.variables, watched);
-    let queue =
-        queue.map(|queue| queue.watch(journalling.as_ref().map(Journalling::holds_engine), queue_is_clear));
+    let is_at_gate = journalling.as_ref().map(Journalling::holds_engine);
+    let queue = queue.map(|queue| queue.watch(follower.ledger.clone(), is_at_gate, queue_is_clear));
     Ok(Some(Started { first, journalling, watchers: Watchers { follower, checkpoints, lock, queue, lease } }))
 }
 

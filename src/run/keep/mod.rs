@@ -48,10 +48,10 @@ pub fn keep(session: &mut Session, new_run: &NewRun, store: Option<&RunStore>) -
         return Ok(());
     }
     let store = store.map(RunStore::store);
-    for found in session.run_in_thread(|| notes::find(new_run, store)) {
+    for (run_id, found) in session.run_in_thread(|| notes::find(new_run, store)) {
         let mut keeper = Keeper { session, new_run, client: new_run.client() };
         if keeper.see_to(&found.note)? == Note::Spent {
-            session.run_in_thread(|| found.delete(store));
+            session.run_in_thread(|| found.delete(&run_id, store));
         }
     }
     Ok(())

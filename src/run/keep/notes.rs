@@ -11,30 +11,26 @@ use std::collections::BTreeMap;
 
 pub struct FoundNote {
     pub note: CutShortNote,
-    run_id: String,
     run_here: Option<Run>,
 }
 
-/// Oldest first.
-pub fn find(new_run: &NewRun, store: Option<&Store>) -> Vec<FoundNote> {
-    let mut found: BTreeMap<String, FoundNote> = BTreeMap::new();
+/// By the ID of the run that left each, and so oldest first.
+pub fn find(new_run: &NewRun, store: Option<&Store>) -> BTreeMap<String, FoundNote> {
+    let mut found = BTreeMap::new();
     for run in new_run.root.runs_marked(Mark::CutShort) {
         if let (true, Some(note)) = (new_run.state.is_state_of(&run), run.history().cut_short) {
-            let run_id = run.record.id.clone();
-            found.insert(run_id.clone(), FoundNote { note, run_id, run_here: Some(run) });
+            found.insert(run.record.id.clone(), FoundNote { note, run_here: Some(run) });
         }
     }
     match store.map(|store| asking_the_store(|| store.notes())) {
         Some(Ok(stored)) => {
             for (run_id, note) in stored {
-                let here = found.remove(&run_id);
+                let known =
+                    found.entry(run_id).or_insert_with(|| FoundNote { note: note.clone(), run_here: None });
                 // An import on another machine may have brought the note up to date.
-                let (note, run_here) = match here {
-                    Some(here) if here.note.serial > note.serial => (here.note, here.run_here),
-                    Some(here) => (note, here.run_here),
-                    None => (note, None),
-                };
-                found.insert(run_id.clone(), FoundNote { note, run_id, run_here });
+                if note.serial >= known.note.serial {
+                    known.note = note;
+                }
             }
         }
         Some(Err(error)) if !new_run.options.halt.is_raised() => {
@@ -42,17 +38,17 @@ pub fn find(new_run: &NewRun, store: Option<&Store>) -> Vec<FoundNote> {
         }
         _ => {}
     }
-    found.into_values().collect()
+    found
 }
 
 impl FoundNote {
     /// A note that outlives this, as under credentials that only read, costs the next run one read of the state.
-    pub fn delete(&self, store: Option<&Store>) {
+    pub fn delete(&self, run_id: &str, store: Option<&Store>) {
         if let Some(run) = &self.run_here {
             run.unmark(Mark::CutShort);
         }
         if let Some(store) = store {
-            let _ = asking_the_store(|| store.delete_note(&self.run_id));
+            let _ = asking_the_store(|| store.delete_note(run_id));
         }
     }
 }
