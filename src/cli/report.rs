@@ -82,7 +82,7 @@ pub fn render(args: &Args) -> Result<String, Refusal> {
         (Format::Text, Some(report)) => {
             text::lines(&report, usize::MAX, Reader::OnTheRunsMachine).join("\n") + "\n"
         }
-        (Format::Markdown, Some(report)) => markdown::render(&report, usize::MAX),
+        (Format::Markdown, Some(report)) => markdown::render(&report, usize::MAX, Reader::OnTheRunsMachine),
     })
 }
 

@@ -1,9 +1,13 @@
 //! What a saved plan says about itself: its backend, its mode and its variables. It is a zip around a protobuf.
 
-use super::{backend::Backend, variables};
+use super::{
+    backend::Backend,
+    config::load::{open_plan, plan_member},
+    variables,
+};
 use prost::Message;
 use serde_json::Value;
-use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
 pub struct PlanFile {
     pub backend: Backend,
@@ -42,13 +46,7 @@ struct Dynamic {
 
 /// `None` for a plan that cannot be looked into: an encrypted one, a cloud bookmark, one from 0.11.
 pub fn read(path: &Path) -> Option<PlanFile> {
-    let mut bytes = Vec::new();
-    zip::ZipArchive::new(File::open(path).ok()?)
-        .ok()?
-        .by_name("tfplan")
-        .ok()?
-        .read_to_end(&mut bytes)
-        .ok()?;
+    let bytes = plan_member(&mut open_plan(path).ok()?, "tfplan").ok()?;
     let plan = Plan::decode(&*bytes).ok()?;
     let backend = plan.backend?;
     let config = rmpv::decode::read_value(&mut &*backend.config?.msgpack).ok()?;

@@ -54,10 +54,6 @@ impl Signaller {
         self.signal_relay(HOLD_STOPS)
     }
 
-    pub fn has_relay(&self) -> bool {
-        self.relay().is_some()
-    }
-
     pub fn relay(&self) -> Option<i32> {
         self.search.relay(&self.search.find())
     }

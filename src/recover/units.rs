@@ -149,12 +149,7 @@ impl Question {
             answer_file: answer_file.path().to_owned(),
             environment: configuration.environment_of_an_apply(unit, &self.variables),
         };
-        for (name, value) in &self.environment {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
+        child::set_variables(&mut command, self.environment.clone());
         command.args(&self.args).env(UNIT, serde_json::to_string(&unit)?);
         command.stdin(Stdio::null()).stdout(Stdio::null());
         run(command);

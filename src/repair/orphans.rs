@@ -77,7 +77,7 @@ pub(super) fn let_changes_finish(run: &Run, signaller: &Signaller, options: &Rep
 /// A relay ends by itself once its engine has ended and every change is answered.
 fn wait_for_relay(signaller: &Signaller, mut ladder: Ladder, options: &RepairOptions) {
     let mut say_at = Some(Instant::now() + SAY_AFTER);
-    while signaller.has_relay() && ladder.rung() < Some(Act::KillProviders) {
+    while signaller.relay().is_some() && ladder.rung() < Some(Act::KillProviders) {
         if ladder.step(Input::Tick, Instant::now()).contains(&Act::StopProviders) {
             signaller.act(Act::StopProviders);
         }

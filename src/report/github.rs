@@ -95,7 +95,8 @@ fn add_to_summary(report: &Report) {
         .and_then(|path| fs::metadata(path).ok())
         .map_or(0, |meta| meta.len());
     let room = SUMMARY_LIMIT.saturating_sub(used);
-    let summary = markdown::render_for_later(report, (room / 2).min(OUR_SUMMARY_LIMIT) as usize);
+    // People read a job's summary when its runner is gone.
+    let summary = markdown::render(report, (room / 2).min(OUR_SUMMARY_LIMIT) as usize, Reader::Elsewhere);
     if (summary.len() as u64) < room {
         append("GITHUB_STEP_SUMMARY", &format!("\n{summary}"));
     }

@@ -8,16 +8,7 @@ use super::{
 use crate::{rundir::format::report::Report, sys::say::escape_for_log};
 
 /// Long lists are cut so that the whole takes about `budget` bytes at most.
-pub fn render(report: &Report, budget: usize) -> String {
-    render_for(Reader::OnTheRunsMachine, report, budget)
-}
-
-/// For a job's summary, which people read when its runner is gone.
-pub fn render_for_later(report: &Report, budget: usize) -> String {
-    render_for(Reader::Elsewhere, report, budget)
-}
-
-fn render_for(reader: Reader, report: &Report, budget: usize) -> String {
+pub fn render(report: &Report, budget: usize, reader: Reader) -> String {
     let mut page = format!("### tfbelay: {}\n\n", escape(&text::headline(report)));
     let share = budget / 8;
     let notes = report.notes.iter().map(|note| format!("{}\n\n", escape(note)));

@@ -103,12 +103,7 @@ fn repair_lost_runs(session: &mut Session, root: &Root) -> Vec<Report> {
 }
 
 fn start(session: &Session, mut command: Command) -> io::Result<i32> {
-    for (name, value) in session.options.for_inner_calls() {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
+    child::set_variables(&mut command, session.options.for_inner_calls());
     environment::enter(&session.id, command.env(MARK, &session.id));
     let console = session.streams.console.as_ref();
     if let Some(console) = console {

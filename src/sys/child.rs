@@ -13,6 +13,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeMap,
+    ffi::OsStr,
     io,
     mem::MaybeUninit,
     os::{
@@ -97,12 +98,15 @@ pub fn hand_down(command: &mut Command, descriptor: OwnedFd) {
     unsafe { command.pre_exec(keep_open) };
 }
 
-/// Gives `to` the changes that `from` makes to this process's variables.
-pub fn copy_variables(from: &Command, to: &mut Command) {
-    for (name, value) in from.get_envs() {
+/// A variable with no value is unset.
+pub fn set_variables<T: AsRef<OsStr>>(
+    command: &mut Command,
+    variables: impl IntoIterator<Item = (impl AsRef<OsStr>, Option<T>)>,
+) {
+    for (name, value) in variables {
         match value {
-            Some(value) => to.env(name, value),
-            None => to.env_remove(name),
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
         };
     }
 }

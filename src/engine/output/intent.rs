@@ -3,8 +3,8 @@
 //! Each line is read by itself, whatever came before it. So text that a user controls can add a false intent,
 //! but can never hide a true one.
 
+use super::json;
 use crate::engine::address;
-use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Intent {
@@ -57,37 +57,10 @@ fn import(line: &str) -> Option<(String, Intent)> {
     Some((parsed.address, Intent::Import { id: id.to_owned() }))
 }
 
-#[derive(Deserialize)]
-struct Record {
-    #[serde(rename = "type")]
-    kind: String,
-    change: Change,
-}
-
-#[derive(Deserialize)]
-struct Change {
-    resource: Resource,
-    action: String,
-    importing: Option<Importing>,
-}
-
-#[derive(Deserialize)]
-struct Resource {
-    addr: String,
-}
-
-#[derive(Deserialize)]
-struct Importing {
-    id: Option<String>,
-}
-
 fn in_json(line: &str) -> Option<Vec<(String, Intent)>> {
-    let Record { kind, change } = serde_json::from_str(line).ok()?;
-    if kind != "planned_change" {
-        return None;
-    }
+    let change = json::planned_change(line)?;
     let import = change.importing.and_then(|importing| importing.id).map(|id| Intent::Import { id });
-    let intent = match &*change.action {
+    let intent = match change.action?.as_str()? {
         "create" => Some(Intent::Create),
         "update" => Some(Intent::Update),
         "delete" | "remove" => Some(Intent::Remove),
@@ -95,7 +68,7 @@ fn in_json(line: &str) -> Option<Vec<(String, Intent)>> {
         // The engines have several names for the replacement that forgets the old object.
         _ => Some(Intent::Replace),
     };
-    let address = address::canonical(&change.resource.addr);
+    let address = address::canonical(&change.resource?.addr);
     Some(import.into_iter().chain(intent).map(|intent| (address.clone(), intent)).collect())
 }
 

@@ -23,15 +23,21 @@ struct Hook {
 }
 
 #[derive(Deserialize)]
-struct Change {
-    resource: Option<Resource>,
+pub(super) struct Change {
+    pub resource: Option<Resource>,
     previous_resource: Option<Resource>,
-    action: Option<serde_json::Value>,
+    pub action: Option<serde_json::Value>,
+    pub importing: Option<Importing>,
 }
 
 #[derive(Deserialize)]
-struct Resource {
-    addr: String,
+pub(super) struct Importing {
+    pub id: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Resource {
+    pub addr: String,
 }
 
 #[derive(Deserialize)]
@@ -67,6 +73,10 @@ impl Diagnostic {
 /// The error that one line of output reports, if it does.
 pub fn error_in(line: &str) -> Option<Diagnostic> {
     serde_json::from_str::<Record>(line).ok()?.diagnostic.filter(Diagnostic::is_error)
+}
+
+pub(super) fn planned_change(line: &str) -> Option<Change> {
+    serde_json::from_str::<Record>(line).ok().filter(|record| record.kind == "planned_change")?.change
 }
 
 pub(super) fn read(line: &str, diagnostics: &Collector, emit: &mut dyn FnMut(Event)) {

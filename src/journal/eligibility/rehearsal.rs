@@ -87,7 +87,7 @@ impl Rehearsal<'_> {
         let expected = Inheritance::of(own).with_open_files_of(own).with_stdin_from(own, stdin.as_raw_fd());
 
         let mut command = Command::new(self.engine.get_program());
-        child::copy_variables(self.engine, &mut command);
+        child::set_variables(&mut command, self.engine.get_envs());
         clear_extra_args(&mut command);
         // The engine would add to the user's log, and tenv to GitHub's step outputs.
         for name in ["TF_LOG_PATH", "GITHUB_OUTPUT", "GITHUB_ACTIONS"] {

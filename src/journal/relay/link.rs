@@ -28,7 +28,7 @@ impl Link {
     pub fn command(engine: &Command, work_dir: &Path) -> io::Result<Command> {
         let mut command = Command::new(env::current_exe()?);
         command.arg(RELAY_COMMAND).current_dir(work_dir);
-        child::copy_variables(engine, &mut command);
+        child::set_variables(&mut command, engine.get_envs());
         // The relay alone keeps the key, which the engine's command removes.
         command.envs(env::var_os(seal::VARIABLE).map(|key| (seal::VARIABLE, key)));
         Ok(command)

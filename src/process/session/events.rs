@@ -4,11 +4,7 @@ use crate::{
     process::wire::{FromEntry, FromInner, Hello, StopRequest, ToInner},
     sys::{child::Ended, signals::Signal},
 };
-use std::{
-    os::unix::net::UnixStream,
-    sync::mpsc,
-    time::{Duration, Instant},
-};
+use std::{os::unix::net::UnixStream, sync::mpsc, time::Duration};
 
 pub enum Event {
     Stop(StopRequest),
@@ -44,7 +40,7 @@ pub(super) enum Input {
 
 /// Lets any thread add to the queue.
 #[derive(Clone)]
-pub struct Sender(mpsc::Sender<Input>);
+pub struct Sender(pub(super) mpsc::Sender<Input>);
 
 impl Sender {
     pub fn send(&self, event: Event) {
@@ -58,22 +54,5 @@ impl Sender {
     pub(super) fn send_input(&self, input: Input) {
         // This fails only when the session is over, and then nobody needs to know.
         let _ = self.0.send(input);
-    }
-}
-
-pub(super) struct EventQueue(mpsc::Receiver<Input>);
-
-impl EventQueue {
-    pub fn new() -> (Self, Sender) {
-        let (sender, receiver) = mpsc::channel();
-        (Self(receiver), Sender(sender))
-    }
-
-    /// The next input, or `None` once it is `until`.
-    pub fn receive(&self, until: Option<Instant>) -> Option<Input> {
-        match until {
-            Some(until) => self.0.recv_timeout(until.saturating_duration_since(Instant::now())).ok(),
-            None => self.0.recv().ok(),
-        }
     }
 }

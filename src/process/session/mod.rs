@@ -39,8 +39,8 @@ use crate::{
 };
 use deadlines::{Deadlines, earliest};
 use entry_link::EntryLink;
+use events::Input;
 pub use events::{Event, Sender};
-use events::{EventQueue, Input};
 use heartbeat::Heartbeat;
 pub use limits::spoken;
 use outer::OuterLink;
@@ -48,6 +48,7 @@ pub use result::SessionResult;
 use std::{
     os::unix::net::UnixStream,
     path::PathBuf,
+    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
@@ -73,7 +74,7 @@ pub struct Session {
     /// One of a script's engine calls waits for an answer.
     pub inner_call_is_at_prompt: bool,
 
-    events: EventQueue,
+    inputs: mpsc::Receiver<Input>,
     deadlines: Deadlines,
     heartbeat: Option<Heartbeat>,
     terminal: Terminal,
@@ -93,7 +94,8 @@ impl Session {
         caller: &Caller,
         entry: UnixStream,
     ) -> Result<Self, Refusal> {
-        let (events, sender) = EventQueue::new();
+        let (sender, inputs) = mpsc::channel();
+        let sender = Sender(sender);
         let entry = EntryLink::open(entry, sender.clone()).or_refuse("start the supervisor")?;
         listen_for_signals(caller.stop_signals.clone(), sender.clone());
         let halt = Flag::default();
@@ -121,7 +123,7 @@ impl Session {
             options,
             streams,
             sender,
-            events,
+            inputs,
             entry,
             outer,
         };
@@ -208,7 +210,8 @@ impl Session {
             }
             let beat_at = self.tend_heartbeat();
             let wake_at = earliest([until, self.deadlines.own_limit(), self.leave_early_at(), beat_at]);
-            if let Some(input) = self.events.receive(wake_at) {
+            let wait = wake_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+            if let Ok(input) = self.inputs.recv_timeout(wait) {
                 if let Some(event) = self.handle(input) {
                     return Some(event);
                 }
