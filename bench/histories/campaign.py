@@ -10,6 +10,7 @@ from bench import parallel
 from bench.histories import trial
 from bench.histories.generate import from_seed
 from bench.histories.history import History
+from bench.histories.record import Record
 from bench.histories.trial import Trial
 from bench.saved import Saved
 
@@ -38,7 +39,12 @@ class Case:
 
 
 def run(cases: Iterable[Case], saved: Saved, limits: parallel.Limits) -> None:
-    trials: dict[str, Callable[[], object]] = {str(case): partial(_try, case) for case in cases}
+    """A history that the bare engine has met already needs no new run of it as a control."""
+    earlier = load(saved)
+    trials: dict[str, Callable[[], object]] = {}
+    for case in cases:
+        bare = earlier.get(dataclasses.replace(case, contender="bare"))
+        trials[str(case)] = partial(_try, case, bare.record if bare else None)
     parallel.run(trials, saved, limits)
 
 
@@ -52,8 +58,8 @@ def load(saved: Saved) -> dict[Case, Trial]:
     return dict(sorted(trials.items()))
 
 
-def _try(case: Case) -> object:
-    result = trial.run(case.history(), case.contender)
+def _try(case: Case, control: Record | None) -> object:
+    result = trial.run(case.history(), case.contender, control=control)
     if case.contender == "tfbelay" and result.faults():
         print(f"\n{case.replay_command()}: {trial.story(case.history(), result)}", file=sys.stderr)
     return result.to_json()

@@ -36,12 +36,13 @@ class Trial:
         return {fault.harm for fault in self.faults()}
 
 
-def run(history: History, contender: str, keep: bool = False) -> Trial:
+def run(
+    history: History, contender: str, keep: bool = False, control: Record | None = None
+) -> Trial:
     """Keeps the logs of a history in which tfbelay has a fault."""
     directory = Path(tempfile.mkdtemp(prefix="history-"))
     record = play(history, contender, directory)
-    control = None
-    if contender == "tfbelay" and record.needs_control():
+    if contender == "tfbelay" and not control and record.needs_control():
         (directory / "bare").mkdir()
         control = play(history, "bare", directory / "bare")
     if keep or (contender == "tfbelay" and faults(record, control)):
