@@ -159,7 +159,10 @@ impl NewRun<'_> {
         }
         let after = run.history();
         let has_acted = after.actions.iter().any(|done| done.earlier.is_none());
-        if has_acted || (report.needs_person && after.assessment != before.assessment) {
+        // What a run left is told once even if nobody has to act, as when a bare apply has made an object again.
+        let is_first_telling = before.known_losses().is_none() && !report.names_nothing();
+        let has_news = after.assessment != before.assessment && (report.needs_person || is_first_telling);
+        if has_acted || has_news {
             Repaired::WithNews(Box::new(report))
         } else if report.needs_person {
             Repaired::AsAlreadyTold

@@ -53,6 +53,18 @@ fn it_is_content_once_a_later_apply_has_made_the_uncertain_object() {
     assert_eq!(stack.read(STATE), newer);
 }
 
+/// No report has named the create, and the run needs nothing more, so the next job is the only one that can.
+#[test]
+fn an_uncertain_create_that_a_bare_apply_has_repeated_is_named_once() {
+    let stack = Stack::new(Terraform, Local, 1).with_every_default();
+    stack.start("").kill_everything();
+    stack.stuck.release();
+    stack.bare("apply -auto-approve").run().expect_code(0);
+    let next_job = || stack.belay("", "apply -auto-approve").run().expect_code(0);
+    next_job().expect_told("earlier-run-unfinished").expect_said(&stack.stuck.address());
+    assert_eq!(next_job().stderr, "");
+}
+
 fn a_valid_state_is_never_replaced_later(repair: String) {
     let stack = Stack::new(Terraform, Local, 5);
     let written = torn_down(&stack);
