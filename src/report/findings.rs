@@ -290,8 +290,9 @@ fn rescue_conflicts(copy: &Path, conflict: Conflict, differences: &[String], wor
         copy.display(),
         some_of(differences, 50)
     );
-    let here = format!("{text} Compare that file with the backend's state, which this prints:");
-    Todo::new(here, Some(wording.client.shell_command_from_anywhere(&["state", "pull"])))
+    // People run these steps in jobs too, where `state pull` would put the state's secrets into the log.
+    let here = format!("{text} Compare the objects in that file with the backend's, which this lists:");
+    Todo::new(here, Some(wording.client.shell_command_from_anywhere(&["state", "list"])))
         .or_elsewhere(format!("{text} {COPY_GOES_WITH_MACHINE}"), None)
 }
 
