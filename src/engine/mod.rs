@@ -6,6 +6,7 @@ pub mod backend;
 pub mod binary;
 pub mod client;
 pub mod config;
+pub mod document;
 pub mod encryption;
 pub mod errors;
 pub mod failure;

@@ -49,6 +49,25 @@ fn imported_objects_are_not_created_again(engine: Engine, storage: Storage) {
 crate::cases!(imported_objects_are_not_created_again:
     terraform_http(Terraform, Storage::Http), opentofu_local(OpenTofu, Storage::Local));
 
+fn an_imported_object_hides_what_its_configuration_takes_from_a_secret(engine: Engine) {
+    let (project, backend) = (Project::new(engine), Backend::start());
+    let config = r#"resource "random_integer" "n" {
+                      for_each = toset(["a"])
+                      min      = 1
+                      max      = sensitive(987654321)
+                      keepers  = { open = "x", hidden = sensitive("y") }
+                    }"#;
+    lost(&project, &[config, &backend.config()].join("\n"), "random_integer.n", "");
+    project.shell(r#"tfbelay recover --import 'random_integer.n["a"]=5,1,987654321'"#).run();
+
+    project.write("main.tf", backend.config());
+    project.bare("plan").run().expect_code(0).expect_text("1 to destroy").expect_no_text("987654321");
+    let marks = backend.state().instances().into_values().next().unwrap()["sensitive_attributes"].to_string();
+    assert!(marks.contains("hidden") && !marks.contains("open") && !marks.contains("min"), "{marks}");
+}
+crate::cases!(an_imported_object_hides_what_its_configuration_takes_from_a_secret:
+    terraform(Terraform), opentofu(OpenTofu));
+
 #[test]
 fn what_the_provider_will_not_import_is_listed_and_the_rest_is_adopted() {
     let project = Project::new(OpenTofu);

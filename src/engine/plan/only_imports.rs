@@ -6,6 +6,7 @@
 //! out of the file. The file's format is the engine's own business, so the caller must have the engine show
 //! the result before it is applied.
 
+use super::import_marks;
 use prost::encoding::{self, DecodeContext};
 use serde_json::value::RawValue;
 use std::{
@@ -36,6 +37,7 @@ pub fn without_changes(plan_file: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {
     let part = |name: &str| files.get(name).ok_or_else(|| format!("the plan has no {name}"));
     let changes = without_change_fields(part("tfplan")?)?;
     let state = with_outputs_of(part("tfstate")?, part("tfstate-prev")?)?;
+    let state = import_marks::added_to(&state, part("tfplan")?)?;
     files.insert("tfplan".to_owned(), changes);
     files.insert("tfstate".to_owned(), state);
 

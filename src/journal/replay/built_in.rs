@@ -5,13 +5,13 @@
 
 use super::{
     Context, Effect, Replay,
-    document::Entry,
     objects::{Objects, Standing},
     schema::{Schema, Type},
     value::{self, Attributes},
 };
 use crate::{
     engine::{
+        document::Entry,
         instance::Address,
         output::{Action, intent::Intent},
     },

@@ -5,12 +5,12 @@
 
 use super::{
     Cause, Context, Doubt, Effect,
-    document::Entry,
     objects::{Object, Objects, Standing},
     value::{self, Attributes, Fingerprint},
 };
 use crate::{
     engine::{
+        document::Entry,
         instance::Address,
         output::{Action, intent::Intent},
     },

@@ -3,8 +3,7 @@
 //! The configuration's own dependencies have none. But an object that the run has not changed yet also keeps
 //! those that it had before, and the configuration may have turned one of them round.
 
-use super::document::Entry;
-use crate::journal::facts::Facts;
+use crate::{engine::document::Entry, journal::facts::Facts};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// What each resource depends on, by address without keys.

@@ -1,8 +1,9 @@
 //! Fills in the fields of a state's entry: from the provider's answer, and from the configuration's facts.
 
-use super::{Context, document::Entry, schema::Schema, sensitive::Paths, value};
+use super::{Context, schema::Schema, sensitive::Paths, value};
 use crate::{
     engine::{
+        document::Entry,
         instance::{Address, Key},
         output::Action,
     },

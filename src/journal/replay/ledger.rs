@@ -1,8 +1,9 @@
 //! Corrects the ledger of what the engine printed with what the providers were really asked, and answered.
 
-use super::{Cause, Replay, document::Entry};
+use super::{Cause, Replay};
 use crate::{
     engine::{
+        document::Entry,
         instance::Address,
         ledger::Ledger,
         output::{Action, Event, NAME_ATTRIBUTES, NESTED_NAME_ATTRIBUTES, Step},

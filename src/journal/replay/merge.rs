@@ -6,12 +6,15 @@
 
 use super::{
     Doubt, Replay, dependencies,
-    document::{Document, Entry},
     objects::{self, Object, Standing},
     value::Fingerprint,
 };
 use crate::{
-    engine::{instance::Address, output::Action},
+    engine::{
+        document::{Document, Entry},
+        instance::Address,
+        output::Action,
+    },
     journal::facts::Encryption,
 };
 use std::collections::{BTreeMap, BTreeSet, HashSet};

@@ -7,7 +7,6 @@ mod built_in;
 mod changes;
 mod dependencies;
 mod describe;
-pub mod document;
 mod ledger;
 mod merge;
 pub mod moves;
@@ -28,13 +27,13 @@ use super::{
 };
 use crate::{
     engine::{
+        document::Document,
         instance::Address,
         ledger::Ledger,
         output::{Action, Step, intent::Intent},
     },
     rundir::format::incomplete::{Cause, Incomplete},
 };
-use document::Document;
 use objects::Objects;
 use schema::{Schema, Type};
 use serde_json::value::RawValue;

@@ -1,8 +1,10 @@
 //! Where the engine moves a state's objects before it plans: by `moved` blocks, and when `count` comes or goes.
 
-use super::document::Document;
 use crate::{
-    engine::instance::{Address, Key, Part},
+    engine::{
+        document::Document,
+        instance::{Address, Key, Part},
+    },
     journal::facts::{Facts, Repetition},
 };
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -153,7 +155,7 @@ impl Statement {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::journal::{facts::Move, replay::document::Entry};
+    use crate::{engine::document::Entry, journal::facts::Move};
 
     fn moved(addresses: &[&str], moves: &[(&str, &str, &str)]) -> Vec<String> {
         let mut document = Document::default();

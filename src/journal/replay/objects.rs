@@ -2,10 +2,12 @@
 
 use super::{
     Context,
-    document::{Document, Entry},
     value::{self, Attributes, Fingerprint},
 };
-use crate::engine::instance::Address;
+use crate::engine::{
+    document::{Document, Entry},
+    instance::Address,
+};
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     ops::{Index, IndexMut},

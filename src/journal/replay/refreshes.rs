@@ -5,12 +5,11 @@
 
 use super::{
     Context,
-    document::Entry,
     objects::{Objects, Standing},
     value::{Attributes, Fingerprint},
 };
 use crate::{
-    engine::{instance::Address, output::intent::Intent},
+    engine::{document::Entry, instance::Address, output::intent::Intent},
     journal::format::records::{Answer, Call, Method, Record},
 };
 use std::collections::{BTreeMap, HashSet};

@@ -5,9 +5,12 @@ use super::{
     schema::{WireAttribute, WireBlock, WireSchema},
     *,
 };
-use crate::journal::{
-    facts::{Mark, Origin, PathStep, Provider, Resource},
-    format::records::{self, Planned, Printed, Request},
+use crate::{
+    engine::document::Entry,
+    journal::{
+        facts::{Mark, Origin, PathStep, Provider, Resource},
+        format::records::{self, Planned, Printed, Request},
+    },
 };
 use bytes::Bytes;
 use proptest::{collection::vec, prelude::*, sample::Index};
@@ -52,7 +55,7 @@ fn state(serial: u64, objects: &[&str]) -> String {
 
 /// Each object of a state as `NAME=ID`, and whether it is tainted or deposed.
 fn listed(state: &[u8]) -> Vec<String> {
-    let describe = |entry: &super::document::Entry| {
+    let describe = |entry: &Entry| {
         let id = &entry.get::<Value>("attributes").unwrap()["id"];
         let marks = [(entry.is_tainted(), " tainted"), (entry.is_deposed(), " deposed")];
         let marks: String = marks.iter().filter(|mark| mark.0).map(|mark| mark.1).collect();
@@ -121,7 +124,7 @@ impl Run {
     }
 
     /// The objects of the state that the replay makes of `saved`, which this run wrote.
-    fn entries_over(&self, saved: &str) -> Vec<super::document::Entry> {
+    fn entries_over(&self, saved: &str) -> Vec<Entry> {
         let merged = replay(&self.journal(), &Ledger::default()).unwrap().over(
             saved.as_bytes(),
             Writer::ThisRun,
@@ -358,7 +361,7 @@ fn an_object_goes_over_to_its_new_provider_only_if_the_plan_shows_that_it_stays(
 fn the_objects_of_a_resource_share_one_provider_block() {
     let mut document = Document::default();
     for (key, provider, provider_is_new) in [("a", "old[\"a\"]", false), ("b", "new[\"b\"]", true)] {
-        let mut entry = super::document::Entry::at(Address::parse(&format!("t.a[\"{key}\"]")).unwrap());
+        let mut entry = Entry::at(Address::parse(&format!("t.a[\"{key}\"]")).unwrap());
         (entry.provider, entry.provider_is_new) = (format!("provider[\"p\"].{provider}"), provider_is_new);
         document.entries.push(entry);
     }
