@@ -16,7 +16,7 @@ from bench.histories.contenders import CONTENDERS
 from bench.histories.generate import MODES
 from bench.overhead import suite
 from bench.saved import Saved
-from bench.timing import everyday, journal, recovery, store
+from bench.timing import everyday, journal, recovery, scale, store
 
 
 def parser() -> argparse.ArgumentParser:
@@ -68,10 +68,12 @@ def parser() -> argparse.ArgumentParser:
     size(command, "--seeds", 3, "runs of each layout and engine")
 
     command = benchmark("everyday", "the cost of a plan or a small apply")
-    size(command, "--rounds", 45, "alternating runs")
-    command = benchmark("journal", "the cost of --journal, with AWS and with instant creates")
-    size(command, "--rounds", 9, "alternating runs")
-    size(command, "--objects", 300, "instant creates")
+    size(command, "--rounds", 15, "alternating runs")
+    command = benchmark("journal", "time and memory of an apply and a destroy with AWS's provider")
+    size(command, "--rounds", 5, "alternating runs")
+    command = benchmark("scale", "time and memory of a large apply, and tfbelay's share of them")
+    size(command, "--rounds", 3, "alternating runs")
+    size(command, "--objects", 5_000, "the larger size; the smaller is a tenth of it")
     command = benchmark("recovery", "the time that recover takes over a large journal")
     size(command, "--rounds", 3, "recoveries of each size")
     size(command, "--objects", 10_000, "the larger size; the smaller is a tenth of it")
@@ -134,7 +136,9 @@ def measure(args: argparse.Namespace, scratch: Path) -> str:
         case "everyday":
             return everyday.run(saved, scratch, args.rounds)
         case "journal":
-            return journal.run(saved, scratch, args.rounds, args.objects)
+            return journal.run(saved, scratch, args.rounds)
+        case "scale":
+            return scale.run(saved, scratch, args.rounds, args.objects)
         case "recovery":
             return recovery.run(saved, scratch, args.rounds, args.objects)
         case "store":

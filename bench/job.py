@@ -31,10 +31,14 @@ class Job:
             )
 
     def finish(self, process: "subprocess.Popen[bytes]", expected: int = 0) -> None:
-        """A run that went wrong, or that did without its journal, is not a measurement."""
+        """A run that went wrong is not a measurement.
+
+        tfbelay is silent in a healthy run, so one in which it speaks has gone wrong too. It may
+        have done without its journal or its store.
+        """
         code = process.wait()
         stderr = self.errors.read_text()
-        if code != expected or "this run has no journal" in stderr:
+        if code != expected or (code == 0 and "tfbelay:" in stderr):
             raise RuntimeError(f"{self.command} exited {code}:\n{stderr[-2000:]}")
 
     def seconds(self, expected: int = 0) -> float:
@@ -44,13 +48,14 @@ class Job:
 
 
 def engine_job(project: Project, way: str, arguments: list[str]) -> Job:
-    """`way` is `bare`, `tfbelay`, `no-journal`, `journal` or `store`."""
+    """`way` is `bare`, `tfbelay` or `store`.
+
+    `--journal` is the default. Giving it only makes tfbelay say so if the run gets no journal.
+    """
     tfbelay = str(tools.tfbelay())
     wrapper = {
         "bare": [],
-        "tfbelay": [tfbelay, "--"],
-        "no-journal": [tfbelay, "--no-journal", "--"],
-        "journal": [tfbelay, "--journal", "--"],
+        "tfbelay": [tfbelay, "--journal", "--"],
         "store": [tfbelay, "--store", project.store_url, "--"],
     }[way]
     return Job([*wrapper, project.engine, *arguments], project.module, project.env)

@@ -7,6 +7,10 @@ def verdict(met: bool) -> str:
     return "met" if met else "**missed**"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
     """Columns after the first `text_columns` hold numbers, and are set flush right."""
     widths = [max(3, *map(len, column)) for column in zip(header, *rows, strict=True)]

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bench.workload import EXISTING, Workload, address_of
 
@@ -20,14 +21,18 @@ class Damage:
     """Objects on disk that the state lacks."""
     unnamed: int
     """Those of them that tfbelay does not name."""
+    incomplete: bool
+    """The report says that its lists may miss objects."""
     finished_missing: int
     """Those of them that the engine had announced as complete."""
     falsely_untracked: int
     """Objects that the report calls untracked, though the state has them or the disk does not."""
     second_interrupt: bool
     lock_left: bool
+    lock_kept: bool
+    """tfbelay left it on purpose, and the report lists a loss that justifies that."""
     lock_named: bool
-    """The lock that was left has its ID in the log, beside a `force-unlock` command."""
+    """One of the report's steps is a `force-unlock` command with the lock's ID."""
 
 
 def plain(log: bytes) -> str:
@@ -65,39 +70,42 @@ def audit(work: Workload, made: set[str], log: bytes) -> Damage:
         tracked = contents_in(backup_of(work)) or {}
     missing = {address_of(file) for file in made - set(tracked)}
 
-    text = plain(log)
-    untracked = _reported(work, "untracked")
-    named = untracked | _reported(work, "uncertain")
+    report = _report(work)
+    untracked = {entry["address"] for entry in report.get("untracked", [])}
+    named = untracked | {entry["address"] for entry in report.get("uncertain", [])}
+    incomplete = bool(report.get("incomplete"))
+    commands = "\n".join(step.get("command") or "" for step in report.get("steps", []))
     lock = work.backend.lock if work.backend else None
     return Damage(
         on_disk=len(made),
         broken_state=broken,
         missing=len(missing),
         unnamed=len(missing - named),
+        incomplete=incomplete,
         finished_missing=len(missing & (untracked | finished_in(log))),
         falsely_untracked=len(untracked - missing),
-        second_interrupt="Two interrupts received" in text,
+        second_interrupt="Two interrupts received" in plain(log),
         lock_left=lock is not None,
-        lock_named=bool(lock and re.search(f"force-unlock.*{lock['ID']}", text)),
+        lock_kept="lock-kept" in report.get("codes", []) and (bool(named) or incomplete),
+        lock_named=bool(lock and re.search(f"force-unlock.*{lock['ID']}", commands)),
     )
 
 
 def broken_by(damage: Damage) -> list[str]:
     """The promises that this damage breaks."""
     lock = "lock left" if damage.on_disk > EXISTING else "lock left before the first create"
+    lock_left = damage.lock_left and not damage.lock_kept
     checks = {
         "broken state": damage.broken_state,
-        "unnamed loss": damage.unnamed,
+        "unnamed loss": damage.unnamed and not damage.incomplete,
         "object wrongly called untracked": damage.falsely_untracked,
         "second interrupt": damage.second_interrupt,
-        f"{lock}, with the command to free it": damage.lock_left and damage.lock_named,
-        lock: damage.lock_left and not damage.lock_named,
+        f"{lock}, with the command to free it": lock_left and damage.lock_named,
+        lock: lock_left and not damage.lock_named,
     }
     return [name for name, failed in checks.items() if failed]
 
 
-def _reported(work: Workload, kind: str) -> set[str]:
-    if not work.report_file.exists():
-        return set()
-    report = json.loads(work.report_file.read_text() or "{}")
-    return {entry["address"] for entry in report.get(kind, [])}
+def _report(work: Workload) -> dict[str, Any]:
+    text = work.report_file.read_text() if work.report_file.exists() else ""
+    return dict(json.loads(text or "{}"))

@@ -13,13 +13,12 @@ class Contender:
     store: bool = False
 
     def command(self, work: Workload) -> list[str]:
-        journal = "--journal" if self.journal else "--no-journal"
-        options = [journal, "--report", str(work.report_file)]
+        options = ["--report", str(work.report_file), *([] if self.journal else ["--no-journal"])]
         return [str(tools.tfbelay()), *options, "--", work.engine, *APPLY]
 
     def settings(self, work: Workload) -> dict[str, str]:
-        """Waits are short, and no lock is kept on purpose, so a lock that is left is a miss."""
-        settings = {"TFBELAY_TIMEOUT_GRACE": "5s", "TFBELAY_BLOCK_ON_LOSS": "false"}
+        """Waits are short. All else is as by default."""
+        settings = {"TFBELAY_TIMEOUT_GRACE": "5s"}
         if self.store:
             settings |= {"TFBELAY_STORE": work.store_url, "TFBELAY_LEASE": "6s"}
         return settings
@@ -30,7 +29,7 @@ def recover_command(work: Workload) -> list[str]:
 
 
 CONTENDERS = {
-    "tfbelay": Contender(journal=False),
-    "journal": Contender(journal=True),
+    "tfbelay": Contender(journal=True),
+    "no-journal": Contender(journal=False),
     "store": Contender(journal=True, store=True),
 }

@@ -14,11 +14,12 @@ from pathlib import Path
 
 from bench import parallel, processes, tools, workload
 from bench.faults import aftermath
+from bench.faults.aftermath import Outcome
 from bench.faults.contenders import CONTENDERS, recover_command
 from bench.saved import Saved
-from bench.step import PATIENCE, Step, finish
+from bench.step import PATIENCE, Step, finish, reap_orphans
 from bench.stops import STOPS
-from bench.table import markdown
+from bench.table import counted, markdown
 from bench.workload import Workload
 
 OBJECTS = 6
@@ -40,14 +41,16 @@ class Story:
 
 STORIES = [
     Story("a clean apply, local state", "tfbelay", "terraform", "local", None),
+    Story("a clean apply, http", "tfbelay", "tofu", "http", None),
     Story("a cancelled apply, http", "tfbelay", "terraform", "http", "concourse"),
     Story("the engine killed in mid-write, local", "tfbelay", "terraform", "local", "kill-engine"),
-    Story("`recover`, local state", "tfbelay", "terraform", "local", "kill-all"),
-    Story("`recover`, http", "tfbelay", "tofu", "http", "kill-all"),
-    Story("journal: a clean apply, http", "journal", "tofu", "http", None),
-    Story("journal: the engine killed, http", "journal", "terraform", "http", "kill-engine"),
-    Story("journal: `recover`, local state", "journal", "tofu", "local", "kill-all"),
-    Story("journal: `recover`, s3", "journal", "terraform", "s3", "kill-all"),
+    Story("the engine killed, http", "tfbelay", "terraform", "http", "kill-engine"),
+    Story("`recover`, local state", "tfbelay", "tofu", "local", "kill-all"),
+    Story("`recover`, s3", "tfbelay", "terraform", "s3", "kill-all"),
+    Story(
+        "no journal: the engine killed, local", "no-journal", "terraform", "local", "kill-engine"
+    ),
+    Story("no journal: `recover`, http", "no-journal", "tofu", "http", "kill-all"),
     Story("store: a clean apply, s3", "store", "terraform", "s3", None),
     Story("store: `recover` on another machine, http", "store", "tofu", "http", "vanish"),
 ]
@@ -78,14 +81,18 @@ def run(saved: Saved, limits: parallel.Limits, points: int) -> str:
 
     rows = []
     for story in STORIES:
-        verdicts = [
-            misses
-            for key, misses in saved.results.items()
-            if key.startswith(f"{story.label}, write ") and misses is not None
+        # A time limit leaves some trials out, and a run can end before the write to halt at.
+        tried = [
+            saved.results.get(key) for key in trials if key.startswith(f"{story.label}, write")
         ]
-        counted = [str(saved.results[story.label]), str(len(verdicts))]
-        rows.append([story.label, *counted, aftermath.tally(verdicts)])
-    return markdown(["killed during", "its writes", "kills", "misses after `recover`"], rows)
+        outcomes = [outcome for outcome in tried if outcome]
+        counts_of_story = [str(saved.results[story.label]), str(len(outcomes))]
+        rows.append([story.label, *aftermath.tally(outcomes), *counts_of_story])
+    table = markdown(["killed during", *aftermath.HEADER, "its writes", "kills"], rows, 4)
+    return (
+        f"{table}\n\nUp to {counted(points, 'write')} of each scenario, "
+        f"in an apply of {OBJECTS} resources."
+    )
 
 
 def _spread(writes: int, points: int) -> list[int]:
@@ -141,31 +148,32 @@ def _count_writes(story: Story) -> int:
     return writes
 
 
-def _trial(story: Story, write: int, everything: bool) -> list[str] | None:
+def _trial(story: Story, write: int, everything: bool) -> Outcome | None:
     """Kills the halted process alone, or every process. None if this run made fewer writes."""
     with _workload(story) as work:
         halter = Halter(work, write)
         try:
             log = _play(story, work, halter, everything)
-            misses = _judge(story, work, log, everything) if halter.halted() else None
+            outcome = _judge(story, work, log, everything) if halter.halted() else None
         finally:
             processes.clear()
     victim = "every process" if everything else "one process"
-    aftermath.tidy(work, f"{story.label}, {victim} killed at write {write}", misses or [])
-    return misses
+    misses = outcome["misses"] if outcome else []
+    aftermath.tidy(work, f"{story.label}, {victim} killed at write {write}", misses)
+    return outcome
 
 
-def _judge(story: Story, work: Workload, log: bytes, everything: bool) -> list[str]:
+def _judge(story: Story, work: Workload, log: bytes, everything: bool) -> Outcome:
     contender = CONTENDERS[story.contender]
     vanishes = contender.store and everything
     if vanishes:
         work.move_to_new_machine()
-    damage, misses = aftermath.recover(work, log)
+    damage, outcome = aftermath.recover(work, log)
     # Only the answers of a vanished apply's last second may be missing from a journal.
     in_last_second = vanishes and story.stop is None
     if contender.journal and damage.finished_missing and not in_last_second:
-        misses.append("finished object lost")
-    return misses
+        outcome["misses"].append("finished object lost")
+    return outcome
 
 
 def _play(story: Story, work: Workload, halter: Halter, everything: bool) -> bytes:
@@ -184,6 +192,7 @@ def _play(story: Story, work: Workload, halter: Halter, everything: bool) -> byt
         STOPS[story.stop].deliver(step, tools.ENGINES[story.engine])
     if in_recover:
         log = finish(step)
+        reap_orphans()
         if story.stop == "vanish":
             work.move_to_new_machine()
         step = Step(recover_command(work), work.module, work.env | halter.env, terminal=False)

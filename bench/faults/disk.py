@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import itertools
-import json
 import os
 import random
 import tempfile
@@ -18,7 +17,7 @@ from bench.faults.audit import audit, contents_in
 from bench.faults.contenders import CONTENDERS
 from bench.saved import Saved
 from bench.step import Step, finish
-from bench.table import markdown
+from bench.table import counted, markdown
 from bench.workload import Workload
 
 OBJECTS = 60
@@ -38,7 +37,7 @@ LAYOUTS = {
     "the run directory, local state": Layout(["runs"]),
     "both": Layout(["module", "runs"]),
     "the run directory, http": Layout(["runs"], "http"),
-    "the run directory with a journal, http": Layout(["runs"], "http", "journal"),
+    "the run directory, http, no journal": Layout(["runs"], "http", "no-journal"),
 }
 
 
@@ -53,15 +52,15 @@ def run(saved: Saved, limits: parallel.Limits, seeds: int) -> str:
 
     rows = []
     for layout in LAYOUTS:
-        results = [result for key, result in saved.results.items() if key.startswith(f"{layout}:")]
-        unusable, incomplete = (
-            sum(r[name] for r in results) for name in ("unusable", "incomplete")
-        )
-        misses = aftermath.tally([result["misses"] for result in results])
-        rows.append([layout, str(len(results)), str(unusable), str(incomplete), misses])
-    header = ["the full disk holds", "runs", "state unusable while it is full"]
-    header += ["loss covered only by “the record is incomplete”", "misses after `recover`"]
-    return markdown(header, rows)
+        keys = [key for key in trials if key.startswith(f"{layout}:") and key in saved.results]
+        results = [saved.results[key] for key in keys]
+        unusable = sum(result["unusable"] for result in results)
+        rows.append([layout, *aftermath.tally(results), str(unusable), str(len(results))])
+    header = ["the full disk holds", *aftermath.HEADER, "state unusable while it is full", "runs"]
+    return (
+        f"{markdown(header, rows, 4)}\n\nUp to {counted(seeds, 'seed')} on each engine, "
+        f"in an apply of {OBJECTS} resources."
+    )
 
 
 def _libc(call: str, *arguments: object) -> None:
@@ -85,7 +84,8 @@ def _trial(label: str, engine: str, seed: int) -> dict[str, object]:
     root = Path(tempfile.mkdtemp(prefix=f"disk-{seed}-"))
     disk = root / "disk"
     disk.mkdir()
-    _libc("mount", b"tmpfs", bytes(disk), b"tmpfs", 0, b"size=8m")
+    # With less than 16 MiB free, tfbelay would start no journal.
+    _libc("mount", b"tmpfs", bytes(disk), b"tmpfs", 0, b"size=32m")
     for name in layout.on_disk:
         (disk / name).mkdir()
         (root / name).symlink_to(disk / name)
@@ -107,16 +107,11 @@ def _trial(label: str, engine: str, seed: int) -> dict[str, object]:
             false_success = not step.entry.returncode and (unusable or left.missing)
 
             (disk / "filler").unlink()
-            damage, misses = aftermath.recover(work, log)
-            incomplete = bool(
-                damage.unnamed and json.loads(work.report_file.read_text()).get("incomplete")
-            )
-            if incomplete:
-                misses.remove("unnamed loss")
+            _, outcome = aftermath.recover(work, log)
             if false_success:
-                misses.append("exit 0 with objects missing")
+                outcome["misses"].append("exit 0 with objects missing")
         finally:
             processes.clear()
             _libc("umount2", bytes(disk), MNT_DETACH)
-    aftermath.tidy(work, f"full disk under {label}, {engine}, seed {seed}", misses)
-    return {"unusable": unusable, "incomplete": incomplete, "misses": misses}
+    aftermath.tidy(work, f"full disk under {label}, {engine}, seed {seed}", outcome["misses"])
+    return {"unusable": unusable, **outcome}

@@ -54,6 +54,10 @@ WRAP(ssize_t, write, is_file(fd), (int fd, const void *bytes, size_t n), (fd, by
 WRAP(ssize_t, writev, is_file(fd), (int fd, const struct iovec *parts, int n), (fd, parts, n))
 WRAP(ssize_t, pwrite64, 1, (int fd, const void *bytes, size_t n, off64_t at), (fd, bytes, n, at))
 WRAP(int, ftruncate64, 1, (int fd, off64_t length), (fd, length))
+WRAP(int, fallocate, 1, (int fd, int mode, off_t at, off_t length), (fd, mode, at, length))
+WRAP(ssize_t, copy_file_range, 1,
+     (int from, off64_t *from_at, int to, off64_t *to_at, size_t n, unsigned flags),
+     (from, from_at, to, to_at, n, flags))
 WRAP(int, fsync, 1, (int fd), (fd))
 WRAP(int, fdatasync, 1, (int fd), (fd))
 WRAP(int, fchmod, 1, (int fd, mode_t mode), (fd, mode))

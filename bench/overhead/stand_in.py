@@ -11,7 +11,7 @@ from bench.project import APPLY
 WRAPPERS = ("tfbelay", "tini", "terragrunt")
 SCRIPT = """#!/bin/sh
 case $1 in
-  -version) echo "Terraform v1.15.5" ;;
+  version | -version) echo "Terraform v1.15.5" ;;
   apply) eval "$STAND_IN_DOES" ;;
 esac
 """

@@ -11,7 +11,7 @@ from bench import processes
 from bench.overhead.goals import GOALS, Row, Setting
 from bench.overhead.stand_in import WRAPPERS
 from bench.saved import Saved
-from bench.table import markdown, verdict
+from bench.table import counted, markdown, verdict
 
 
 def run(saved: Saved, scratch: Path, rounds: int, megabytes: int) -> str:
@@ -28,7 +28,11 @@ def run(saved: Saved, scratch: Path, rounds: int, megabytes: int) -> str:
     for goal in GOALS:
         key = f"{goal.__name__}, {rounds} rounds, {megabytes} MB"
         rows += saved.get(key, partial(measure, goal))
-    return markdown(["", "at most", "", "tfbelay", "tini", "Terragrunt"], rows, 3)
+    table = markdown(["", "at most", "", "tfbelay", "tini", "Terragrunt"], rows, 3)
+    return (
+        f"{table}\n\nEach ratio is from the medians of {counted(rounds, 'round')}. "
+        "The other rows are single runs."
+    )
 
 
 def _cells(row: Row) -> list[str]:

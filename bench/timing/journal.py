@@ -1,25 +1,22 @@
-"""The cost of the journal: with the largest provider, and with creates that take no time."""
+"""The time and memory of an apply and a destroy with the largest provider, AWS."""
 
 import tempfile
 import uuid
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from statistics import median
 
 from bench import meters, tools
-from bench.job import Job, engine_job
+from bench.job import engine_job
 from bench.project import APPLY, Project
 from bench.saved import Saved
 from bench.servers import moto
-from bench.table import markdown, verdict
-from bench.workload import Workload
+from bench.table import counted, markdown, verdict
 
 REGIONS = ["us-east-1", "eu-west-1", "us-west-2", "eu-north-1"]
 OBJECTS_OF_EACH_TYPE = 4
-AWS_TIME_GOAL = 0.85
-AWS_MEMORY_GOAL = 1.05
-DESTROY = ["destroy", *APPLY[1:]]
+TIME_GOAL = 0.85
+MEMORY_GOAL = 1.05
+COMMANDS = {"apply": APPLY, "destroy": ["destroy", *APPLY[1:]]}
 
 # For one provider configuration. `@` stands for its number.
 AWS_PART = """
@@ -56,21 +53,29 @@ resource "aws_sns_topic" "topic@" {
 """
 
 
-def run(saved: Saved, scratch: Path, rounds: int, objects: int) -> str:
+def run(saved: Saved, scratch: Path, rounds: int) -> str:
     rows: list[list[str]] = []
     with moto.running(scratch) as cloud:
         for configurations in (1, len(REGIONS)):
-            rows += _aws(saved, scratch, rounds, cloud, configurations)
-    rows += [_instant(saved, scratch, rounds, objects, kind) for kind in ("local", "http")]
-    table = markdown(["", "at most", "", "with a journal", "`--no-journal`", "bare"], rows, 3)
+            with Project(scratch / f"aws-{configurations}", "terraform", "local") as project:
+                project.env |= tools.aws_environment(cloud.url)
+                project.initialise(_module(configurations), f"-plugin-dir={tools.LARGE_PLUGINS}")
+                if configurations == 1:
+                    # moto loads each service on its first call, which no measured run may pay for.
+                    project.run([project.engine, *APPLY, "-var=name=warm-up"])
+                    project.write_state(b"")
+                setting = counted(configurations, "configuration")
+                rows += _rows(saved, project, cloud, setting, rounds)
+    header = ["", "at most", "", "against bare", "tfbelay", "bare"]
+    objects = OBJECTS_OF_EACH_TYPE * AWS_PART.count('resource "')
     return (
-        f"{table}\n\nMedians of {rounds} rounds. Memory is measured in rounds of its own. "
-        "Those leave the AWS provider's checksum known, so a machine's first apply is slower."
+        f"{markdown(header, rows, 3)}\n\n"
+        f"Medians of {counted(rounds, 'round')}, with {objects} resources."
     )
 
 
-def _aws_module(configurations: int) -> str:
-    """The same 16 objects, spread over this many provider configurations."""
+def _module(configurations: int) -> str:
+    """The same objects, spread over this many provider configurations."""
     count = str(OBJECTS_OF_EACH_TYPE // configurations)
     parts = [
         AWS_PART.replace("@", str(number)).replace("REGION", region).replace("COUNT", count)
@@ -79,56 +84,32 @@ def _aws_module(configurations: int) -> str:
     return 'variable "name" { type = string }\n' + "".join(parts)
 
 
-def _aws(
-    saved: Saved, scratch: Path, rounds: int, cloud: moto.Moto, configurations: int
+def _rows(
+    saved: Saved, project: Project, cloud: moto.Moto, setting: str, rounds: int
 ) -> list[list[str]]:
-    with Project(scratch / f"aws-{configurations}", "terraform", "local") as project:
-        project.env |= tools.aws_environment(cloud.url)
-        project.initialise(_aws_module(configurations), f"-plugin-dir={tools.LARGE_PLUGINS}")
-        setting = "one configuration" if configurations == 1 else f"{configurations} aliases"
-        rows: list[list[str]] = []
-        for command in (APPLY, DESTROY):
-            label = f"AWS provider, {setting}, `{command[0]}`"
-            rows += _aws_rows(saved, rounds, label, partial(_aws_job, project, command), cloud)
+    def apply_and_destroy(way: str) -> dict[str, meters.Usage]:
+        project.env["TF_VAR_name"] = f"n{uuid.uuid4().hex}"
+        used = {}
+        for name, arguments in COMMANDS.items():
+            # As on a new CI machine, tfbelay has not seen the provider's checksum before.
+            project.env["XDG_STATE_HOME"] = tempfile.mkdtemp(dir=project.root)
+            used[name] = meters.usage(engine_job(project, way, arguments), servers=[cloud.pid])
+        return used
+
+    pairs = meters.alternate(saved, setting, ["tfbelay", "bare"], rounds, apply_and_destroy)
+    rows = []
+    for name in COMMANDS:
+        runs = {way: [pair[name] for pair in pairs[way]] for way in pairs}
+        seconds, peaks = meters.pick(runs, "seconds"), meters.pick(runs, "bytes")
+        rows += [
+            [f"`{name}`, {setting}: time", *_against_bare(seconds, TIME_GOAL)]
+            + [f"{median(seconds[way]):.2f} s" for way in ("tfbelay", "bare")],
+            ["the same: peak memory", *_against_bare(peaks, MEMORY_GOAL)]
+            + [f"{median(peaks[way]) / 1e6:,.0f} MB" for way in ("tfbelay", "bare")],
+        ]
     return rows
 
 
-def _aws_job(project: Project, command: list[str], way: str) -> Job:
-    """An apply starts from no state, and a destroy from what the bare engine has just made."""
-    name = f"-var=name=n{uuid.uuid4().hex}"
-    project.write_state(b"")
-    if command == DESTROY:
-        project.run([project.engine, *APPLY, name])
-    return engine_job(project, way, [*command, name])
-
-
-def _aws_rows(
-    saved: Saved, rounds: int, label: str, job: Callable[[str], Job], cloud: moto.Moto
-) -> list[list[str]]:
-    def peak(way: str) -> int:
-        return meters.peak_bytes_of_all(job(way), servers=[cloud.pid])
-
-    # These runs also warm moto up, which loads each service on its first call.
-    ways = ["journal", "bare"]
-    peaks = meters.alternate(saved, f"{label}: memory", ways, rounds, peak)
-    seconds = meters.alternate(saved, label, ways, rounds, lambda way: job(way).seconds())
-
-    ratio, memory = meters.ratio_to_bare(seconds, "journal"), meters.ratio_to_bare(peaks, "journal")
-    return [
-        [f"{label}: time", f"{AWS_TIME_GOAL}x", verdict(ratio.median <= AWS_TIME_GOAL)]
-        + [str(ratio), "", f"{median(seconds['bare']):.2f} s"],
-        ["the same: peak memory", f"{AWS_MEMORY_GOAL}x", verdict(memory.median <= AWS_MEMORY_GOAL)]
-        + [str(memory), "", f"{median(peaks['bare']) / 1e6:.0f} MB"],
-    ]
-
-
-def _instant(saved: Saved, scratch: Path, rounds: int, objects: int, kind: str) -> list[str]:
-    def measure(way: str) -> float:
-        with Workload(Path(tempfile.mkdtemp(dir=scratch)), "terraform", kind, objects) as work:
-            return engine_job(work, way, APPLY).seconds()
-
-    label = f"{objects:,} instant creates, `{kind}` backend"
-    seconds = meters.alternate(saved, label, ["journal", "no-journal", "bare"], rounds, measure)
-    journal, without = (meters.ratio_to_bare(seconds, way) for way in ("journal", "no-journal"))
-    figures = [str(journal), str(without), f"{median(seconds['bare']):.2f} s"]
-    return [label, "1.10x", verdict(journal.median <= 1.10), *figures]
+def _against_bare(samples: dict[str, list[float]], goal: float) -> list[str]:
+    ratio = meters.ratio_to_bare(samples, "tfbelay")
+    return [f"{goal}x", verdict(ratio.median <= goal), str(ratio)]

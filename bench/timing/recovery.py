@@ -15,9 +15,10 @@ from bench.job import Job
 from bench.project import APPLY, Project
 from bench.saved import Saved
 from bench.step import Step
-from bench.table import markdown, verdict
+from bench.table import counted, markdown, verdict
 
 GOAL_OBJECTS, GOAL_SECONDS = 1000, 5
+"""The most that `recover` may take for so many objects. More may take longer in proportion."""
 LINEAR = 12
 """The most that ten times the objects may cost."""
 NEEDS_PERSON = 123
@@ -46,16 +47,16 @@ def run(saved: Saved, scratch: Path, rounds: int, objects: int) -> str:
     )
     rows = []
     for size, seconds in ((objects // 10, small), (objects, large)):
-        goal = [f"{GOAL_SECONDS} s", verdict(seconds < GOAL_SECONDS)]
+        goal = GOAL_SECONDS * max(size / GOAL_OBJECTS, 1)
         rows.append(
-            [f"{size:,} objects", *(goal if size == GOAL_OBJECTS else ["", ""]), f"{seconds:.2f} s"]
+            [f"{size:,} objects", f"{goal:.0f} s", verdict(seconds <= goal), f"{seconds:.2f} s"]
         )
     growth = large / small
     rows.append(
         ["from one to the other", f"{LINEAR}x", verdict(growth <= LINEAR), f"{growth:.1f}x"]
     )
     table = markdown(["`recover` of", "at most", "", "time"], rows, 3)
-    return f"{table}\n\nMedians of {rounds} recoveries."
+    return f"{table}\n\nMedians of {counted(rounds, 'round')}."
 
 
 def _times(scratch: Path, objects: int, rounds: int) -> list[float]:
@@ -75,8 +76,9 @@ def _times(scratch: Path, objects: int, rounds: int) -> list[float]:
             shutil.rmtree(runs)
             shutil.copytree(kept, runs, symlinks=True)
             backend.state, backend.lock = b"", lock
-            # A copy of a run directory cannot show that its run is dead.
-            command = [str(tools.tfbelay()), "recover", "--assume-dead"]
+            # A copy of a run directory cannot show that its run is dead. The stuck create would
+            # keep the lock in place, and the time is to include the unlock.
+            command = [str(tools.tfbelay()), "recover", "--assume-dead", "--no-block-on-loss"]
             recover = Job(command, project.module, project.env)
             times.append(recover.seconds(expected=NEEDS_PERSON))  # For the stuck create.
             resources = json.loads(backend.state or "{}").get("resources", [])

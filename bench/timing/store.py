@@ -1,37 +1,37 @@
-"""The cost of `--store`: time, requests, and the bytes that are stored."""
+"""The cost of `--store`: the wait before each change, and what an idle apply uploads."""
 
 import tempfile
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from bench import meters
+from bench import meters, tools
 from bench.job import engine_job
 from bench.project import APPLY, Project
 from bench.saved import Saved
-from bench.table import markdown, verdict
-from bench.timing.recovery import LINEAR
+from bench.table import counted, markdown, verdict
 
 LATENCY = 0.03
 GOAL = 1.05
+IDLE_UPLOAD_GOAL = 0.1
+"""The most that an apply with no changes may write to the store, as a share of the state's size."""
 SLOW = 'resource "time_sleep" "object" {{\n count = {}\n create_duration = "1s"\n}}\n'
 INSTANT = 'resource "random_id" "object" {{\n count = {}\n byte_length = 16\n}}\n'
 
 
 def run(saved: Saved, scratch: Path, rounds: int, objects: int) -> str:
     rows = _slow_creates(saved, scratch, rounds, objects)
-    small, large = (
-        saved.get(f"bytes for {size}", partial(_bytes_stored, scratch, size))
-        for size in (objects, 10 * objects)
+    label = f"bytes stored by a no-change apply of {10 * objects:,} resources"
+    stored, state = saved.get(label, partial(_idle_upload, scratch, 10 * objects))
+    rows.append(
+        [label, f"{IDLE_UPLOAD_GOAL:.0%} of the state", verdict(stored <= IDLE_UPLOAD_GOAL * state)]
+        + [f"{stored:,} ({stored / state:.1%})", ""]
     )
-    growth = large / small
-    rows += [
-        [f"bytes stored for {objects:,} instant creates", "", "", f"{small:,}", ""],
-        [f"and for {10 * objects:,}", f"{LINEAR}x", verdict(growth <= LINEAR)]
-        + [f"{large:,} ({growth:.1f}x)", ""],
-    ]
     table = markdown(["", "at most", "", "`--store`", "bare"], rows, 3)
-    return f"{table}\n\nThe time is the median of {rounds} pairs."
+    return (
+        f"{table}\n\nThe time is the median of {counted(rounds, 'round')}, "
+        f"with {LATENCY * 1000:.0f} ms for each request."
+    )
 
 
 def _slow_creates(saved: Saved, scratch: Path, rounds: int, objects: int) -> list[list[str]]:
@@ -59,10 +59,11 @@ def _slow_creates(saved: Saved, scratch: Path, rounds: int, objects: int) -> lis
     ]
 
 
-def _bytes_stored(scratch: Path, objects: int) -> int:
+def _idle_upload(scratch: Path, objects: int) -> list[int]:
+    """The bytes that an apply with no changes writes to the store, and the size of the state."""
     with Project(Path(tempfile.mkdtemp(dir=scratch)), "tofu", "http") as project:
+        project.env |= tools.THRIFT  # Nothing is timed here.
         project.initialise(INSTANT.format(objects))
+        project.run([project.engine, *APPLY])
         engine_job(project, "store", APPLY).seconds()
-        if project.bucket.objects:
-            raise RuntimeError(f"a clean run left {list(project.bucket.objects)} in the store")
-        return project.bucket.bytes_stored
+        return [project.bucket.bytes_stored, len(project.read_state())]
