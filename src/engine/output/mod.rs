@@ -20,12 +20,13 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// A journal stores these numbers, and a report these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, prost::Enumeration)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
-    Create,
-    Update,
-    Delete,
+    Create = 0,
+    Update = 1,
+    Delete = 2,
 }
 
 impl Action {

@@ -179,7 +179,7 @@ pub struct Receipt {
 pub struct Printed {
     #[prost(string, tag = "1")]
     pub address: String,
-    #[prost(enumeration = "PrintedAction", tag = "2")]
+    #[prost(enumeration = "Action", tag = "2")]
     action: i32,
     #[prost(bool, tag = "3")]
     pub finished: bool,
@@ -187,23 +187,11 @@ pub struct Printed {
     pub id: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
-pub enum PrintedAction {
-    Create = 0,
-    Update = 1,
-    Delete = 2,
-}
-
 impl From<&Step> for Printed {
     fn from(step: &Step) -> Self {
-        let action = match step.action {
-            Action::Create => PrintedAction::Create,
-            Action::Update => PrintedAction::Update,
-            Action::Delete => PrintedAction::Delete,
-        };
         Self {
             address: step.address.clone(),
-            action: action.into(),
+            action: step.action.into(),
             finished: step.finished,
             id: step.id.clone(),
         }
@@ -212,12 +200,12 @@ impl From<&Step> for Printed {
 
 impl Printed {
     pub fn step(&self) -> Step {
-        let action = match self.action() {
-            PrintedAction::Create => Action::Create,
-            PrintedAction::Update => Action::Update,
-            PrintedAction::Delete => Action::Delete,
-        };
-        Step { address: self.address.clone(), action, id: self.id.clone(), finished: self.finished }
+        Step {
+            address: self.address.clone(),
+            action: self.action(),
+            id: self.id.clone(),
+            finished: self.finished,
+        }
     }
 }
 

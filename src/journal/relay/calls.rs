@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     engine::output::Action,
-    journal::{Method, Receipt, Request, is_good_plan},
+    journal::{Answer, Method, Receipt, Record, Request, is_good_plan},
 };
 use h2::RecvStream;
 use std::{future::poll_fn, io, rc::Rc};
@@ -227,7 +227,9 @@ impl Connection {
             }
             Ok(None) => {}
             Err(why) => {
-                relay.recorder.not_sent(number);
+                // Like an error with no object, this answer changes nothing.
+                let answer = Answer { number, failed: true, not_sent: true, ..Answer::default() };
+                relay.recorder.append(Record::Answer(answer));
                 relay.stops.wait_until_the_engine_knows().await;
                 return Ok(refusal::of_change(&why));
             }
@@ -294,7 +296,7 @@ impl Connection {
 
 /// With a store, the receipt is stored at once: its create may go on for many minutes with no other record.
 fn record_receipt(relay: &Rc<Relay>, receipt: Receipt) {
-    relay.recorder.receipt(receipt);
+    relay.recorder.append(Record::Receipt(receipt));
     let relay = relay.clone();
     tokio::task::spawn_local(async move {
         if let Some(gate) = &relay.store_gate {

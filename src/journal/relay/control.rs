@@ -1,11 +1,7 @@
-//! What the supervisor and the relay say to each other, as JSON over a Unix socket.
+//! What the supervisor and the relay say to each other, in the way of `process/wire.rs`.
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::{
-    io::{BufReader, Write},
-    os::unix::net::UnixStream,
-    path::PathBuf,
-};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
 /// A provider whose checksum and version have been checked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,16 +89,4 @@ pub enum FromRelay {
     },
     /// The relay's last word. Every provider has ended.
     Done,
-}
-
-/// A peer that has gone is noticed by the reader, so a failure here is no news.
-pub fn send(mut socket: &UnixStream, message: &impl Serialize) {
-    if let Ok(text) = serde_json::to_vec(message) {
-        let _ = socket.write_all(&text);
-    }
-}
-
-/// Ends when the peer has gone.
-pub fn messages<T: DeserializeOwned>(socket: UnixStream) -> impl Iterator<Item = T> {
-    serde_json::Deserializer::from_reader(BufReader::new(socket)).into_iter().map_while(Result::ok)
 }

@@ -5,13 +5,16 @@ use super::{
     addresses::{Addresses, Found, type_of},
     recorder::Recorder,
 };
-use crate::engine::{
-    output::{
-        Action, Event, Reader,
-        intent::{self, Intent},
-        lines::Lines,
+use crate::{
+    engine::{
+        output::{
+            Action, Event, Reader,
+            intent::{self, Intent},
+            lines::Lines,
+        },
+        stream::CHUNK,
     },
-    stream::CHUNK,
+    journal::{Planned, Record},
 };
 use std::{
     cell::{Cell, RefCell},
@@ -187,7 +190,7 @@ impl Creates {
             if matches!(intent, Intent::Create | Intent::Replace) {
                 addresses.create_planned(&address);
             }
-            self.recorder.planned(address, intent);
+            self.recorder.append(Record::Planned(Planned::new(address, intent)));
         }
         if let Some(address) = intent::started_create(line) {
             addresses.create_printed(&address);
@@ -198,7 +201,7 @@ impl Creates {
         match event {
             Event::Planned => self.applying.set(true),
             Event::Step(step) => {
-                self.recorder.printed(&step);
+                self.recorder.append(Record::Printed((&step).into()));
                 if type_of(&step.address) != "terraform_data" {
                     self.printed_a_providers_change.set(true);
                 }

@@ -1,8 +1,9 @@
 //! The supervisor's end of the relay: starts its process, and sends it messages.
 
-use super::control::{self, FromRelay, Setup, ToRelay};
+use super::control::{FromRelay, Setup, ToRelay};
 use crate::{
     engine::family::RELAY_COMMAND,
+    process::wire,
     rundir::format::seal,
     sys::child::{self, Placement},
 };
@@ -46,13 +47,13 @@ impl Link {
         command.stdout(OwnedFd::from(theirs)).stderr(Stdio::null());
         child::spawn(command, Placement { keep_open: Some(keep_open), ..Placement::default() }, |_| {})?;
 
-        let messages = control::messages(ours.try_clone()?);
+        let messages = wire::messages(ours.try_clone()?);
         let link = Self(Arc::new(Mutex::new(ours)));
         link.send(&ToRelay::Setup(setup));
         Ok((link, messages))
     }
 
     pub fn send(&self, message: &ToRelay) {
-        control::send(&self.0.lock(), message);
+        wire::send(&self.0.lock(), message);
     }
 }

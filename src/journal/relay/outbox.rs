@@ -1,6 +1,7 @@
 //! Sends the relay's messages from a thread, so that a supervisor which is slow to read holds up no call.
 
-use super::control::{self, FromRelay};
+use super::control::FromRelay;
+use crate::process::wire;
 use std::{
     os::unix::net::UnixStream,
     sync::mpsc,
@@ -15,7 +16,7 @@ impl Outbox {
         let (sender, messages) = mpsc::channel();
         let writer = thread::spawn(move || {
             while let Ok(Some(message)) = messages.recv() {
-                control::send(&socket, &message);
+                wire::send(&socket, &message);
             }
         });
         (Self(sender), writer)

@@ -1,14 +1,12 @@
 //! Appends to the journal. A record is in the file when the function returns, so no kill can take it back.
 
 use super::{
-    control::{FromRelay, Setup, StartingState},
+    control::{FromRelay, Setup},
     outbox::Outbox,
 };
 use crate::{
-    engine::output::{Step, intent::Intent},
     journal::{
-        Answer, Call, Encoder, Method, Planned, Receipt, Record, Request, SchemaSet, Start,
-        facts::RelayFacts, format::secrets,
+        Answer, Call, Encoder, Method, Record, Request, SchemaSet, facts::RelayFacts, format::secrets,
     },
     rundir::format::seal::Key,
     sys::files,
@@ -16,7 +14,7 @@ use crate::{
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, RefCell, RefMut},
     collections::{HashMap, HashSet},
     fs::File,
     io::{self, Write},
@@ -71,37 +69,24 @@ impl Recorder {
         self.length.get()
     }
 
-    pub fn starting_state(&self, start: StartingState) {
-        let StartingState { state, engine_version, opentofu } = start;
-        self.append(Record::Start(Start { state: state.into(), engine_version, opentofu }));
-    }
-
     pub fn resource_schemas(&self, provider: &str, reply: Bytes) {
         // The replay takes every attribute of a traced type for sensitive, unless it has this record.
         for secrets in secrets::in_schemas(reply.clone(), &self.facts.traced_types).unwrap_or_default() {
             self.append(Record::Secrets(secrets));
         }
-        let added =
-            self.schemas.borrow_mut().entry(provider.to_owned()).or_default().set.add_resources(reply);
-        if added.is_err() {
+        if self.schemas_of(provider).set.add_resources(reply).is_err() {
             self.give_up(format!("the schema of {provider} cannot be read"));
         }
     }
 
     pub fn identity_schemas(&self, provider: &str, reply: Bytes) {
-        let added =
-            self.schemas.borrow_mut().entry(provider.to_owned()).or_default().set.add_identities(reply);
-        if added.is_err() {
+        if self.schemas_of(provider).set.add_identities(reply).is_err() {
             self.give_up(format!("the identity schemas of {provider} cannot be read"));
         }
     }
 
-    pub fn printed(&self, step: &Step) {
-        self.append(Record::Printed(step.into()));
-    }
-
-    pub fn planned(&self, address: String, intent: Intent) {
-        self.append(Record::Planned(Planned::new(address, intent)));
+    fn schemas_of(&self, provider: &str) -> RefMut<'_, Schemas> {
+        RefMut::map(self.schemas.borrow_mut(), |all| all.entry(provider.to_owned()).or_default())
     }
 
     /// Returns the call's number.
@@ -135,15 +120,6 @@ impl Recorder {
         }
     }
 
-    pub fn receipt(&self, receipt: Receipt) {
-        self.append(Record::Receipt(receipt));
-    }
-
-    /// A change that was refused after its intent was written. Like an error with no object, it changes nothing.
-    pub fn not_sent(&self, number: u64) {
-        self.append(Record::Answer(Answer { number, failed: true, not_sent: true, ..Answer::default() }));
-    }
-
     /// Ends the journal here, and leaves a mark that says so. The run goes on.
     pub fn give_up(&self, why: String) {
         if self.close() {
@@ -160,7 +136,7 @@ impl Recorder {
         was_open
     }
 
-    fn append(&self, record: Record) {
+    pub fn append(&self, record: Record) {
         if let Err(error) = self.try_append(record) {
             self.give_up(format!("it cannot be written: {error}"));
         }

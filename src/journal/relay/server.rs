@@ -14,6 +14,7 @@ use super::{
 use crate::{
     engine::family::{HOLD_STOPS, PASS_STOPS_ON, ProcessQuery},
     exit,
+    process::wire,
     sys::{
         process_table::MARK,
         signals::{self, Signal},
@@ -51,7 +52,7 @@ pub fn main() -> u8 {
 
 fn run() -> io::Result<()> {
     let socket = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let mut messages = control::messages(socket.try_clone()?);
+    let mut messages = wire::messages(socket.try_clone()?);
     let Some(ToRelay::Setup(setup)) = messages.next() else { return Err(io::ErrorKind::InvalidInput.into()) };
     let (outbox, writer) = Outbox::start(socket);
 

@@ -10,6 +10,7 @@ use super::{
     stops::{Stopping, Stops},
     store_gate::StoreGate,
 };
+use crate::journal::{Record, Start};
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
@@ -127,7 +128,9 @@ impl Relay {
             return;
         }
         match start {
-            Some(start) => self.recorder.starting_state(start),
+            Some(StartingState { state, engine_version, opentofu }) => {
+                self.recorder.append(Record::Start(Start { state: state.into(), engine_version, opentofu }));
+            }
             None => drop(self.recorder.close()),
         }
     }

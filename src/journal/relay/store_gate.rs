@@ -46,7 +46,8 @@ impl StoreGate {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::control, *};
+    use super::*;
+    use crate::process::wire;
     use std::os::unix::net::UnixStream;
 
     /// Returns what three changes that wait together are told, and what the supervisor was asked.
@@ -67,7 +68,7 @@ mod tests {
             answer
         );
         outbox.close(writer);
-        let asked = control::messages(theirs).map(|message| match message {
+        let asked = wire::messages(theirs).map(|message| match message {
             FromRelay::Store(length) => length,
             other => panic!("{other:?}"),
         });
