@@ -2,7 +2,7 @@
 
 use super::{
     checkpoint::Checkpoints,
-    journalling::{self, Gate, Journalling},
+    journalling::{self, Gate, Journalling, Notices},
     queue::{Queue, QueueWatch},
     record::Recorded,
     resolve::NewRun,
@@ -67,6 +67,7 @@ pub fn engine(
     let request = journalling::Request {
         new_run,
         run,
+        notices: Notices::new(run, &session.options),
         engine_lock,
         write_ahead: lease.clone().map(|lease| lease as _),
     };

@@ -21,7 +21,6 @@ use crate::{
     },
     run::resolve::NewRun,
     rundir::{Run, RunFile, format::seal},
-    sys::flag::Flag,
 };
 use std::{
     fs,
@@ -36,6 +35,7 @@ use std::{
 pub struct Request<'a> {
     pub run: &'a Run,
     pub new_run: &'a NewRun<'a>,
+    pub notices: Notices,
     /// The lock that shows that the run still has processes.
     pub engine_lock: RawFd,
     pub write_ahead: Option<Arc<dyn WriteAhead>>,
@@ -43,14 +43,6 @@ pub struct Request<'a> {
 
 /// The slow checks, which run in the background while the rest of the run is prepared.
 pub struct Checks(Result<Checksums, NoJournal>);
-
-/// What [`start`] needs of the session, in a form that another thread can have.
-struct Supervisor {
-    sender: Sender,
-    halt: Flag,
-    console: Option<Console>,
-    notices: Notices,
-}
 
 impl Checks {
     /// `None` unless the run is an apply.
@@ -78,17 +70,11 @@ pub fn start(
     engine.env_remove(seal::VARIABLE);
     let Checks(checksums) = checks?;
     sockets::remove_abandoned();
-    let notices = Notices::new(request.run, &session.options);
-    let supervisor = Supervisor {
-        sender: session.sender.clone(),
-        halt: session.halt(),
-        console: session.streams.console.clone(),
-        notices: notices.clone(),
-    };
+    let (sender, console) = (session.sender.clone(), session.streams.console.clone());
     let started = checksums.and_then(|checksums| {
-        session.run_in_thread(|| try_to_start(checksums, request, gate, engine, supervisor))
+        session.run_in_thread(|| try_to_start(checksums, request, gate, engine, sender, console))
     });
-    started.inspect_err(|why| notices.no_journal(why)).ok()
+    started.inspect_err(|why| request.notices.no_journal(why)).ok()
 }
 
 fn try_to_start(
@@ -96,10 +82,11 @@ fn try_to_start(
     request: &Request,
     gate: Gate,
     engine: &mut Command,
-    supervisor: Supervisor,
+    sender: Sender,
+    console: Option<Console>,
 ) -> Result<Journalling, NoJournal> {
     let Request { run, new_run, engine_lock, .. } = *request;
-    let Supervisor { sender, halt, console, notices } = supervisor;
+    let halt = &new_run.options.halt;
     let identity = new_run
         .engine()
         .map_err(|failure| NoJournal::Other(format!("the engine's version is not known: {failure}")))?;
@@ -115,7 +102,7 @@ fn try_to_start(
             engine_lock,
             write_ahead: request.write_ahead.is_some(),
             console: console.as_ref(),
-            halt: &halt,
+            halt,
         };
         launch::start_relay(checksums, &relay_request, engine)
     };
@@ -128,15 +115,14 @@ fn try_to_start(
         link: link.clone(),
         progress: progress.clone(),
         sender,
-        notices,
+        notices: request.notices.clone(),
         write_ahead: request.write_ahead.clone(),
         gate: Some(gate),
         engine: identity,
         started: tell_started,
     };
     thread::spawn(move || listener.listen(messages));
-    let ready =
-        launch::wait_unless_stopped(&started, &halt).and_then(|ready| ready.map_err(NoJournal::Other));
+    let ready = launch::wait_unless_stopped(&started, halt).and_then(|ready| ready.map_err(NoJournal::Other));
     let reattach = ready.inspect_err(|_| {
         // No engine has started yet, so these are the relay and its providers.
         ProcessQuery::marked(&run.record.id).kill_all(DYING_TIME);

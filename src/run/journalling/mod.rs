@@ -9,6 +9,7 @@ mod running;
 
 pub use gate::Gate;
 pub use launch::{Checks, Request, start};
+pub use notices::Notices;
 pub use running::Journalling;
 
 /// A store that must have each change's intent before the change is made.
