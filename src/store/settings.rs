@@ -1,10 +1,10 @@
 //! The backend's own settings, from which a store in the same cloud takes its endpoint and its
 //! credentials. They are read from what `init` recorded, and are never stored or shown.
 
+use crate::engine::backend::recorded_by_init;
 use serde_json::Value;
 use std::{
     collections::HashMap,
-    fs,
     path::{Path, PathBuf},
 };
 
@@ -21,8 +21,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn read(work_dir: &Path, data_dir: &Path) -> Self {
-        let bytes = fs::read(data_dir.join("terraform.tfstate")).unwrap_or_default();
-        let recorded: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let recorded = recorded_by_init(data_dir);
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let backend = &recorded["backend"];

@@ -10,7 +10,6 @@ pub use objects::{Blob, DigestItem, Secrets};
 pub use table::{Behaviour, LockEnds, Look, NeedsLockId, behaviour, pull_always_locks, pull_may_lock};
 
 use crate::ci::Env;
-use serde::Deserialize;
 use serde_json::{Map, Value};
 use std::{
     collections::BTreeMap,
@@ -60,28 +59,17 @@ impl Backend {
     /// Relative paths start at the data directory's parent. With `TF_DATA_DIR` that may not be the
     /// engine's directory, so call [`Self::in_directory`] before taking a fingerprint.
     pub fn of_data_dir(data_dir: &Path) -> Self {
-        #[derive(Deserialize, Default)]
-        struct Recorded {
-            backend: Option<Settings>,
-            state_store: Option<Settings>,
-        }
-        #[derive(Deserialize)]
-        struct Settings {
-            #[serde(rename = "type", default)]
-            kind: String,
-            config: Option<Map<String, Value>>,
-        }
-        let bytes = fs::read(data_dir.join("terraform.tfstate")).unwrap_or_default();
-        let backend = match serde_json::from_slice(&bytes).unwrap_or_default() {
-            Recorded { state_store: Some(store), .. } => {
-                // A provider keeps this state. Its settings go under the name of its type.
-                let config = Map::from_iter([(store.kind, store.config.unwrap_or_default().into())]);
-                Self::new("state_store", &config)
-            }
-            Recorded { backend: Some(backend), .. } if !backend.kind.is_empty() => {
-                Self::new(&backend.kind, &backend.config.unwrap_or_default())
-            }
-            _ => Self::new("local", &Map::new()),
+        let recorded = recorded_by_init(data_dir);
+        let settings = |block: &Value| block["config"].as_object().cloned().unwrap_or_default();
+        let (store, backend) = (&recorded["state_store"], &recorded["backend"]);
+        let backend = if store.is_object() {
+            // A provider keeps this state. Its settings go under the name of its type.
+            let name = store["type"].as_str().unwrap_or_default().to_owned();
+            Self::new("state_store", &Map::from_iter([(name, settings(store).into())]))
+        } else if let Some(kind) = backend["type"].as_str().filter(|kind| !kind.is_empty()) {
+            Self::new(kind, &settings(backend))
+        } else {
+            Self::new("local", &Map::new())
         };
         backend.in_directory(data_dir.parent().unwrap_or(data_dir))
     }
@@ -132,6 +120,12 @@ fn flatten(name: &str, value: &Value, into: &mut BTreeMap<String, Vec<String>>) 
 /// Whether a run on this kind of backend may go on at HCP Terraform's server. Only its output tells if it does.
 pub fn runs_at_a_server(kind: &str) -> bool {
     behaviour(kind).may_run_at_a_server
+}
+
+/// All that `init` has recorded of the backend, credentials included. It is null if there is no such record.
+pub fn recorded_by_init(data_dir: &Path) -> Value {
+    serde_json::from_slice(&fs::read(data_dir.join("terraform.tfstate")).unwrap_or_default())
+        .unwrap_or_default()
 }
 
 pub fn current_workspace(data_dir: &Path, env: Env) -> String {

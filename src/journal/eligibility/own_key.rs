@@ -1,8 +1,7 @@
 //! Whether the state's owner encrypts it with a key of their own. A journal in the clear would show what they hide.
 
-use crate::ci::Env;
-use serde_json::Value;
-use std::{fs, path::Path};
+use crate::{ci::Env, engine::backend::recorded_by_init};
+use std::path::Path;
 
 /// OpenTofu's own encryption, which works on any backend.
 const ENCRYPTION: &str = "TF_ENCRYPTION";
@@ -19,8 +18,7 @@ pub fn variables<'a>() -> impl Iterator<Item = &'a str> {
 
 /// An `encryption` block in the configuration is the one other way to give such a key.
 pub fn is_set(data_dir: &Path, env: Env) -> bool {
-    let recorded = fs::read(data_dir.join("terraform.tfstate")).unwrap_or_default();
-    let recorded: Value = serde_json::from_slice(&recorded).unwrap_or_default();
+    let recorded = recorded_by_init(data_dir);
     let backend = &recorded["backend"];
     let has_customer_key = CUSTOMER_KEYS.into_iter().any(|(kind, setting, variable)| {
         let in_settings = backend["config"][setting].as_str().is_some_and(|key| !key.is_empty());
