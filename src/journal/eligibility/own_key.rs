@@ -43,7 +43,7 @@ mod tests {
             ("s3", json!({"sse_customer_key": "", "encrypt": true}), "GOOGLE_ENCRYPTION_KEY", false),
         ] {
             let recorded = json!({"backend": {"type": kind, "config": config}});
-            fs::write(directory.path().join("terraform.tfstate"), recorded.to_string()).unwrap();
+            std::fs::write(directory.path().join("terraform.tfstate"), recorded.to_string()).unwrap();
             let env = |name: &str| (name == variable).then(|| "k".to_owned());
             assert_eq!(is_set(directory.path(), &env), expected, "{recorded} {variable}");
         }
