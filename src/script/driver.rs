@@ -241,7 +241,10 @@ impl Script<'_> {
         let (job, time_left) = (self.session.job.clone(), self.session.time_left());
         let mut welcome = Welcome { job, time_left, stop: None, refusal: None };
         let follows_a_stop = self.request.is_some() || self.inners.failed_one;
-        if self.session.options.no_destroy_after_stop && follows_a_stop && hello.purpose == Purpose::Destroy {
+        // With the bare engine, `apply || destroy` would not have come to its destroy.
+        let bars_destroys =
+            self.inners.overruled_an_apply || (self.session.options.no_destroy_after_stop && follows_a_stop);
+        if bars_destroys && hello.purpose == Purpose::Destroy {
             welcome.refusal = Some(NO_DESTROY.to_owned());
         } else if let Some(request) = self.request {
             welcome.time_left = self.clean_up.time_left(Instant::now());

@@ -6,6 +6,7 @@ mod drop_in;
 mod forgotten_exec;
 mod left_running;
 mod mise;
+mod refused_apply;
 mod shell;
 mod terragrunt;
 mod unguarded;
