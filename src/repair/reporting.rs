@@ -7,7 +7,7 @@ use super::{
     remote::rescue,
 };
 use crate::{
-    engine::ledger::Ledger,
+    engine::{binary, ledger::Ledger},
     report::{
         assess::{RunEvidence, StateView},
         findings::Wording,
@@ -38,13 +38,19 @@ pub(super) fn known<'a>(
     let end = run.engine_end(ledger);
     // With its supervisor dead too, nobody was there to notice the disk filling up.
     let disk_is_full = end.outcome == Outcome::Killed && files::free_space(&run.dir) == Some(0);
+    let has_journal = run.path(RunFile::Journal).exists() && !run.path(RunFile::JournalCut).exists();
+    // A wrapper can keep the engine's output back, so silence behind one does not show that nothing began.
+    let was_cut_short = end.outcome == Outcome::Killed || history.stop.is_some();
+    let was_silent = run.path(RunFile::Output).exists() && !ledger.working && !ledger.interrupted;
+    let may_be_kept_back =
+        !has_journal && was_cut_short && was_silent && binary::is_script(&run.record.program);
     RunEvidence {
         record: &run.record,
         history,
         ledger,
         end,
-        output_lost: run.is_marked(Mark::OutputLost) || disk_is_full,
-        has_journal: run.path(RunFile::Journal).exists() && !run.path(RunFile::JournalCut).exists(),
+        output_lost: run.is_marked(Mark::OutputLost) || disk_is_full || may_be_kept_back,
+        has_journal,
         right_after_exit: options.is_right_after_exit(),
     }
 }

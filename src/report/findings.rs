@@ -317,7 +317,7 @@ fn blind_spot(spot: &BlindSpot) -> String {
     match spot {
         BlindSpot::Concise => "with -concise the engine prints no progress, so what it created is not known".into(),
         BlindSpot::OutputLost => {
-            "some of the engine's output may be missing from the run directory, as when that has no space left".into()
+            "some of the engine's output may be missing, as when the run directory has no space left or a wrapper keeps the output back".into()
         }
         BlindSpot::OutputUnread => {
             "some of the engine's progress lines cannot be read, as when a wrapper puts a prefix before them, so look in the job's log for more objects".into()

@@ -72,6 +72,19 @@ fn an_action_that_was_killed_needs_a_person(flags: &str) {
 crate::cases!(an_action_that_was_killed_needs_a_person: human(""), json("-json"));
 
 #[test]
+fn silence_behind_a_wrapper_is_no_all_clear() {
+    let stack = Stack::new(Terraform, Local, 1);
+    let real = Terraform.path();
+    stack.fake_engine(&format!("test $1 = apply || exec {real:?} \"$@\"\nexec {real:?} \"$@\" >apply.log"));
+    let mut job = stack.belay("--no-journal", APPLY).spawn();
+    job.wait_for("the last create", |_| {
+        std::fs::read_to_string(stack.path("apply.log")).is_ok_and(|log| log.contains("stuck: Creating"))
+    });
+    job.kill_everything();
+    stack.recover("").run().expect_code(123).expect_told("incomplete-output-lost");
+}
+
+#[test]
 fn progress_behind_a_wrappers_prefix_is_a_blind_spot_only_if_the_apply_is_cut_short() {
     let stack = Stack::new(Terraform, Local, 1);
     let real = Terraform.path();
