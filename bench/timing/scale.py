@@ -12,6 +12,7 @@ from bench.project import APPLY, Project
 from bench.saved import Saved
 from bench.table import counted, markdown, verdict
 from bench.timing.everyday import MODULE
+from bench.timing.recovery import LINEAR
 
 WAYS = {"bare": "bare", "tfbelay": "tfbelay", "store": "with a store"}
 """With the name that each has in the table."""
@@ -42,7 +43,8 @@ def run(saved: Saved, scratch: Path, rounds: int, objects: int) -> str:
         for figure in ("own cpu", "own bytes")
         for way in ("tfbelay", "store")
     ]
-    rows.append(_row(runs, "stored", "store", goal=work))
+    # A larger apply has longer addresses and more renewals of its lease, so bytes get some room.
+    rows.append(_row(runs, "stored", "store", goal=LINEAR))
     header = ["", "grows at most", "", *(f"{size:,} resources" for size in sizes), "growth"]
     return f"{markdown(header, rows, 3)}\n\nMedians of {counted(rounds, 'round')}."
 
