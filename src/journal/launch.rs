@@ -17,7 +17,7 @@ use crate::{
     engine::{
         backend, binary,
         config::{
-            Config,
+            Config, load,
             lock_file::{self, Locked},
         },
         location::Location,
@@ -96,7 +96,9 @@ pub fn start_relay(
     eligibility::decide(&eligibility_input(request, &checksums.locked)?)?;
     let to_shim = provisioners::programs(config, process_env(provisioners::BASH_ENV).is_some())?;
     // What the calls do not carry, such as aliases and dependencies.
-    let first_record = facts::capture(config, location.saved_plan.as_deref()).map_err(NoJournal::other)?;
+    let directories = load::module_directories(&location.work_dir, &location.data_dir);
+    let first_record =
+        facts::capture(config, &directories, location.saved_plan.as_deref()).map_err(NoJournal::other)?;
 
     let sockets = SocketDirectory::create().map_err(cannot_start)?;
     let mut path = path_of(engine);

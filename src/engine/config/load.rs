@@ -7,12 +7,15 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 use zip::ZipArchive;
 
 /// The content of a module's files, by name.
 type Files = BTreeMap<String, Vec<u8>>;
+
+/// Where each module is installed, by its key.
+pub type ModuleDirectories = BTreeMap<String, PathBuf>;
 
 const SUFFIXES: [&str; 4] = [".tf", ".tf.json", ".tofu", ".tofu.json"];
 
@@ -32,16 +35,9 @@ struct Installed {
 impl Config {
     /// `directory` is the engine's, after `-chdir`. `data_directory` is `.terraform` or `TF_DATA_DIR`.
     pub fn from_directory(directory: &Path, data_directory: &Path, opentofu: bool) -> Result<Self, Error> {
-        // A configuration that calls no module has no manifest.
-        let manifest =
-            fs::read(directory.join(data_directory).join("modules/modules.json")).unwrap_or_default();
-        let manifest: Manifest = serde_json::from_slice(&manifest).unwrap_or_default();
+        let directories = module_directories(directory, data_directory);
         Self::load(opentofu, |key| {
-            let path = match manifest.modules.iter().find(|module| module.key == key) {
-                _ if key.is_empty() => directory.to_owned(),
-                Some(module) => directory.join(&module.dir),
-                None => return Err(Error::NotInstalled(key.to_owned())),
-            };
+            let path = directories.get(key).ok_or_else(|| Error::NotInstalled(key.to_owned()))?.clone();
             files_in(&path).map_err(|source| Error::Unreadable { path, source })
         })
     }
@@ -78,6 +74,14 @@ impl Config {
         }
         Ok(config)
     }
+}
+
+pub fn module_directories(directory: &Path, data_directory: &Path) -> ModuleDirectories {
+    // A configuration that calls no module has no manifest.
+    let manifest = fs::read(directory.join(data_directory).join("modules/modules.json")).unwrap_or_default();
+    let manifest: Manifest = serde_json::from_slice(&manifest).unwrap_or_default();
+    let installed = manifest.modules.into_iter().map(|module| (module.key, directory.join(module.dir)));
+    installed.chain([(String::new(), directory.to_owned())]).collect()
 }
 
 pub fn open_plan(plan: &Path) -> Result<ZipArchive<File>, Error> {

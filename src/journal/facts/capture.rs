@@ -11,12 +11,16 @@ use super::{
 };
 use crate::{
     ci::process_env,
-    engine::config::{Block, Config, Error, module_prefix},
+    engine::config::{Block, Config, Error, load::ModuleDirectories, module_prefix},
 };
 use std::{collections::BTreeSet, path::Path};
 
 /// `plan` is the saved plan that the run applies, if any, and then `config` is the copy in it.
-pub fn capture(config: &Config, plan: Option<&Path>) -> Result<Facts, Error> {
+pub fn capture(
+    config: &Config,
+    directories: &ModuleDirectories,
+    plan: Option<&Path>,
+) -> Result<Facts, Error> {
     let mut facts = Facts { plan: plan.map(saved_plan::read).transpose()?, ..Facts::default() };
     facts.encryption = encryption(config);
     for (address, change) in facts.plan.iter().flat_map(|plan| &plan.changes) {
@@ -24,7 +28,7 @@ pub fn capture(config: &Config, plan: Option<&Path>) -> Result<Facts, Error> {
         facts.planned_creates.extend(change.creates.then(|| address.clone()));
     }
     facts.not_understood = unknown::touched(config);
-    let (graph, mut tracer) = (Graph::of(config, Edges::All), Tracer::new(config));
+    let (graph, mut tracer) = (Graph::of(config, Edges::All), Tracer::new(config, directories));
     for (key, module) in &config.modules {
         let prefix = module_prefix(key);
         for block in module.blocks_of("resource") {

@@ -8,6 +8,7 @@ mod providers;
 mod references;
 mod saved_plan;
 mod sensitivity;
+mod templates;
 #[cfg(test)]
 mod tests;
 mod unknown;

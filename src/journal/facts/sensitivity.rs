@@ -6,9 +6,10 @@
 use super::{
     ANY_ATTRIBUTE, Mark, Origin, PathStep, is_meta_argument,
     references::{Reference, Step},
+    templates,
 };
 use crate::engine::{
-    config::{Block, Config, child_key, syntax::literal_key},
+    config::{Block, Config, child_key, load::ModuleDirectories, syntax::literal_key},
     instance::Key,
 };
 use hcl_edit::{
@@ -28,6 +29,7 @@ const LONGEST_CHAIN: usize = 128;
 
 pub struct Tracer<'a> {
     config: &'a Config,
+    directories: &'a ModuleDirectories,
     /// The marks of named values, by module and name.
     known: HashMap<(String, String), Marks>,
     chain_length: usize,
@@ -41,8 +43,8 @@ struct Scope {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(config: &'a Config) -> Self {
-        Self { config, known: HashMap::new(), chain_length: 0 }
+    pub fn new(config: &'a Config, directories: &'a ModuleDirectories) -> Self {
+        Self { config, directories, known: HashMap::new(), chain_length: 0 }
     }
 
     /// The marks of a resource's arguments. None has the origin `Resource`.
@@ -183,7 +185,11 @@ impl<'a> Tracer<'a> {
         }
         let all: Marks = arguments.into_iter().flatten().collect();
         match name {
-            "sensitive" => sensitive(),
+            // A template can call `sensitive` itself.
+            "sensitive" | "templatestring" => sensitive(),
+            "templatefile" if templates::may_make_a_secret(call, &scope.module, self.directories) => {
+                sensitive()
+            }
             "nonsensitive" => all.difference(&on_top(&all)).cloned().collect(),
             "length" | "keys" => on_top(&all),
             "can" | "issensitive" => Marks::new(),

@@ -11,7 +11,7 @@ fn facts_of_files(files: &[(&str, &str)]) -> Facts {
         };
         Ok(files.iter().filter_map(in_module).collect())
     };
-    capture(&Config::load(false, files_of).unwrap(), None).unwrap()
+    capture(&Config::load(false, files_of).unwrap(), &Default::default(), None).unwrap()
 }
 
 fn facts_of(text: &str) -> Facts {
@@ -59,6 +59,9 @@ fn a_secret_is_traced_through_each_kind_of_expression() {
         ("db.one.login.password", &["a <- Sensitive", "a <- db.login"]),
         ("db.one.login[0].user", &["a <- db.login"]),
         (r#""x${sensitive("y")}""#, &["a <- Sensitive"]),
+        ("templatefile(local.mixed.open, {})", &["a <- Sensitive"]),
+        (r#"templatefile("missing", {})"#, &["a <- Sensitive"]),
+        ("templatestring(local.mixed.open, {})", &["a <- Sensitive"]),
         ("local.mixed.open", &[]),
         ("local.mixed[*].secret", &["a.* <- Sensitive"]),
         ("merge([local.mixed]...)", &["a.secret <- Sensitive"]),

@@ -38,16 +38,22 @@ fn left_to_do(stack: &Stack) -> BTreeSet<String> {
 }
 
 #[test]
-fn a_secret_from_a_data_source_stays_hidden_and_false_progress_misplaces_nothing() {
+fn a_secret_from_a_data_source_or_a_template_stays_hidden_and_false_progress_misplaces_nothing() {
     const SECRET: &str = "correct-horse-battery";
     let stack = Stack::new(Terraform, Http, 0);
     stack.write("../secret", SECRET);
+    stack.write("secret.tftpl", r#"is ${sensitive(file("../secret"))}"#);
+    stack.write("open.tftpl", "plain-to-${verb}");
     let blocks = r#"
         data "local_sensitive_file" "secret" { filename = "../secret" }
         resource "random_pet" "poser" { prefix = "\nrandom_password.other: Creating...\nx = <<EOT\n" }
         resource "random_password" "made" {
           length     = 8
-          keepers    = { secret = "is ${data.local_sensitive_file.secret.content}", open = "plain-to-see" }
+          keepers    = {
+            secret   = "is ${data.local_sensitive_file.secret.content}"
+            rendered = templatefile("secret.tftpl", {})
+            open     = templatefile("${path.module}/open.tftpl", { verb = "see" })
+          }
           depends_on = [random_pet.poser]
         }
         resource "random_password" "other" {
