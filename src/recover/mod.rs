@@ -160,6 +160,7 @@ impl Recovery<'_> {
             lease: self.session.options.lease,
             options: &self.options,
             assume_dead: self.wanted.assume_dead,
+            is_asked_for: self.wanted.purpose(false).is_asked_for(),
             leases: Leases::default(),
             problems: Vec::new(),
             met_a_live_run: false,

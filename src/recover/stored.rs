@@ -7,7 +7,7 @@ use crate::{
     rundir::{Run, format::report::Report, root::Root},
     store::{Error, Leases, asking_the_store},
     sys::{files, flag::Flag, say::say},
-    takeover::{self, Place, Rescuer, Taken},
+    takeover::{self, Place, Rescuer, Taken, recognition::Doubt},
 };
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ pub struct StoreRecovery<'a> {
     pub lease: Option<Duration>,
     pub options: &'a RepairOptions,
     pub assume_dead: bool,
+    /// A person has asked for this `recover`. A pipeline runs one after every job, in every project.
+    pub is_asked_for: bool,
     pub leases: Leases,
     pub problems: Vec<Report>,
     pub met_a_live_run: bool,
@@ -35,7 +37,7 @@ impl StoreRecovery<'_> {
             Err(Error::BackendHasNoBucket(_)) => return,
             Err(error) => return self.add_problem(words::unusable(&error.to_string())),
         };
-        let (options, assume_dead) = (self.options, self.assume_dead);
+        let Self { options, assume_dead, is_asked_for, .. } = *self;
         let rescuer = Rescuer {
             store: &store,
             root,
@@ -43,7 +45,7 @@ impl StoreRecovery<'_> {
             options,
             may_wait: true,
             assume_dead,
-            is_vouched_for: true,
+            is_vouched_for: &|id| is_asked_for || options.dismissal.covers(id),
         };
         let is_wanted = |id: &str| only.is_none_or(|only| only == id);
         for run in root.open_runs() {
@@ -53,7 +55,13 @@ impl StoreRecovery<'_> {
         }
         for id in stored.runs.keys().filter(|id| is_wanted(id)) {
             match rescuer.take(id, &mut self.leases) {
-                Ok(Taken::Yes | Taken::No | Taken::NotRecognised(_)) => {}
+                Ok(Taken::Yes | Taken::No) => {}
+                Ok(Taken::NotRecognised(Doubt::AboutItsLock)) => {
+                    say("stored-run-not-recognised", words::not_recognised(id, self.url));
+                }
+                Ok(Taken::NotRecognised(Doubt::AboutItsObjects)) => {
+                    self.add_problem(words::not_recognised(id, self.url));
+                }
                 Ok(Taken::Alive) => self.met_a_live_run = true,
                 Ok(Taken::Busy) => self.add_problem(words::still_being_repaired(id)),
                 Err(error) if error.is_damage() && self.options.dismissal.covers(id) => {

@@ -29,8 +29,8 @@ pub fn not_recognised(run: &str, url: &str) -> String {
     let recover = command_line(["tfbelay", "recover", "--store", url]);
     format!(
         "run {run} in the store has not finished. It had this backend's address, but neither its lock nor its state \
-         is here, so it may be another project's, and is left alone. If it is this project's, run `{recover}`. \
-         If not, give each project a store URL of its own."
+         is here, so it may be another project's, and is left alone. If it is this project's, run `{recover}` \
+         yourself, or in CI with --import. If not, give each project a store URL of its own."
     )
 }
 

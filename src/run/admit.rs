@@ -6,7 +6,7 @@ use super::{
     storing::{Revisit, RunStore},
 };
 use crate::{
-    engine::args::Role,
+    engine::args::{Role, VARIABLES},
     exit::Refusal,
     process::{environment, session::Session},
     repair::RepairOptions,
@@ -21,6 +21,9 @@ const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// Returns the store, if the run is to have one.
 pub fn admit(session: &mut Session, new_run: &NewRun) -> Result<Option<RunStore>, Refusal> {
+    if new_run.record.role == Role::Migrates && !new_run.location.backend.is_local() {
+        admit_migration(session, new_run)?;
+    }
     if new_run.location.uses_remote_state {
         let command = new_run.record.command.clone();
         session.report_at_deadline = Some(Box::new(move || never_started(&command)));
@@ -38,6 +41,28 @@ pub fn admit(session: &mut Session, new_run: &NewRun) -> Result<Option<RunStore>
     }
     new_run.check_plan()?;
     Ok(store)
+}
+
+/// Runs are found by their backend, so none would stand in the way once the state has moved. A remote state may
+/// therefore move only if an apply could start on it.
+fn admit_migration(session: &mut Session, init: &NewRun) -> Result<(), Refusal> {
+    let invocation = &init.call.invocation;
+    if !invocation.is_on("migrate-state") && !invocation.is_on("force-copy") {
+        return Ok(());
+    }
+    let mut apply = init.call.clone();
+    apply.invocation = invocation.derive("apply", VARIABLES);
+    let apply = NewRun::resolve(&apply, session, init.root);
+    let admitted = admit(session, &apply);
+    session.report_at_deadline = None;
+    admitted.map(drop).map_err(|refusal| Refusal {
+        message: format!(
+            "the state is not migrated, because an apply could not start on it. If you have changed the backend \
+             block, put it back while you deal with this:\n{}",
+            refusal.message
+        ),
+        ..refusal
+    })
 }
 
 /// A cancelled step can end before its run has, and the job's clean-up step then starts at once. It would fail

@@ -8,14 +8,17 @@ use crate::{
     repair::RepairOptions,
     report::stored as words,
     rundir::{
-        Run,
+        Run, RunFile,
         format::{history::RunEvent, record::Record},
         root::Root,
         transcript,
     },
     store::{self, Error, Holding, LeaseWatchdog, Leases, Store, asking_the_store},
     sys::{flag::Flag, say::say},
-    takeover::{self, Place, Rescuer, Taken, recognition::Doubt},
+    takeover::{
+        self, Place, Rescuer, Taken,
+        recognition::{self, Doubt},
+    },
 };
 use std::sync::{Arc, Once};
 
@@ -116,7 +119,7 @@ impl RunStore {
             options,
             may_wait,
             assume_dead: false,
-            is_vouched_for: false,
+            is_vouched_for: &|_| false,
         };
         for run in new_run.earlier_runs() {
             rescuer.waive_lease_if_absent(&run, &stored, leases);
@@ -124,7 +127,7 @@ impl RunStore {
 
         for id in stored.runs.keys().filter(|id| **id != record.id) {
             match root.run(id) {
-                None if record.remote.is_none() => {
+                None if record.remote.is_none() && !self.has_lineage_of_local_state(id) => {
                     say("stored-local-state-left", words::local_state_left(id, &self.url));
                     continue;
                 }
@@ -176,6 +179,18 @@ impl RunStore {
             }
         }
         Ok(true)
+    }
+
+    /// All local states share one name in the store, so only the lineage shows that a run was this project's.
+    fn has_lineage_of_local_state(&self, id: &str) -> bool {
+        let mut is_so = false;
+        if let Some(ours) = self.place.state_file.as_deref().and_then(recognition::lineage_in) {
+            self.peek_at_runs(
+                |stored| stored == id,
+                |run| is_so = recognition::lineage_in(&run.path(RunFile::Input(0))).as_ref() == Some(&ours),
+            );
+        }
+        is_so
     }
 
     /// For a run that this job may read and cannot take over: whether it has made changes, and no lock of its

@@ -4,7 +4,7 @@
 //! server on each machine, so two projects can have the same one.
 
 use crate::{
-    engine::{client::CallLimits, look::Sighting, snapshot::Snapshot},
+    engine::{client::CallLimits, look::Sighting, snapshot::Snapshot, state},
     repair::remote::{baseline, rescue},
     rundir::{
         Run,
@@ -12,6 +12,7 @@ use crate::{
         transcript,
     },
 };
+use std::path::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Doubt {
@@ -51,6 +52,12 @@ pub fn doubt(run: &Run, variables: &[String]) -> Option<Doubt> {
         None => !now.is_empty(),
     };
     if is_recognised { None } else { Some(at_stake) }
+}
+
+/// `None` unless the file is a state that an engine has saved.
+pub fn lineage_in(file: &Path) -> Option<String> {
+    let snapshot = Snapshot::of(&state::read(file).ok()?).ok()?;
+    saved_lineage(&snapshot).filter(|lineage| !lineage.is_empty()).map(str::to_owned)
 }
 
 fn saved_lineage(snapshot: &Snapshot) -> Option<&str> {

@@ -32,8 +32,8 @@ pub struct Rescuer<'a> {
     pub may_wait: bool,
     /// A person has said that the runs in this machine's run directory are dead.
     pub assume_dead: bool,
-    /// A person has asked for the repair here, and so vouches that the stored runs are of this state.
-    pub is_vouched_for: bool,
+    /// Whether a person has asked for this run to be dealt with here, and so vouches that it is of this state.
+    pub is_vouched_for: &'a dyn Fn(&str) -> bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -88,7 +88,7 @@ impl Rescuer<'_> {
             Some(run) => adopt::catch_up(&run, fetched).map(|()| run)?,
             None => {
                 let run = adopt::create(id, fetched, self.root, self.place)?;
-                if !self.is_vouched_for
+                if !(self.is_vouched_for)(id)
                     && let Some(doubt) = recognition::doubt(&run, &self.options.variables)
                 {
                     run.discard();

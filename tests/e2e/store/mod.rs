@@ -10,6 +10,7 @@ mod clouds;
 mod contents;
 mod lease;
 mod outage;
+mod recognition;
 mod sign_in;
 mod takeover;
 
