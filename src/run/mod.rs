@@ -7,6 +7,7 @@ mod checkpoint;
 mod driver;
 pub mod earlier_runs;
 mod ending;
+mod fallback;
 mod finished;
 mod journalling;
 mod keep;
@@ -61,6 +62,7 @@ impl EngineCall {
                     return Err(refusal);
                 }
             };
+        let had_relay = started.journalling.is_some();
 
         // 6. Look at the lock, and 7. open the relay's gate. Both happen in threads of their own, so that the
         // ladder can stop the engine at any moment.
@@ -70,6 +72,12 @@ impl EngineCall {
         let finished = ending::repair(session, &recorded, ended);
 
         // 9. Report, and release the lease.
-        Ok(ending::report(session, &new_run, &recorded, store, finished))
+        let finished = ending::report(session, &new_run, &recorded, store, finished);
+        drop(recorded);
+
+        if had_relay && fallback::turn_journal_off_if_unusable(session, self, &finished) {
+            return self.run(session, root, patterns);
+        }
+        Ok(finished)
     }
 }

@@ -6,7 +6,9 @@
 
 use super::{
     Class::{Consistency, Network, Throttle},
-    Retryability::{self, Lasting, Transient},
+    RELAY_REFUSES_ENGINE,
+    Retryability::{self, Lasting, Transient, WithoutRelay, WithoutStore},
+    STORE_DENIES_RUN,
 };
 
 type Phrases = &'static [&'static str];
@@ -16,6 +18,8 @@ type Rule = (Retryability, &'static [Phrases]);
 
 /// The first match counts, so what only looks transient comes first.
 pub const RULES: &[Rule] = &[
+    (WithoutRelay, &[&[RELAY_REFUSES_ENGINE, "reattachment process not found"]]),
+    (WithoutStore, &[&[STORE_DENIES_RUN]]),
     (Lasting("the credentials are expired or missing"), &[NO_CREDENTIALS]),
     (
         Lasting("the state is locked; -lock-timeout waits for that"),

@@ -9,7 +9,10 @@ use super::{
     provider::Provider,
     state::Relay,
 };
-use crate::sys::{files, process};
+use crate::{
+    engine::errors::RELAY_REFUSES_ENGINE,
+    sys::{files, process},
+};
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
@@ -74,9 +77,7 @@ impl Engines {
         let engine = match self.engine(pid) {
             Ok(engine) => engine,
             Err(error) => {
-                let why = format!(
-                    "tfbelay cannot start a provider as this engine would ({error}). Run it with --no-journal"
-                );
+                let why = format!("{RELAY_REFUSES_ENGINE} ({error}). Run it with --no-journal");
                 while let Some(Ok((_, responder))) = calls.accept().await {
                     grpc::Reply::without_message(grpc::Status::FailedPrecondition, &why).deliver(responder);
                 }

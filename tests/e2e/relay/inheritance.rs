@@ -66,11 +66,31 @@ crate::cases!(a_wrapper_that_changes_what_providers_inherit_rules_the_journal_ou
     ),
 );
 
-#[test]
-fn a_wrapper_that_has_misled_the_rehearsal_is_stopped_before_any_change() {
+const UMASK_AFTER_THE_REHEARSAL: &str = r#"[ "$1" = version ] || umask 077; exec ENGINE "$@""#;
+
+fn a_wrapper_that_has_misled_the_rehearsal_is_started_again_with_no_journal(script: &str, mode: u32) {
     let project = copying_project();
-    wrap(&project, r#"[ "$1" = version ] || umask 077; exec ENGINE "$@""#);
-    apply(&project).expect_code(1).expect_text("--no-journal");
+    wrap(&project, script);
+    apply(&project).expect_code(0).expect_told("started-again-without-journal");
+    assert_eq!(the_copy(&project), ("from the job\n".to_owned(), mode));
+}
+crate::cases!(a_wrapper_that_has_misled_the_rehearsal_is_started_again_with_no_journal:
+    the_umask(UMASK_AFTER_THE_REHEARSAL, 0o700),
+    the_temporary_directory(
+        r#"[ "$1" != version ] || exec ENGINE "$@"
+           exec unshare --map-root-user --mount sh -c 'mount -t tmpfs own "$TMPDIR" && exec "$@"' - ENGINE "$@""#,
+        0o750
+    ),
+);
+
+/// A second engine would find the pipe empty, and apply the variable's default.
+#[test]
+fn an_engine_that_has_read_its_variables_from_a_pipe_is_not_started_again() {
+    let project = copying_project();
+    project.write("variables.tf", "variable \"size\" { default = 0 }\n");
+    wrap(&project, UMASK_AFTER_THE_REHEARSAL);
+    let script = format!("umask 027; tfbelay -- terraform {APPLY} -var-file=<(echo size=1)");
+    project.shell(&script).reporting().run().expect_code(1).expect_not_told("started-again-without-journal");
     assert!(!project.path("copy").exists());
 }
 

@@ -106,3 +106,44 @@ fn a_run_whose_bucket_goes_finishes_without_it(is_deleted: bool) {
     world.assert_repaired();
 }
 crate::cases!(a_run_whose_bucket_goes_finishes_without_it: emptied(false), deleted(true));
+
+/// As when an apply takes away its own role's right to the bucket. Another job still has that right, and takes the
+/// stored run over while the second engine is at work.
+fn a_run_that_the_store_denies_is_finished_without_it(from_saved_plan: bool) {
+    let world = World::new(OpenTofu, 1);
+    let machine = world.machine();
+    let (later, last) = (machine.stuck("later"), machine.path("last"));
+    machine.write("later.tf", later.config_after(LAST));
+    if from_saved_plan {
+        machine.bare("plan -out=saved").run().expect_code(0);
+    }
+    machine.front.set_rule(move |_| if last.exists() { Verdict::Refuse } else { Verdict::Pass });
+    let mut job = machine.belay("--lease 24s", if from_saved_plan { "apply saved" } else { APPLY }).spawn();
+    later.wait_until_blocking(&mut job);
+    let (second_lock, writes) = (world.backend.lock_id(), world.backend.count("POST"));
+    assert!(second_lock.as_ref().is_some_and(|id| !world.bucket.holds(id)));
+    world.let_leases_run_out();
+    let rival = world.machine();
+    rival.recover("").run();
+    assert_eq!((world.backend.lock_id(), world.backend.count("POST")), (second_lock, writes));
+
+    later.release();
+    job.wait_for_all().expect_code(0).expect_told("going-on-without-store").expect_not_told("run-paused");
+    assert_eq!(world.backend.state().addresses().len(), 3);
+    world.assert_repaired();
+    rival.recover("").run().expect_code(0);
+}
+crate::cases!(a_run_that_the_store_denies_is_finished_without_it: an_apply(false), a_saved_plan(true));
+
+#[test]
+fn a_destroy_that_the_store_denies_is_finished_without_it() {
+    let world = World::new(Terraform, 2);
+    let machine = world.machine();
+    machine.bare(APPLY).run().expect_code(0);
+    let last = machine.path("last");
+    machine.front.set_rule(move |_| if last.exists() { Verdict::Pass } else { Verdict::Refuse });
+    let destroyed = machine.belay("--lease 24s", "destroy -auto-approve").run();
+    destroyed.expect_code(0).expect_told("going-on-without-store");
+    assert!(world.objects().is_empty() && world.backend.state().addresses().is_empty());
+    assert_eq!(world.backend.lock(), None);
+}

@@ -1,0 +1,36 @@
+//! A wrapper can pass the rehearsal, and then keep the apply's engine from the relay or give it other rights. That
+//! engine fails as it loads its providers. It has done nothing by then, so the call is made again with no journal.
+
+use super::{call::EngineCall, finished::Finished};
+use crate::{
+    engine::errors::Retryability,
+    process::session::Session,
+    sys::{files, say::say},
+};
+
+/// For a call whose engine was given a relay. Turns the journal off and returns true if the call is to be made again.
+pub fn turn_journal_off_if_unusable(session: &mut Session, call: &EngineCall, finished: &Finished) -> bool {
+    let Finished { report, ledger, end } = finished;
+    // Silence at the relay would prove nothing, since an engine that lacks the variable starts its own providers.
+    let has_failed_at_relay =
+        ledger.problems.iter().any(|problem| problem.retryability == Retryability::WithoutRelay);
+    let has_done_nothing = !ledger.working
+        && !ledger.has_unread_steps
+        && end.is_some_and(|end| end.saved() && !end.succeeded())
+        && !report.needs_person;
+    if !has_failed_at_relay || !has_done_nothing || session.stop.is_some() {
+        return false;
+    }
+    // The engine has emptied a variable file that is a pipe, so a second one would apply the defaults.
+    let work_dir = call.locate().work_dir;
+    if call.invocation.values("var-file").any(|file| !files::is_rereadable(&work_dir.join(file))) {
+        return false;
+    }
+    say(
+        "started-again-without-journal",
+        "the engine could not use tfbelay's relay, and has changed nothing. Starting it again with no journal. \
+         Pass --no-journal to skip the first try.",
+    );
+    session.options.no_journal = true;
+    true
+}
