@@ -140,7 +140,7 @@ fn crashing_project() -> Project {
 }
 
 fn crash_and_restore(project: &Project) {
-    project.belay("", "apply -auto-approve").run().expect_code(137).expect_said("Restored");
+    project.belay("", "apply -auto-approve").run().expect_code(137).expect_told("restored");
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn a_bind_mounted_state_is_checkpointed_and_restored_in_place() {
 /// These commands are over in an instant, so a stand-in dies in mid-write for them.
 #[test]
 fn every_command_that_writes_state_is_guarded() {
-    let project = Project::new(Terraform);
+    let project = Project::new(Terraform).without_blocking_on_loss();
     project.fake_engine(": > terraform.tfstate; kill -9 $$");
     project.write("other.tfstate", blocks::state("one", 9));
     for args in [

@@ -53,7 +53,7 @@ fn the_run_directory_s_disk_fills_up_and_the_report_admits_the_gap() {
     let mut job = stack.start("");
     mounts.fill(&stack.outside("state"));
     stack.stuck.release();
-    job.wait_for_all().expect_code(137).expect_said("incomplete");
+    job.wait_for_all().expect_code(137).expect_told("incomplete-output-lost");
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_dump_that_a_small_disk_cannot_take_is_shown() {
 #[test]
 fn a_dump_is_stored_in_space_that_was_set_aside_before_the_disk_filled() {
     let (stack, mounts, finished) = apply_until_one_disk_is_full("80m");
-    finished.expect_said("left out of this log").expect_no_text("terraform_version");
+    finished.expect_told("state-dump-hidden").expect_no_text("terraform_version");
     mounts.make_room(&stack.path("disk"));
     stack.recover("--run-dir disk/runs").run().expect_code(0);
     let state = State::parse(&fs::read_to_string(mounts.view(&stack.path("disk/state"))).unwrap());

@@ -1,7 +1,5 @@
 //! Stopping a run: one interrupt, then the providers, then the engine, all inside the grace period.
 
-use std::time::Duration;
-
 use crate::support::{Engine::*, Signal::*, Storage::*, *};
 
 fn slow_project(engine: Engine) -> Project {
@@ -21,15 +19,12 @@ fn a_cancelled_job_loses_nothing(engine: Engine, storage: Storage, stop: CiStop,
     report.expect("/outcome", "stopped").expect("/exit_code", code);
     job.wait_for_all();
 }
+// Any two of an engine, a kind of state and a CI system meet in one case.
 crate::cases!(a_cancelled_job_loses_nothing:
     terraform_local_concourse(Terraform, Local, CiStop::concourse(), 143),
-    terraform_local_github(Terraform, Local, CiStop::github(), 130),
-    terraform_http_concourse(Terraform, Http, CiStop::concourse(), 143),
     terraform_http_github(Terraform, Http, CiStop::github(), 130),
-    opentofu_local_concourse(OpenTofu, Local, CiStop::concourse(), 143),
     opentofu_local_github(OpenTofu, Local, CiStop::github(), 130),
     opentofu_http_concourse(OpenTofu, Http, CiStop::concourse(), 143),
-    opentofu_http_github(OpenTofu, Http, CiStop::github(), 130),
     terraform_1_5_http_concourse(Terraform1_5, Http, CiStop::concourse(), 143),
 );
 
@@ -147,7 +142,7 @@ fn a_read_that_blocks_the_plan_phase_is_cut_short() {
 fn an_engine_that_is_saving_to_a_slow_backend_is_left_to_finish() {
     let stack = Stack::new(Terraform, Http, 5);
     let mut job = stack.start("--grace 2");
-    stack.backend().set_fault(Fault::SlowWrites(Duration::from_secs(5)));
+    stack.backend().set_fault(Fault::HeldWrites);
     job.signal(SIGTERM);
     job.wait().expect_code(143);
     assert!(stack.is_locked() && job.processes().iter().any(Process::is_engine), "the step waited too long");
@@ -214,7 +209,7 @@ fn a_stopped_terraform_test_cleans_up_and_admits_that_its_record_is_incomplete()
     let mut job = project.belay("--grace 1m", "test").spawn();
     job.wait_for("the files", |_| project.objects().len() == 3);
     job.signal(SIGTERM);
-    job.wait_for_all().expect_code(143).expect_said("incomplete");
+    job.wait_for_all().expect_code(143).expect_told("incomplete-test");
 }
 
 /// Before the engine starts, nothing shows that the run will be at the server, so the state is pulled once.

@@ -43,7 +43,7 @@ fn one_that_lands_after_the_report_is_seen_by_recover() {
     let stack = Stack::new(OpenTofu, Http, 3);
     let mut job = start_until_last_write(&stack);
     job.kill_engine();
-    let report = job.wait().expect_code(137).expect_said("may have died while saving").report();
+    let report = job.wait().expect_code(137).expect_told("may-have-died-saving").report();
     assert!(report.untracked().contains(&stack.stuck.address()), "{report}");
 
     stack.backend().set_fault(Fault::None);

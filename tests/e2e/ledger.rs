@@ -183,7 +183,7 @@ fn a_create_whose_provider_crashed_is_uncertain() {
 fn with_concise_output_the_ledger_says_that_it_is_blind() {
     let stack = Stack::new(OpenTofu, Local, 3);
     stack.start_with(stack.belay("", "apply -auto-approve -concise")).kill_everything();
-    stack.recover("").run().expect_code(123).expect_said("-concise");
+    stack.recover("").run().expect_code(123).expect_told("incomplete-concise");
 }
 
 #[test]

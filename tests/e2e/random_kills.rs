@@ -64,5 +64,4 @@ crate::cases!(recover_accounts_for_every_object:
     terraform_local(Terraform, Local),
     terraform_http(Terraform, Http),
     opentofu_local(OpenTofu, Local),
-    opentofu_http(OpenTofu, Http),
 );

@@ -51,7 +51,7 @@ fn an_apply_that_leaves_the_same_state_is_no_alarm(drift: &str, flags: &str) {
     let before = backend.raw_state();
     project.shell(drift).run().expect_code(0);
     let finished = project.belay("--verify-timeout 1h", &format!("apply -auto-approve {flags}")).run();
-    finished.expect_code(0).expect_text("1 added").expect_said("undid drift");
+    finished.expect_code(0).expect_text("1 added").expect_told("unchanged");
     assert_eq!(backend.raw_state(), before);
 }
 crate::cases!(an_apply_that_leaves_the_same_state_is_no_alarm:
@@ -86,7 +86,7 @@ fn a_pull_that_fails_is_a_warning_and_the_exit_code_stays() {
     let mut job = stack.start("--verify-timeout 1");
     stack.backend().set_fault(Fault::FailUnlockedReads);
     stack.stuck.release();
-    let report = job.wait().expect_code(0).expect_said("could not").report();
+    let report = job.wait().expect_code(0).expect_told("not-read-back").report();
     assert!(report.untracked().is_empty(), "{report}");
 }
 

@@ -15,7 +15,7 @@ fn it_is_refused_after_a_kill(engine: Engine, storage: Storage, recover_first: b
     stack.command("cp saved downloaded-again").run().expect_code(0);
     for plan in ["saved", "downloaded-again"] {
         let again = stack.belay("", &format!("apply {plan}")).run().expect_no_text("Creating...");
-        again.expect_code(125).expect_said("plan");
+        again.expect_code(125).expect_told("spent-plan");
     }
 
     stack.belay("", "plan -out=saved").run().expect_code(0);

@@ -118,5 +118,5 @@ fn the_report_says_when_the_backend_is_not_a_tested_one() {
     let mut job = project.belay("--no-journal", APPLY).spawn();
     stuck.wait_until_blocking(&mut job);
     job.kill_everything();
-    project.recover("").run().expect_code(123).expect_said("has not been tested on the `inmem` backend");
+    project.recover("").run().expect_code(123).expect_told("untested-backend");
 }

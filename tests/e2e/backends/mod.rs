@@ -10,32 +10,29 @@ use std::ops::Deref;
 use crate::support::{Engine, Finished, Job, Launch, Project, Stuck};
 use sites::{Kind, Site};
 
-/// Makes a module of tests that call the function of the same name, for each backend and each engine.
-macro_rules! on_every_backend {
-    ($test:ident) => {
-        on_every_backend!($test: s3_lock_file S3LockFile, s3_dynamodb S3DynamoDb, s3_both S3Both,
-            azurerm Azurerm, gcs Gcs, kubernetes Kubernetes, pg Pg, consul Consul, gitlab GitLab,
-            cloud Cloud, remote Remote);
-    };
-    ($test:ident: $($name:ident $kind:ident),+) => {
+/// Makes a module of tests that call the function of the same name, for each backend and each engine listed with it.
+macro_rules! on_backends {
+    ($test:ident: $($name:ident $kind:ident [$($engine:ident),+]),+ $(,)?) => {
         mod $test {
             $(mod $name {
-                use $crate::{backends::sites::Kind, support::Engine};
-
-                #[test]
-                fn terraform() {
-                    super::super::$test(Kind::$kind, Engine::Terraform);
-                }
-
-                #[test]
-                fn opentofu() {
-                    super::super::$test(Kind::$kind, Engine::OpenTofu);
-                }
+                $($crate::backends::on_backends!(@$engine $test $kind);)+
             })+
         }
     };
+    (@terraform $test:ident $kind:ident) => {
+        #[test]
+        fn terraform() {
+            super::super::$test($crate::backends::Kind::$kind, $crate::support::Engine::Terraform);
+        }
+    };
+    (@opentofu $test:ident $kind:ident) => {
+        #[test]
+        fn opentofu() {
+            super::super::$test($crate::backends::Kind::$kind, $crate::support::Engine::OpenTofu);
+        }
+    };
 }
-use on_every_backend;
+use on_backends;
 
 const APPLY: &str = "apply -auto-approve -input=false";
 

@@ -4,7 +4,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
-use super::{APPLY, Scene, on_every_backend, sites::Kind, suggested};
+use super::{APPLY, Scene, on_backends, sites::Kind, suggested};
 use crate::{
     servers::{Request, Verdict, azurite, moto},
     support::*,
@@ -48,7 +48,7 @@ fn a_lease_with_no_holder_is_named_with_the_command_that_breaks_it(kind: Kind, e
     scene.belay("", APPLY).run().expect_code(0);
     assert_eq!(scene.site.lock(), None);
 }
-on_every_backend!(a_lease_with_no_holder_is_named_with_the_command_that_breaks_it: azurerm Azurerm);
+on_backends!(a_lease_with_no_holder_is_named_with_the_command_that_breaks_it: azurerm Azurerm [terraform, opentofu]);
 
 /// A project with a state and its digest, whose next apply has a change to save.
 fn with_a_digest(engine: Engine, workspace: &str, verdict: Verdict) -> Scene {

@@ -1,6 +1,11 @@
 //! What must hold on every backend. Each test tells one story, so that it needs only one `init`.
+//!
+//! Each engine has its own code for a backend, so each must meet every backend's lock and writes. But one story
+//! is enough for that. The cancel and the rival are about the lock, and the kill and the outage add tfbelay's own
+//! write: on each backend, the two engines take one of each pair. Both take the kill and the outage on `s3` and
+//! `azurerm`.
 
-use super::{APPLY, Scene, expect_no_report, on_every_backend, sites::Kind};
+use super::{APPLY, Scene, expect_no_report, on_backends, sites::Kind};
 use crate::support::*;
 
 fn a_clean_apply_is_silent_and_a_cancel_loses_nothing(kind: Kind, engine: Engine) {
@@ -23,7 +28,19 @@ fn a_clean_apply_is_silent_and_a_cancel_loses_nothing(kind: Kind, engine: Engine
     assert_eq!(report.untracked(), [].into());
     assert_ne!(report["lock"]["status"], "held", "{report}");
 }
-on_every_backend!(a_clean_apply_is_silent_and_a_cancel_loses_nothing);
+on_backends!(a_clean_apply_is_silent_and_a_cancel_loses_nothing:
+    s3_lock_file S3LockFile [terraform],
+    s3_dynamodb S3DynamoDb [opentofu],
+    s3_both S3Both [terraform],
+    azurerm Azurerm [opentofu],
+    gcs Gcs [terraform],
+    kubernetes Kubernetes [opentofu],
+    pg Pg [terraform],
+    consul Consul [opentofu],
+    gitlab GitLab [terraform],
+    cloud Cloud [opentofu],
+    remote Remote [terraform],
+);
 
 fn a_total_kill_in_a_named_workspace_is_recovered_also_of_a_saved_plan(kind: Kind, engine: Engine) {
     let scene = Scene::new(kind, engine, "blue");
@@ -55,7 +72,19 @@ fn a_total_kill_in_a_named_workspace_is_recovered_also_of_a_saved_plan(kind: Kin
     scene.assert_nothing_lost(&scene.site.state());
     assert_eq!(scene.site.lock(), None, "{recovered}");
 }
-on_every_backend!(a_total_kill_in_a_named_workspace_is_recovered_also_of_a_saved_plan);
+on_backends!(a_total_kill_in_a_named_workspace_is_recovered_also_of_a_saved_plan:
+    s3_lock_file S3LockFile [terraform, opentofu],
+    s3_dynamodb S3DynamoDb [terraform],
+    s3_both S3Both [opentofu],
+    azurerm Azurerm [terraform, opentofu],
+    gcs Gcs [opentofu],
+    kubernetes Kubernetes [terraform],
+    pg Pg [opentofu],
+    consul Consul [terraform],
+    gitlab GitLab [opentofu],
+    cloud Cloud [terraform],
+    remote Remote [opentofu],
+);
 
 #[track_caller]
 fn recover_and_expect_each_object_named(scene: &Scene) {
@@ -97,7 +126,19 @@ fn state_that_an_outage_kept_out_is_pushed_by_recover(kind: Kind, engine: Engine
     scene.assert_nothing_lost(&scene.site.state());
     assert!(scene.site.state().addresses().contains(&stuck.address()));
 }
-on_every_backend!(state_that_an_outage_kept_out_is_pushed_by_recover);
+on_backends!(state_that_an_outage_kept_out_is_pushed_by_recover:
+    s3_lock_file S3LockFile [terraform, opentofu],
+    s3_dynamodb S3DynamoDb [opentofu],
+    s3_both S3Both [terraform],
+    azurerm Azurerm [terraform, opentofu],
+    gcs Gcs [terraform],
+    kubernetes Kubernetes [opentofu],
+    pg Pg [terraform],
+    consul Consul [opentofu],
+    gitlab GitLab [terraform],
+    cloud Cloud [opentofu],
+    remote Remote [terraform],
+);
 
 /// The rival runs as the same user on the same machine, so only the lock's ID tells it from the dead run.
 fn a_rivals_lock_is_never_touched(kind: Kind, engine: Engine) {
@@ -130,7 +171,19 @@ fn a_rivals_lock_is_never_touched(kind: Kind, engine: Engine) {
     assert_eq!(scene.site.lock(), None);
     scene.assert_nothing_lost(&scene.site.state());
 }
-on_every_backend!(a_rivals_lock_is_never_touched);
+on_backends!(a_rivals_lock_is_never_touched:
+    s3_lock_file S3LockFile [opentofu],
+    s3_dynamodb S3DynamoDb [terraform],
+    s3_both S3Both [opentofu],
+    azurerm Azurerm [terraform],
+    gcs Gcs [opentofu],
+    kubernetes Kubernetes [terraform],
+    pg Pg [opentofu],
+    consul Consul [terraform],
+    gitlab GitLab [opentofu],
+    cloud Cloud [terraform],
+    remote Remote [opentofu],
+);
 
 /// On these, a look at a free lock ends in an error, which must not be taken for an outage.
 fn a_lock_that_a_person_has_released_is_seen_to_be_gone(kind: Kind, engine: Engine) {
@@ -142,8 +195,14 @@ fn a_lock_that_a_person_has_released_is_seen_to_be_gone(kind: Kind, engine: Engi
     scene.recover("").run().expect_code(123).report().expect("/lock/status", "none");
     assert_eq!(scene.site.lock(), None);
 }
-on_every_backend!(a_lock_that_a_person_has_released_is_seen_to_be_gone: s3_lock_file S3LockFile,
-    s3_dynamodb S3DynamoDb, s3_both S3Both, azurerm Azurerm, gcs Gcs, kubernetes Kubernetes);
+on_backends!(a_lock_that_a_person_has_released_is_seen_to_be_gone:
+    s3_lock_file S3LockFile [terraform, opentofu],
+    s3_dynamodb S3DynamoDb [terraform, opentofu],
+    s3_both S3Both [terraform, opentofu],
+    azurerm Azurerm [terraform, opentofu],
+    gcs Gcs [terraform, opentofu],
+    kubernetes Kubernetes [terraform, opentofu],
+);
 
 /// On these, tfbelay can look at a lock without taking it.
 fn a_run_that_ends_well_writes_no_more_than_the_bare_engine(kind: Kind, engine: Engine) {
@@ -165,8 +224,12 @@ fn a_run_that_ends_well_writes_no_more_than_the_bare_engine(kind: Kind, engine: 
     job.wait_for_all().expect_code(0);
     assert_eq!(writes(), bare);
 }
-on_every_backend!(a_run_that_ends_well_writes_no_more_than_the_bare_engine:
-    s3_both S3Both, azurerm Azurerm, gcs Gcs, kubernetes Kubernetes);
+on_backends!(a_run_that_ends_well_writes_no_more_than_the_bare_engine:
+    s3_both S3Both [terraform, opentofu],
+    azurerm Azurerm [terraform, opentofu],
+    gcs Gcs [terraform, opentofu],
+    kubernetes Kubernetes [terraform, opentofu],
+);
 
 fn is_write(request: &crate::servers::Request) -> bool {
     let reads_dynamodb = request.header("x-amz-target").is_some_and(|call| call.ends_with("GetItem"));

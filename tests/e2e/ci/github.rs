@@ -102,9 +102,10 @@ fn no_resource_name_becomes_a_command_an_output_or_markup() {
 
 #[test]
 fn a_huge_report_stays_inside_the_runners_limits() {
-    let long = r#"for_each = toset([for n in range(150) : format("%08000d", n)])"#;
+    // Ten of these names are too long for an annotation, and all are too long for what is left of the summary.
+    let long = r#"for_each = toset([for n in range(150) : format("%0600d", n)])"#;
     let (project, _backend) = killed_after(&format!(r#"resource "terraform_data" "named" {{ {long} }}"#));
-    let earlier = "x".repeat(300_000) + "\n";
+    let earlier = "x".repeat(1_000_000) + "\n";
     fs::write(project.outside("github/summary"), &earlier).unwrap();
 
     let recovered = project.recover("").run().expect_code(123);

@@ -3,19 +3,22 @@
 use super::leave_rescued_state;
 use crate::support::{Engine::*, Storage::*, *};
 
-/// Starts a command that would end at once, and returns when tfbelay's probe is on its way to the backend.
-fn start_with_late_probe(stack: &Stack, options: &str, args: &str) -> Job {
+/// Starts an apply, and returns when tfbelay's probe is on its way to the backend. Until the test releases the
+/// stuck create, the engine cannot end before tfbelay has seen it at work.
+fn start_with_late_probe(stack: &Stack, options: &str) -> Job {
     stack.backend().on_nth("LOCK", 2, Mishap::ArriveLate);
-    let mut job = stack.belay(options, args).spawn();
+    let mut job = stack.belay(options, "apply -auto-approve").spawn();
     stack.backend().wait_until_hanging(&mut job);
     job
 }
 
 fn the_engine_cannot_unlock_before_the_probe_has_arrived(options: &str) {
     let stack = Stack::new(Terraform, Http, 1);
-    let mut job = start_with_late_probe(&stack, options, "apply -auto-approve -target=local_file.f");
+    let other = Project::with_files(Terraform, 1);
+    let mut job = start_with_late_probe(&stack, options);
+    stack.stuck.release();
     // A bare apply from start to end, in another directory, gives this one the time to finish.
-    Project::with_files(Terraform, 1).bare("apply -auto-approve").run().expect_code(0);
+    other.bare("apply -auto-approve").run().expect_code(0);
     assert!(stack.is_locked());
     stack.backend().release();
     job.wait_for_all().expect_code(0);
@@ -28,7 +31,7 @@ crate::cases!(the_engine_cannot_unlock_before_the_probe_has_arrived:
 #[test]
 fn a_cancel_ends_the_probe_and_a_lock_that_it_leaves_all_the_same_is_named() {
     let stack = Stack::new(Terraform, Http, 1);
-    let mut job = start_with_late_probe(&stack, "--no-journal", "apply -auto-approve");
+    let mut job = start_with_late_probe(&stack, "--no-journal");
     job.signal(Signal::SIGTERM);
     stack.stuck.release();
     job.wait_for_all().expect_code(143).expect_told("not-unlocked");
@@ -68,7 +71,7 @@ fn an_unlock_whose_answer_is_lost_is_not_repeated_on_the_next_jobs_lock() {
     stack.backend().on_next("UNLOCK", Mishap::LoseReply);
     stack.backend().on_nth("LOCK", 2, Mishap::HolderChanges(Backend::rival_lock("rival")));
     let unlocks = stack.backend().count("UNLOCK");
-    stack.recover("").run().expect_said("another job's lock");
+    stack.recover("").run().expect_told("foreign-lock");
     assert_eq!(
         (stack.backend().lock_id().unwrap().as_str(), stack.backend().count("UNLOCK")),
         ("rival", unlocks + 1)
@@ -84,7 +87,7 @@ fn an_unlock_that_a_signal_kills_is_not_repeated_without_a_look() {
     stack.backend().wait_until_hanging(&mut recover);
     stack.backend().set_lock(Some(Backend::rival_lock("rival")));
     recover.kill_engine();
-    recover.wait().expect_said("another job's lock");
+    recover.wait().expect_told("foreign-lock");
     assert_eq!(stack.backend().lock_id().unwrap(), "rival");
 }
 
@@ -108,12 +111,7 @@ fn a_lock_from_before_the_run_is_not_offered_for_release() {
     let mut ours = stack.belay("", "apply -auto-approve -lock-timeout=10m").spawn();
     ours.wait_for("its attempt to lock", |_| stack.backend().count("LOCK") > attempts);
     ours.kill_everything();
-    stack
-        .recover("")
-        .run()
-        .expect_code(0)
-        .expect_said("another job's lock")
-        .expect_not_advised("force-unlock");
+    stack.recover("").run().expect_code(0).expect_told("foreign-lock").expect_not_advised("force-unlock");
     assert!(stack.is_locked());
 }
 
@@ -123,7 +121,7 @@ fn a_lock_that_no_run_here_knows_gets_one_line_of_advice() {
     project.configure(&[blocks::FIRST, &backend.config()]);
     backend.set_lock(Some(Backend::rival_lock("rival")));
     let finished = project.belay("", "apply -auto-approve").run().expect_code(1);
-    finished.expect_said("no record of lock rival").report().expect("/needs_person", false);
+    finished.expect_told("unknown-lock").report().expect("/needs_person", false);
     assert_eq!(backend.count("LOCK"), 1);
 }
 
@@ -133,7 +131,7 @@ fn a_probe_after_a_failed_lock_is_answered_for_too() {
     project.configure(&[blocks::FIRST, &backend.config()]);
     backend.on_next("LOCK", Mishap::Fail(502, ""));
     backend.from_nth("LOCK", 2, Mishap::LoseReply);
-    project.belay("", "apply -auto-approve").run().expect_code(1).expect_said("may have left a lock");
+    project.belay("", "apply -auto-approve").run().expect_code(1).expect_told("not-unlocked");
     backend.release();
     project
         .recover("")
@@ -155,5 +153,5 @@ fn a_lock_from_after_the_engines_death_is_not_offered_for_release() {
     stack.backend().set_lock(None);
     let mut theirs = stack.bare("apply").spawn();
     theirs.wait_for_text("Enter a value");
-    stack.recover("").run().expect_code(0).expect_said("another job's lock");
+    stack.recover("").run().expect_code(0).expect_told("foreign-lock");
 }

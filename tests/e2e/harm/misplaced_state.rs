@@ -19,7 +19,7 @@ fn another_project_at_the_same_path_gets_nothing(wipe: &str, recover_first: bool
     stack.shell(wipe).dir("..").run().expect_code(0);
     stack.write("main.tf", UNRELATED);
     if recover_first {
-        stack.recover("").run().expect_code(123).expect_said("nothing was restored");
+        stack.recover("").run().expect_code(123).expect_told("not-restored");
     }
     stack.belay("", "init").run().expect_code(0);
     stack
@@ -31,12 +31,7 @@ fn another_project_at_the_same_path_gets_nothing(wipe: &str, recover_first: bool
 
     // The path is the new project's now, even once its state has gone again.
     std::fs::remove_file(stack.path(STATE)).unwrap();
-    stack
-        .recover("--import")
-        .run()
-        .expect_code(123)
-        .expect_said("nothing was restored")
-        .expect_not_advised("cp");
+    stack.recover("--import").run().expect_code(123).expect_told("path-taken").expect_not_advised("cp");
     assert!(!stack.path(STATE).exists());
     assert_eq!(stack.run_files_with("kept-newest-0.tfstate", "objects/f-4"), 1);
 }
@@ -51,7 +46,7 @@ fn recover_restores_a_missing_file_that_a_plan_has_left_alone() {
     let stack = Stack::new(Terraform, Local, 2);
     killed_with_a_checkpoint(&stack);
     std::fs::remove_file(stack.path(STATE)).unwrap();
-    stack.belay("", "plan").run().expect_code(0).expect_said("nothing was restored");
+    stack.belay("", "plan").run().expect_code(0).expect_told("not-restored");
     stack.recover("").run().expect_code(123).report().expect("/state/action", "restored-checkpoint");
     stack.assert_nothing_lost(&stack.saved_state());
 }
@@ -62,7 +57,7 @@ fn an_apply_is_refused_while_rescued_state_is_unpushed() {
     leave_rescued_state(&stack);
     stack.backend().from_nth("POST", 1, Mishap::Fail(401, ""));
     let refused = stack.belay("", "apply -auto-approve").run().expect_code(125).expect_no_text("Creating...");
-    refused.expect_said("could create its objects twice").expect_said("tfbelay recover --dismiss");
+    refused.expect_told("blocked-by-rescued-state").expect_said("tfbelay recover --dismiss");
     assert!(stack.is_locked(), "the lock went before the state was pushed");
 
     stack.backend().release();
@@ -102,7 +97,7 @@ fn a_state_is_kept_when_its_directory_has_got_a_remote_backend() {
     stack.write(STATE, "");
     stack.write("backend.tf", backend.config());
     stack.bare(&stack.init_args()).run().expect_code(0);
-    stack.recover("").run().expect_code(123).expect_said("now uses a remote backend");
+    stack.recover("").run().expect_code(123).expect_told("backend-changed");
     stack.recover("--dismiss").run().expect_code(0);
     assert_eq!(stack.run_files_with("kept-newest-0.tfstate", "objects/f-1"), 1);
 }
@@ -125,11 +120,7 @@ fn an_apply_is_refused_while_an_earlier_run_is_still_pushing() {
     stack.backend().on_nth("LOCK", 1, Mishap::ArriveLate);
     stack.stuck.release();
     stack.backend().wait_until_hanging(&mut first);
-    stack
-        .belay("", "apply -auto-approve")
-        .run()
-        .expect_code(125)
-        .expect_said("could create its objects twice");
+    stack.belay("", "apply -auto-approve").run().expect_code(125).expect_told("blocked-by-rescued-state");
     stack.backend().release();
     first.wait().report().expect("/state/action", "pushed");
 }

@@ -96,17 +96,14 @@ fn read_back_does_not_blame_a_run_for_the_next_jobs_destroy() {
     stack.backend().wait_until_hanging(&mut job);
     stack.bare("destroy -auto-approve").run().expect_code(0);
     stack.backend().release();
-    job.wait()
-        .expect_code(0)
-        .expect_said("Another job has written the state since")
-        .expect_not_advised("--import");
+    job.wait().expect_code(0).expect_told("written-again").expect_not_advised("--import");
 }
 
 #[test]
 fn no_state_is_not_called_a_valid_one() {
     let stack = Stack::new(Terraform, Http, 2);
     stack.start("--no-journal").kill_everything();
-    let recovered = stack.recover("").run().expect_code(123).expect_said("No state was saved");
+    let recovered = stack.recover("").run().expect_code(123).expect_told("no-state-saved");
     recovered.report().expect("/state/action", "none");
 }
 
@@ -114,7 +111,7 @@ fn no_state_is_not_called_a_valid_one() {
 fn what_an_earlier_recover_did_is_not_told_as_news() {
     let stack = Stack::new(Terraform, Http, 1);
     stack.start("--no-journal").kill_everything();
-    stack.recover("").run().expect_said("Released the run's lock").expect_not_told("done-earlier");
+    stack.recover("").run().expect_told("released").expect_not_told("done-earlier");
     let again = stack.recover("").run().expect_code(123).report().expect("/lock/status", "released");
     let notes: Vec<_> =
         again["notes"].as_array().unwrap().iter().map(|note| note.as_str().unwrap()).collect();
@@ -156,7 +153,7 @@ fn recover_with_no_record_does_not_say_that_all_is_well() {
         .recover("")
         .run()
         .expect_code(0)
-        .expect_said("no run is on record")
+        .expect_told("no-run-on-record")
         .expect_not_told("nothing-to-recover")
         .report()
         .expect("/outcome", "unknown");
@@ -190,7 +187,7 @@ fn recover_does_not_clear_a_lost_write_that_no_progress_line_names() {
     project.configure(&[&project.files("f", 1), &backend.config()]);
     backend.set_fault(Fault::DropWrites);
     project.belay("--verify-timeout 1", "apply -auto-approve -concise").run().expect_code(123);
-    project.recover("").run().expect_code(123).expect_said("does not show its changes");
+    project.recover("").run().expect_code(123).expect_told("objects-not-shown");
     backend.set_fault(Fault::None);
     project.bare("apply -auto-approve").run().expect_code(0);
     project.recover("").run().expect_code(0);

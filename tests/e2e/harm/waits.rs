@@ -22,7 +22,7 @@ fn a_cancelled_recover_leaves_with_a_report_of_what_it_did() {
     let mut recover = stack.recover("--grace 2").spawn();
     stack.backend().wait_until_hanging(&mut recover);
     recover.signal(SIGTERM);
-    let report = recover.wait().expect_code(143).expect_said("still waiting for the backend").report();
+    let report = recover.wait().expect_code(143).expect_told("pending-still-repairing").report();
     assert!(report.uncertain().contains("local_file.f[1]"), "{report}");
     recover.wait_for_end_of_output();
 }

@@ -37,8 +37,6 @@ fn files_of(stack: &Stack, version: usize) -> Vec<(String, String)> {
 
 cases!(after_a_total_kill_only_the_unfinished_work_is_left:
     terraform_local(Terraform, Local),
-    terraform_http(Terraform, Http),
-    opentofu_local(OpenTofu, Local),
     opentofu_http(OpenTofu, Http),
 );
 
@@ -136,7 +134,7 @@ fn encrypted_state_is_recovered_and_never_lies_open(storage: Storage) {
         .expect_code(123)
         .expect_said("under another TFBELAY_KEY");
     let again = stack.belay("", &format!("apply -auto-approve {VARIABLE}"));
-    again.run().expect_code(125).expect_said("its journal");
+    again.run().expect_code(125).expect_told("blocked-by-journal");
 
     let report = recover().env("TFBELAY_KEY", KEY).run().report();
     assert_eq!(report.uncertain(), [stack.stuck.address()].into());

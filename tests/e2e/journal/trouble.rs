@@ -38,7 +38,7 @@ fn a_state_that_someone_else_changed_gets_only_what_it_lacks_and_only_on_request
     stack.bare("apply -auto-approve -target=local_file.f[0]").run().expect_code(0);
     let theirs = stack.saved_state();
 
-    let report = stack.recover("").run().expect_code(123).expect_said("someone else has changed").report();
+    let report = stack.recover("").run().expect_code(123).expect_told("journal-refused").report();
     assert_eq!(stack.saved_state(), theirs);
     assert_eq!(recovered(&report), BTreeSet::new());
     assert!(report.untracked().contains("local_file.f[1]"), "{report}");
@@ -64,7 +64,7 @@ fn what_precedes_the_damage_in_a_journal_is_used_and_the_rest_is_named() {
     journal[place] ^= 1;
     fs::write(path, journal).unwrap();
 
-    let report = stack.recover("").run().expect_code(123).expect_said("journal is damaged").report();
+    let report = stack.recover("").run().expect_code(123).expect_told("journal-damaged").report();
     assert_eq!(recovered(&report), &creates_of(&[0, 1, 2]) - &creates_of(&[last]));
     assert_eq!(report.untracked(), [format!("local_file.f[{last}]")].into());
 }
@@ -73,7 +73,13 @@ fn what_precedes_the_damage_in_a_journal_is_used_and_the_rest_is_named() {
 fn the_lock_and_the_journal_stay_until_the_backend_takes_the_state() {
     let stack = killed(Http);
     stack.backend().set_fault(Fault::DropWrites);
-    stack.recover("").run().expect_code(123).expect_said("journal").report().expect("/lock/status", "held");
+    stack
+        .recover("")
+        .run()
+        .expect_code(123)
+        .expect_told("journal-not-written")
+        .report()
+        .expect("/lock/status", "held");
     assert!(stack.saved_state().addresses().is_empty());
 
     // This time the write lands, and its reply is lost.
@@ -101,7 +107,7 @@ fn a_journal_that_is_not_written_stops_imports_and_is_kept_on_dismissal() {
     let stack = killed(Http);
     stack.command("tfbelay report").run().expect_text("journal holds is not in the state yet");
     stack.backend().set_lock(Some(Backend::rival_lock("rival")));
-    stack.recover("--import").run().expect_code(123).expect_said("Nothing was imported");
+    stack.recover("--import").run().expect_code(123).expect_told("nothing-imported");
     stack.recover("--dismiss").run().expect_code(0);
     assert_eq!(stack.run_files("kept-journal").len(), 1);
 }

@@ -46,7 +46,8 @@ fn providers_get_the_environment_that_a_wrapper_gives_the_engine() {
 #[test]
 fn the_key_reaches_no_provider_and_hides_the_journals_content() {
     const KEY: &str = "0123456789abcdef0123456789abcdef-the-key";
-    let stack = Stack::new(Terraform, Storage::Local, 1);
+    let mut stack = Stack::new(Terraform, Storage::Local, 1);
+    stack.use_engine_defaults();
     let mut job =
         stack.start_with(stack.belay("--journal", APPLY).env("TFBELAY_KEY", KEY).env("TF_LOG", "debug"));
     let has_key = |process: &Process| {
@@ -69,6 +70,7 @@ fn a_write_only_value_is_in_no_file_of_ours() {
     let (mut project, name) = (Project::new(Terraform), crate::servers::unique_name());
     project.set_env("AWS_EC2_METADATA_DISABLED", "true");
     project.set_env("TF_VAR_secret", SECRET);
+    project.use_engine_defaults();
     let stuck = project.stuck("stuck");
     let aws = format!(
         r#"provider "aws" {{
@@ -91,6 +93,7 @@ fn a_write_only_value_is_in_no_file_of_ours() {
         moto::address()
     );
     configure_with(&project, "large-providers", &[&aws, &stuck.config_after("aws_ssm_parameter.p")]);
+    project.remove_provider_checksums();
     let mut job = project.belay("--journal", APPLY).spawn();
     stuck.wait_until_blocking(&mut job);
     assert_eq!(project.run_files_with("journal", "this much is public"), 1);

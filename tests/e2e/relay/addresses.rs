@@ -36,7 +36,8 @@ fn files_named(name: &str, count: usize) -> Vec<(String, String)> {
 }
 
 fn parallel_creates_of_one_type_are_told_apart(engine: Engine, output: Output) {
-    let project = Project::new(engine);
+    let mut project = Project::new(engine);
+    project.use_engine_defaults();
     project.configure(&[&project.files("f", COUNT), &keep_journal()]);
     if output == Output::Piped {
         let slowly = r#"while IFS= read -r line; do case $line in *Creating* | *Plan:*) sleep 0.02;; esac; printf '%s\n' "$line"; done"#;

@@ -24,7 +24,7 @@ fn nothing_changes_until_the_lock_is_known(engine: Engine, args: &str) {
     assert!(project.objects().is_empty());
 
     backend.release();
-    job.wait_for_all().expect_code(0).expect_no_text("no journal");
+    job.wait_for_all().expect_code(0).expect_not_told("no-journal");
     assert_eq!((project.objects().len(), backend.lock()), (1, None));
 }
 crate::cases!(nothing_changes_until_the_lock_is_known:

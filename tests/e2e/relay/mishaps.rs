@@ -23,7 +23,7 @@ fn the_relays_death_loses_nothing_that_had_finished(engine: Engine, storage: Sto
     let stack = Stack::new(engine, storage, 5);
     let mut job = stack.start("--journal");
     relay_of(&job).signal(Signal::SIGKILL);
-    let finished = job.wait_for_all().expect_said("the relay to the providers has died");
+    let finished = job.wait_for_all().expect_told("relay-died");
     assert_ne!(finished.code, 0);
     stack.assert_whole();
     assert_eq!(finished.report().uncertain(), [stack.stuck.address()].into());
@@ -52,7 +52,7 @@ fn the_apply_goes_on_when_the_journal_cannot_be_written() {
     let mut job = stack.start("--journal");
     stack.command(&format!("prlimit --pid {} --fsize=1", relay_of(&job).pid)).run().expect_code(0);
     stack.stuck.release();
-    let finished = job.wait_for_all().expect_code(0).expect_said("the journal ends here");
+    let finished = job.wait_for_all().expect_code(0).expect_told("journal-failed");
     assert_eq!(finished.stderr.matches("the journal ends here").count(), 1, "{finished}");
     assert_eq!(stack.saved_state().addresses().len(), 6);
 }

@@ -5,7 +5,7 @@ use crate::support::Engine::*;
 
 #[track_caller]
 fn expect_one_reason(finished: Finished, reason: &str) -> Finished {
-    let finished = finished.expect_said("this run has no journal").expect_said(reason);
+    let finished = finished.expect_told("no-journal").expect_said(reason);
     assert_eq!(finished.stderr.matches("no journal").count(), 1, "{finished}");
     finished
 }

@@ -79,18 +79,21 @@ fn each_of_terragrunts_units_gets_a_journal() {
     let mut project = Project::new(OpenTofu);
     let units = Units::new(&project);
     project.find_providers_offline();
-    let mut job =
-        project.command("tfbelay --journal -- terragrunt run --all --non-interactive apply").spawn();
+    let mut job = project
+        .command("tfbelay --journal -- terragrunt run --all --non-interactive apply")
+        .reporting()
+        .spawn();
     units.wait_until_blocking(&mut job);
     assert_eq!(["network 9", "storage 9"].map(|content| project.run_files_with("journal", content)), [1, 1]);
     units.release();
-    job.wait_for_all().expect_code(0).expect_no_text("no journal");
+    job.wait_for_all().expect_code(0).expect_not_told("no-journal");
 }
 
 #[test]
 fn providers_logs_go_where_the_engine_would_put_them() {
     const FROM_THE_PROVIDER: &str = "[DEBUG] provider.terraform-provider-local_v2.9.0: ";
-    let project = Project::with_files(Terraform, 1);
+    let mut project = Project::with_files(Terraform, 1);
+    project.use_engine_defaults();
     let logging = |args| project.belay("--journal", args).env("TF_LOG_PROVIDER", "debug");
     let finished = logging(APPLY).run().expect_code(0).expect_no_text("[TRACE]");
     assert!(finished.stderr.contains(FROM_THE_PROVIDER), "{finished}");

@@ -21,7 +21,8 @@ fn configure_with_script_provider(project: &Project, script: &str, blocks: &[&st
 
 #[test]
 fn a_provider_that_insists_on_tls_is_left_to_the_engine() {
-    let project = Project::new(Terraform);
+    let mut project = Project::new(Terraform);
+    project.use_engine_defaults();
     project.write("../certificate.pem", tls::certificate_pem());
     let always_tls = r#"export PLUGIN_CLIENT_CERT="${PLUGIN_CLIENT_CERT:-$(cat ../certificate.pem)}""#;
     configure_with_script_provider(&project, always_tls, &[&project.files("f", 1)]);

@@ -64,7 +64,7 @@ fn start_stuck_clean_up(project: &Project, launch: Launch, stop: impl Fn(&mut Jo
 
 #[track_caller]
 fn assert_stopped_with_care(project: &Project, finished: Finished) {
-    let finished = finished.expect_said("stopping the script's clean-up").expect_no_text("Two interrupts");
+    let finished = finished.expect_told("stopping-clean-up").expect_no_text("Two interrupts");
     assert_eq!(finished.stdout.matches("Interrupt received").count(), 2, "one for each engine\n{finished}");
     assert_eq!(project.state("terraform.tfstate").addresses(), ["terraform_data.base".into()].into());
 }

@@ -55,6 +55,8 @@ impl World {
     /// A fresh checkout on a fresh machine.
     fn machine(&self) -> Project {
         let mut project = Project::new(self.engine);
+        // Receipts are read from the provider's log.
+        project.use_engine_defaults();
         project.set_env("AWS_ENDPOINT_URL", format!("http://{}", self.cloud.front.address()));
         project.set_env("AWS_EC2_METADATA_DISABLED", "true");
         project.set_env("AWS_ACCESS_KEY_ID", "test");
@@ -68,6 +70,7 @@ impl World {
             .bare(&format!("init -plugin-dir={}", shell_words::quote(plugins.to_str().unwrap())))
             .run()
             .expect_code(0);
+        project.remove_provider_checksums();
         project
     }
 

@@ -41,7 +41,7 @@ fn auto_repairs_beside_the_state(kind: Kind, engine: Engine, beside_the_state: &
     }
 
     fs::remove_dir_all(next.run_dir()).unwrap();
-    next.recover("--store auto").run().expect_code(0).expect_said("nothing to recover");
+    next.recover("--store auto").run().expect_code(0).expect_told("nothing-to-recover");
 }
 crate::cases!(auto_repairs_beside_the_state:
     s3(Kind::S3LockFile, Terraform, "/env:/prod/app.tfbelay/"), azurerm(Kind::Azurerm, OpenTofu, "/appenv:prod.tfbelay/"));

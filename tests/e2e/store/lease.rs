@@ -12,7 +12,7 @@ fn a_live_run_on_another_machine_keeps_its_lock_for_many_leases() {
 
     // Each of these watches until the lease is renewed, so together they last for three leases.
     for _ in 0..12 {
-        rival.recover("").run().expect_code(0).expect_said("is alive");
+        rival.recover("").run().expect_code(0).expect_told("stored-run-alive");
     }
     rival.belay("", APPLY).run().expect_code(1).expect_text("Error acquiring the state lock");
     assert_eq!(world.backend.lock_id(), lock);
@@ -109,7 +109,7 @@ fn without_a_journal_the_first_engines_summary_is_not_taken_for_the_end_of_a_wra
     job.wait_for("the other objects", |_| world.objects().len() == 3);
     job.kill_everything();
     world.let_leases_run_out();
-    world.machine().recover("").run().expect_code(123).expect_said("This record is incomplete");
+    world.machine().recover("").run().expect_code(123).expect_told("incomplete-end-not-stored");
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn a_wrappers_second_engine_waits_for_the_store_and_the_record_is_called_incompl
     job.wait_for("the other objects", |_| world.objects().len() == 3);
     job.kill_everything();
     world.let_leases_run_out();
-    world.machine().recover("").run().expect_code(123).expect_said("This record is incomplete");
+    world.machine().recover("").run().expect_code(123).expect_told("incomplete-end-not-stored");
 }
 
 /// Only the store's clock is moved on, so the holder wakes as a paused virtual machine does: believing

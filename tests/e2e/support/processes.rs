@@ -2,7 +2,9 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::OsStr,
+    ffi::CStr,
+    fs::{self, File},
+    io::Read,
     net::SocketAddr,
     path::{Path, PathBuf},
     process::Command,
@@ -52,32 +54,39 @@ impl Process {
     }
 }
 
+/// Holds the mark as an environment has it, with the byte that ends it.
 pub(super) struct Family(String);
 
 impl Family {
     pub fn mark(command: &mut Command, mark: String) -> Self {
         command.env(MARK, &mark);
-        Self(mark)
+        Self(format!("{MARK}={mark}\0"))
     }
 
     /// The living members, oldest first.
     pub fn members(&self) -> Vec<Process> {
-        let all = procfs::process::all_processes().unwrap().flatten();
-        let mut members: Vec<_> = all.filter_map(|process| self.member(&process)).collect();
+        let entries = fs::read_dir("/proc").unwrap().flatten();
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let mut members: Vec<_> = pids.filter_map(|pid| self.member(pid)).collect();
         members.sort_by_key(|member| (member.started, member.pid));
         members
     }
 
-    fn member(&self, process: &procfs::process::Process) -> Option<Process> {
-        let env = process.environ().ok()?;
-        env.get(OsStr::new(MARK)).filter(|mark| **mark == *self.0)?;
+    /// Tests ask this of every process on the machine many times a second, so it does not parse the environment.
+    fn member(&self, pid: i32) -> Option<Process> {
+        let mut env = Vec::with_capacity(8 << 10);
+        File::open(format!("/proc/{pid}/environ")).ok()?.read_to_end(&mut env).ok()?;
+        if !has_variable(&env, &self.0) {
+            return None;
+        }
+        let process = procfs::process::Process::new(pid).ok()?;
         let stat = process.stat().ok()?;
         Some(Process {
             pid: stat.pid,
             parent: stat.ppid,
             name: process.exe().ok()?.file_name()?.to_string_lossy().into_owned(),
             suspended: stat.state == 'T',
-            is_provider: env.contains_key(OsStr::new("TF_PLUGIN_MAGIC_COOKIE")),
+            is_provider: has_variable(&env, "TF_PLUGIN_MAGIC_COOKIE="),
             started: stat.starttime,
         })
     }
@@ -101,6 +110,18 @@ impl Family {
         });
         all_gone && eventually(|| !frozen.iter().any(|pid| holds_files(*pid)))
     }
+}
+
+/// Whether one of the entries of `env`, as `/proc` gives it, starts with `start`.
+fn has_variable(mut env: &[u8], start: &str) -> bool {
+    // The standard library's search for a NUL is optimised even in a debug build.
+    while let Ok(entry) = CStr::from_bytes_until_nul(env) {
+        if env.starts_with(start.as_bytes()) {
+            return true;
+        }
+        env = &env[entry.count_bytes() + 1..];
+    }
+    false
 }
 
 /// The command line of the process that has connected from `client` to `server`. Empty if it has gone.

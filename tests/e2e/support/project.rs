@@ -8,9 +8,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use regex_lite::Regex;
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use super::{Engine, Launch, Report, State, Stuck, TFBELAY, cached, stuck::Begun};
+
+/// These save much of an apply's CPU. Go keeps no second thread looking for work, the engine and its providers make
+/// no certificates for each other, and the providers' SDK writes no trace log for the engine to discard.
+const THRIFT: [(&str, &str); 5] = [
+    ("GOMAXPROCS", "1"),
+    ("TF_DISABLE_PLUGIN_TLS", "1"),
+    ("TF_LOG_SDK", "off"),
+    ("TF_LOG_SDK_FRAMEWORK", "off"),
+    ("TF_LOG_SDK_PROTO", "off"),
+];
 
 /// Commands run in `work/`. Beside it are `home/`, `state/` (`XDG_STATE_HOME`), `tmp/`, `bin/` (first on the
 /// PATH, with `tfbelay` in it) and `objects/`, which stands for the cloud: resources are files there.
@@ -46,7 +58,19 @@ impl Project {
         project.set_env("CHECKPOINT_DISABLE", "1");
         // So that what an engine has saved does not depend on how busy the machine is.
         project.set_env("TF_STATE_PERSIST_INTERVAL", "3600");
+        // Go's default has these short-lived programs collect garbage from their first few megabytes on.
+        project.set_env("GOGC", "400");
+        for (name, value) in THRIFT {
+            project.set_env(name, value);
+        }
         project
+    }
+
+    /// Undoes [`THRIFT`], for a test of the providers' handshake, of their logs, or of calls that race each other.
+    pub fn use_engine_defaults(&mut self) {
+        for (name, _) in THRIFT {
+            self.unset_env(name);
+        }
     }
 
     /// An initialised project with `count` of [`Self::files`] named `f`, on local state.
@@ -168,6 +192,14 @@ impl Project {
         format!("init -input=false -plugin-dir={}", shell_words::quote(plugins.to_str().unwrap()))
     }
 
+    /// Takes the checksums out of the lock file. With them, each command first reads the whole of each provider, and
+    /// that of AWS has more than a gigabyte.
+    #[track_caller]
+    pub fn remove_provider_checksums(&self) {
+        let checksums = Regex::new(r"hashes = \[[^\]]*\]").unwrap();
+        self.write(".terraform.lock.hcl", &*checksums.replace_all(&self.read(".terraform.lock.hcl"), ""));
+    }
+
     /// Any command line, split into words as a shell would, with nothing expanded.
     pub fn command(&self, line: &str) -> Launch {
         let words = shell_words::split(&format!("{} {line}", self.prefix)).unwrap();
@@ -233,9 +265,11 @@ impl Project {
 
     /// Whether a run, in any run directory of this sandbox, has learnt that `id` is its remote lock.
     pub fn knows_lock(&self, id: &str) -> bool {
-        Self::files_under(self.root.path()).iter().any(|(path, text)| {
-            let is_record = path.ends_with("run.json") || path.ends_with("events.jsonl");
-            is_record && String::from_utf8_lossy(text).contains(id)
+        let entries = WalkDir::new(self.root.path()).into_iter().flatten();
+        let mut records =
+            entries.filter(|entry| entry.file_name() == "run.json" || entry.file_name() == "events.jsonl");
+        records.any(|record| {
+            fs::read(record.path()).is_ok_and(|text| String::from_utf8_lossy(&text).contains(id))
         })
     }
 

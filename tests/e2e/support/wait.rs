@@ -6,7 +6,7 @@ use std::{
 };
 
 /// Only a hang reaches this: it is no claim about speed.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Whether `happened` became true within `limit`.
 pub(super) fn within(limit: Duration, mut happened: impl FnMut() -> bool) -> bool {
