@@ -285,7 +285,7 @@ fn a_rival_s_write_between_the_plan_and_the_apply_is_kept() {
     let push = format!("{:?} state push -force ../rival.tfstate", Terraform.path());
     project.write("../before-apply", push);
 
-    let finished = project.recover("--import").run().expect_code(123).expect_said("The import stopped");
+    let finished = project.recover("--import").run().expect_code(123).expect_told("import-stopped");
 
     assert_eq!(backend.state().addresses(), ["terraform_data.first".into()].into());
     assert_eq!((finished.report().untracked().len(), backend.lock()), (3, None));

@@ -111,7 +111,7 @@ fn a_new_run_recovers_a_dead_one_first() {
         .belay("", "apply -auto-approve")
         .run()
         .expect_code(0)
-        .expect_said("Restored")
+        .expect_told("restored")
         .expect_text("1 added");
     stack.assert_whole();
     stack.recover("").run().expect_code(0);
@@ -275,6 +275,6 @@ fn a_dismissed_run_is_closed_and_keeps_the_only_copy() {
     stack.stuck.release();
     job.wait_for_all().expect_code(1);
     stack.recover("--dismiss").run().expect_code(0).expect_said("kept-rescued.tfstate");
-    stack.recover("").run().expect_code(0).expect_said("nothing to recover");
+    stack.recover("").run().expect_code(0).expect_told("nothing-to-recover");
     assert_eq!(stack.run_files_with("kept-rescued.tfstate", "objects/f-1"), 1);
 }
