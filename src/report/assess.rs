@@ -153,9 +153,9 @@ impl RunEvidence<'_> {
                 spots.push(BlindSpot::OutputLost);
             }
         }
-        let may_have_gone_on = !end.succeeded() || self.history.may_run_several_engines;
+        // A closing summary in the output is not the end of such a run, since a wrapper may start another engine.
         let is_lost = self.history.death == Some(Death::LeaseRanOut) && !self.runs_at_a_server();
-        if self.history.nothing_written_ahead && is_lost && may_have_gone_on {
+        if self.history.nothing_written_ahead && is_lost {
             spots.push(BlindSpot::EndNotStored);
         }
         if record.role == Role::Unguarded && record.command == "test" && (stopped || !end.exited_normally()) {

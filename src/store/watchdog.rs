@@ -10,7 +10,7 @@
 
 use super::{error::Error, fence::Fence, holding::Holding, lease::Standing, leases::asking_the_store};
 use crate::{
-    engine::{binary, errors::STORE_DENIES_RUN, family::ProcessQuery},
+    engine::{errors::STORE_DENIES_RUN, family::ProcessQuery},
     process::{
         session::{Sender, Session},
         signaller::DYING_TIME,
@@ -123,9 +123,6 @@ impl LeaseWatchdog {
     /// For an apply with changes that pass no relay, and so wait for nothing. Whoever takes it over must
     /// know that, so the engine may start only if this succeeds, or after [`Self::go_on_without_store`].
     pub fn note_that_nothing_is_written_ahead(&self) -> Result<(), Error> {
-        if binary::is_script(&self.run.record.program) {
-            self.run.log(RunEvent::MayRunSeveralEngines);
-        }
         self.run.log(RunEvent::NothingWrittenAhead);
         // Its output will not show when its changes begin.
         if self.run.record.concise {
@@ -145,9 +142,7 @@ impl LeaseWatchdog {
     /// says why it may not.
     pub fn store_before_a_change(&self) -> Result<(), String> {
         // Without the journal, only the engine's output tells of this change, and that may lag.
-        // A second engine is one reason why a journal ends.
-        if self.run.path(RunFile::JournalCut).exists() && !self.run.history().may_run_several_engines {
-            self.run.log(RunEvent::MayRunSeveralEngines);
+        if self.run.path(RunFile::JournalCut).exists() && !self.run.history().nothing_written_ahead {
             self.run.log(RunEvent::NothingWrittenAhead);
         }
         self.holding.send_bulk();

@@ -42,9 +42,8 @@ pub enum RunEvent {
     /// The run's bucket was emptied or deleted while it held the lease, so nobody can take it over.
     LeftStore,
     /// The stored run has changes that pass no relay, so one may start before the store has any word of it.
+    #[serde(alias = "may-run-several-engines")]
     NothingWrittenAhead,
-    /// The stored run may start one engine after another, so a closing summary in its output is not its end.
-    MayRunSeveralEngines,
     /// The apply has no journal. `reason` completes the sentence "This run has no journal: ...".
     NoJournal {
         reason: String,
@@ -154,7 +153,6 @@ pub struct History {
     pub locking_call_since: Option<Timestamp>,
     pub stored_in: Option<String>,
     pub nothing_written_ahead: bool,
-    pub may_run_several_engines: bool,
     pub stop: Option<Cause>,
     pub death: Option<Death>,
     /// When the engine was first known to be dead.
@@ -214,7 +212,6 @@ impl History {
             RunEvent::LockingCallsCleared => self.locking_call_since = None,
             RunEvent::Stored { url } => self.stored_in = Some(url),
             RunEvent::LeftStore => self.stored_in = None,
-            RunEvent::MayRunSeveralEngines => self.may_run_several_engines = true,
             RunEvent::NothingWrittenAhead => self.nothing_written_ahead = true,
             RunEvent::NoJournal { reason } => self.journal.why_none = Some(reason),
             RunEvent::JournalEnded { reason } => self.journal.why_ended = Some(reason),
