@@ -2,5 +2,6 @@
 
 pub mod framing;
 pub mod records;
+pub mod schema;
 pub mod secrets;
 pub mod wire;

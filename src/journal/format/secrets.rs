@@ -1,7 +1,10 @@
 //! Finds the sensitive attributes in a provider's schemas. A value that is read from one of them stays sensitive
 //! wherever the configuration puts it.
 
-use super::records::Secrets;
+use super::{
+    records::Secrets,
+    schema::{WireAttribute, WireAttribute6, WireBlock, WireSchema},
+};
 use bytes::Bytes;
 use prost::{DecodeError, Message};
 use std::collections::BTreeSet;
@@ -14,12 +17,12 @@ pub fn in_schemas(reply: Bytes, wanted: &BTreeSet<String>) -> Result<Vec<Secrets
         reply.data_sources.into_iter().map(|entry| (format!("data.{}", entry.name), entry.schema));
     let mut records = Vec::new();
     for (type_name, schema) in resources.chain(data_sources).filter(|(name, _)| wanted.contains(name)) {
-        records.push(Secrets { type_name, attributes: in_block(&Schema::decode(schema)?.block)? });
+        records.push(Secrets { type_name, attributes: in_block(&WireSchema::decode(schema)?.block)? });
     }
     Ok(records)
 }
 
-fn in_block(block: &Block) -> Result<Vec<String>, DecodeError> {
+fn in_block(block: &WireBlock) -> Result<Vec<String>, DecodeError> {
     let mut names = in_attributes(&block.attributes)?;
     for nested in &block.blocks {
         if !in_block(&nested.block)?.is_empty() {
@@ -29,13 +32,13 @@ fn in_block(block: &Block) -> Result<Vec<String>, DecodeError> {
     Ok(names)
 }
 
-fn in_attributes(messages: &[Bytes]) -> Result<Vec<String>, DecodeError> {
+fn in_attributes(messages: &[Vec<u8>]) -> Result<Vec<String>, DecodeError> {
     let mut names = Vec::new();
     for message in messages {
-        let attribute = Attribute::decode(message.clone())?;
+        let attribute = WireAttribute::decode(&message[..])?;
         // Only an attribute with attributes of its own has no type. In protocol 5, their field is a flag.
         let inner = if attribute.kind.is_empty() {
-            in_attributes(&NestedAttribute::decode(message.clone())?.nested.attributes)?
+            in_attributes(&WireAttribute6::decode(&message[..])?.nested.unwrap_or_default().attributes)?
         } else {
             Vec::new()
         };
@@ -62,72 +65,31 @@ struct NamedSchema {
     schema: Bytes,
 }
 
-#[derive(Message)]
-struct Schema {
-    #[prost(message, required, tag = "2")]
-    block: Block,
-}
-
-#[derive(Message)]
-struct Block {
-    #[prost(bytes = "bytes", repeated, tag = "2")]
-    attributes: Vec<Bytes>,
-    #[prost(message, repeated, tag = "3")]
-    blocks: Vec<NestedBlock>,
-}
-
-#[derive(Message)]
-struct NestedBlock {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(message, required, tag = "2")]
-    block: Block,
-}
-
-#[derive(Message)]
-struct Attribute {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(bytes = "bytes", tag = "2")]
-    kind: Bytes,
-    #[prost(bool, tag = "7")]
-    sensitive: bool,
-}
-
-#[derive(Message)]
-struct NestedAttribute {
-    #[prost(message, required, tag = "10")]
-    nested: NestedType,
-}
-
-#[derive(Message)]
-struct NestedType {
-    #[prost(bytes = "bytes", repeated, tag = "1")]
-    attributes: Vec<Bytes>,
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::journal::format::schema::{WireNestedBlock, WireNestedType};
 
-    fn attribute(name: &str, sensitive: bool) -> Bytes {
-        Attribute { name: name.into(), kind: r#""string""#.into(), sensitive }.encode_to_vec().into()
+    fn attribute(name: &str, sensitive: bool) -> Vec<u8> {
+        WireAttribute { name: name.into(), kind: r#""string""#.into(), sensitive }.encode_to_vec()
     }
 
     #[test]
     fn an_attribute_is_a_secret_if_any_part_of_it_is() {
-        let outer = Attribute { name: "object".into(), ..Attribute::default() };
-        let inner = NestedAttribute { nested: NestedType { attributes: vec![attribute("key", true)] } };
-        let object = [outer.encode_to_vec(), inner.encode_to_vec()].concat().into();
-        let nested = |name: &str, sensitive| NestedBlock {
+        let outer = WireAttribute { name: "object".into(), ..WireAttribute::default() };
+        let nested = Some(WireNestedType { attributes: vec![attribute("key", true)], nesting: 1 });
+        let object =
+            [outer.encode_to_vec(), WireAttribute6 { nested, write_only: false }.encode_to_vec()].concat();
+        let nested = |name: &str, sensitive| WireNestedBlock {
             name: name.into(),
-            block: Block { attributes: vec![attribute("key", sensitive)], blocks: vec![] },
+            nesting: 1,
+            block: WireBlock { attributes: vec![attribute("key", sensitive)], blocks: vec![] },
         };
-        let block = Block {
+        let block = WireBlock {
             attributes: vec![attribute("open", false), attribute("password", true), object],
             blocks: vec![nested("login", true), nested("network", false)],
         };
-        let schema = Bytes::from(Schema { block }.encode_to_vec());
+        let schema = Bytes::from(WireSchema { version: 0, block }.encode_to_vec());
         let named = || vec![NamedSchema { name: "t".into(), schema: schema.clone() }];
         let reply = SchemasReply { resources: named(), data_sources: named() }.encode_to_vec();
 

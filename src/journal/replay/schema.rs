@@ -1,6 +1,9 @@
 //! A resource type's schema, reduced to what it takes to read its values.
 
-use crate::journal::format::records;
+use crate::journal::format::{
+    records,
+    schema::{WireAttribute, WireAttribute5, WireAttribute6, WireBlock, WireIdentity, WireSchema},
+};
 use prost::Message;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -190,84 +193,10 @@ fn nest(inner: Type, nesting: i32) -> Option<Type> {
     }
 }
 
-#[derive(Message)]
-pub(super) struct WireSchema {
-    #[prost(int64, tag = "1")]
-    pub version: i64,
-    #[prost(message, required, tag = "2")]
-    pub block: WireBlock,
-}
-
-#[derive(Message)]
-pub(super) struct WireBlock {
-    /// Not decoded here, since the two protocols give field 10 of an attribute different meanings.
-    #[prost(bytes = "vec", repeated, tag = "2")]
-    pub attributes: Vec<Vec<u8>>,
-    #[prost(message, repeated, tag = "3")]
-    pub blocks: Vec<WireNestedBlock>,
-}
-
-#[derive(Message)]
-pub(super) struct WireNestedBlock {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(message, required, tag = "2")]
-    block: WireBlock,
-    #[prost(int32, tag = "3")]
-    nesting: i32,
-}
-
-#[derive(Message)]
-pub(super) struct WireAttribute {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(bytes = "vec", tag = "2")]
-    pub kind: Vec<u8>,
-    #[prost(bool, tag = "7")]
-    pub sensitive: bool,
-}
-
-#[derive(Message)]
-struct WireAttribute5 {
-    #[prost(bool, tag = "10")]
-    write_only: bool,
-}
-
-#[derive(Message)]
-struct WireAttribute6 {
-    #[prost(message, optional, tag = "10")]
-    nested: Option<WireNestedType>,
-    #[prost(bool, tag = "11")]
-    write_only: bool,
-}
-
-#[derive(Message)]
-struct WireNestedType {
-    #[prost(bytes = "vec", repeated, tag = "1")]
-    attributes: Vec<Vec<u8>>,
-    #[prost(int32, tag = "3")]
-    nesting: i32,
-}
-
-#[derive(Message)]
-struct WireIdentity {
-    #[prost(int64, tag = "1")]
-    version: i64,
-    #[prost(message, repeated, tag = "2")]
-    attributes: Vec<WireIdentityAttribute>,
-}
-
-#[derive(Message)]
-struct WireIdentityAttribute {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(bytes = "vec", tag = "2")]
-    kind: Vec<u8>,
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::journal::format::schema::{WireNestedBlock, WireNestedType};
 
     fn attribute(name: &str, kind: &str, rest: impl Message) -> Vec<u8> {
         let common = WireAttribute { name: name.into(), kind: kind.into(), sensitive: false };

@@ -1,17 +1,17 @@
 //! The cases that a real provider cannot be made to show on demand. `tests/e2e/journal` has the rest.
 
-use super::{
-    merge::Changed,
-    schema::{WireAttribute, WireBlock, WireSchema},
-    *,
-};
+use super::{merge::Changed, *};
 use crate::{
     engine::document::Entry,
     journal::{
         facts::{Mark, Origin, PathStep, Provider, Resource},
-        format::records::{self, Planned, Printed, Request},
+        format::{
+            records::{self, Planned, Printed, Request},
+            schema::{WireAttribute, WireBlock, WireSchema},
+        },
     },
 };
+use Reply::*;
 use bytes::Bytes;
 use proptest::{collection::vec, prelude::*, sample::Index};
 use prost::Message;
@@ -33,7 +33,6 @@ enum Reply {
     Error(Option<&'static str>),
     Never,
 }
-use Reply::*;
 
 fn packed(id: Option<&str>) -> Bytes {
     let value = id.map_or(rmpv::Value::Nil, |id| rmpv::Value::Map(vec![("id".into(), id.into())]));
