@@ -15,6 +15,7 @@ use crate::{
         wire::Purpose,
     },
     sys::{
+        process::proc_file,
         process_table::Process,
         say::say,
         signals::{self, Signal},
@@ -22,7 +23,6 @@ use crate::{
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
     time::Instant,
 };
 
@@ -176,15 +176,11 @@ fn new_ladder() -> Ladder {
 
 /// A shim has the engine's name, so only its executable tells it apart. Only Linux shows that.
 fn is_shim(pid: i32) -> bool {
-    cfg!(target_os = "linux") && binary::is_tfbelay(&executable_of(pid))
+    cfg!(target_os = "linux") && binary::is_tfbelay(&proc_file(pid, "exe"))
 }
 
 fn has_gone(pid: i32) -> bool {
-    cfg!(target_os = "linux") && executable_of(pid).try_exists().is_ok_and(|exists| !exists)
-}
-
-fn executable_of(pid: i32) -> PathBuf {
-    format!("/proc/{pid}/exe").into()
+    cfg!(target_os = "linux") && proc_file(pid, "exe").try_exists().is_ok_and(|exists| !exists)
 }
 
 fn purpose_of(engine: &Process) -> Purpose {

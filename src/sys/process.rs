@@ -6,7 +6,7 @@ use nix::{
     sys::wait::{WaitPidFlag, WaitStatus, waitpid},
     unistd::{self, ForkResult, Pid},
 };
-use std::{ffi::OsString, io};
+use std::{ffi::OsString, io, path::PathBuf};
 
 /// Returns the child's id in the parent and `None` in the child. No thread may have started yet.
 pub fn fork() -> io::Result<Option<i32>> {
@@ -77,6 +77,11 @@ pub fn exists(pid: i32) -> bool {
 /// The name of this process's PID namespace. Empty where the system has none.
 pub fn namespace() -> String {
     std::fs::read_link("/proc/self/ns/pid").unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// One of the files in which Linux describes a process, such as `exe`. Other systems have none.
+pub fn proc_file(pid: i32, name: &str) -> PathBuf {
+    format!("/proc/{pid}/{name}").into()
 }
 
 pub fn leads_session() -> bool {

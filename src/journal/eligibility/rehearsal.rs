@@ -74,7 +74,7 @@ impl Rehearsal<'_> {
         let mut running = self.start(halt).map_err(cannot_try)?;
         let engine = running.wait_for_reader(self.run)?;
         let variables = self.compare(engine, &running.expected)?;
-        let is_wrapped = files::identity(&peer::program_of(engine)) != files::identity(program);
+        let is_wrapped = files::identity(&process::proc_file(engine, "exe")) != files::identity(program);
         Ok(SeenEngine { is_wrapped, path: variables.get(OsStr::new("PATH")).cloned().unwrap_or_default() })
     }
 
@@ -119,7 +119,7 @@ impl Rehearsal<'_> {
         if let Some(what) = Inheritance::of(engine).with_open_files_of(engine).difference_from(expected) {
             return differs(what);
         }
-        if files::identity(&peer::directory_of(engine)) != files::identity(self.directory) {
+        if files::identity(&process::proc_file(engine, "cwd")) != files::identity(self.directory) {
             return differs("directory");
         }
         let variables = peer::variables_of(engine).map_err(|_| NoJournal::OpaqueWrapper)?;

@@ -166,7 +166,7 @@ impl Engines {
         self.by_pid.borrow_mut().insert(pid, Rc::downgrade(&engine));
         if journalled {
             self.runs_own.replace(Some(engine.clone()));
-            let stdout = pid.and_then(|pid| files::identity(&peer::stdout_of(pid)));
+            let stdout = pid.and_then(|pid| files::identity(&process::proc_file(pid, "fd/1")));
             if stdout.is_some() && stdout == files::identity(&setup.stdout) {
                 self.relay.creates.engine_writes_straight_to_the_file();
             }

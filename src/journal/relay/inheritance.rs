@@ -1,9 +1,9 @@
 //! What a process hands down to its children, apart from its variables: its user, namespaces, umask, limits,
 //! open files and so on. The relay can stand in only for an engine that hands down what the relay does.
 
-use crate::sys::files;
+use crate::sys::{files, process::proc_file};
 use nix::libc::O_CLOEXEC;
-use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::PathBuf};
+use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt};
 
 /// Fields of `/proc/PID/status`.
 const STATUS: [&str; 11] = [
@@ -30,7 +30,7 @@ pub struct Inheritance(BTreeMap<String, Option<String>>);
 impl Inheritance {
     /// Without the open files.
     pub fn of(pid: i32) -> Self {
-        let text = |name: &str| fs::read_to_string(entry(pid, name)).ok();
+        let text = |name: &str| fs::read_to_string(proc_file(pid, name)).ok();
         let mut values = BTreeMap::new();
 
         let status = text("status").unwrap_or_default();
@@ -40,7 +40,7 @@ impl Inheritance {
         for name in NAMESPACES {
             values.insert(format!("{name} namespace"), link(pid, &format!("ns/{name}")));
         }
-        let root = fs::metadata(entry(pid, "root")).ok();
+        let root = fs::metadata(proc_file(pid, "root")).ok();
         let nice = |stat: String| Some(stat.rsplit_once(") ")?.1.split(' ').nth(NICE)?.to_owned());
         let others = [
             ("root directory", root.map(|root| format!("{} {}", root.dev(), root.ino()))),
@@ -56,8 +56,8 @@ impl Inheritance {
 
     /// Adds the files that stay open in a child. A provider gets a stdout and a stderr of its own.
     pub fn with_open_files_of(mut self, pid: i32) -> Self {
-        for number in files::names_in(&entry(pid, "fd")) {
-            let details = fs::read_to_string(entry(pid, &format!("fdinfo/{number}"))).unwrap_or_default();
+        for number in files::names_in(&proc_file(pid, "fd")) {
+            let details = fs::read_to_string(proc_file(pid, &format!("fdinfo/{number}"))).unwrap_or_default();
             let flags = field(&details, "flags").and_then(|flags| i32::from_str_radix(flags, 8).ok());
             if flags.is_some_and(|flags| flags & O_CLOEXEC == 0) && number != "1" && number != "2" {
                 self.0.insert(format!("file descriptor {number}"), link(pid, &format!("fd/{number}")));
@@ -79,12 +79,8 @@ impl Inheritance {
     }
 }
 
-fn entry(pid: i32, name: &str) -> PathBuf {
-    format!("/proc/{pid}/{name}").into()
-}
-
 fn link(pid: i32, name: &str) -> Option<String> {
-    Some(fs::read_link(entry(pid, name)).ok()?.to_string_lossy().into_owned())
+    Some(fs::read_link(proc_file(pid, name)).ok()?.to_string_lossy().into_owned())
 }
 
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {

@@ -2,7 +2,11 @@
 //! those and not the relay's: a wrapper may have set `AWS_PROFILE`, and so chosen another account.
 
 use super::nested;
-use crate::{engine::binary, rundir::format::seal, sys::files};
+use crate::{
+    engine::binary,
+    rundir::format::seal,
+    sys::{files, process::proc_file},
+};
 use std::{
     collections::BTreeMap,
     env,
@@ -30,7 +34,7 @@ impl Surroundings {
     }
 
     pub fn of_process(pid: i32) -> io::Result<Self> {
-        Ok(Self::new(fs::read_link(directory_of(pid))?, variables_of(pid)?))
+        Ok(Self::new(fs::read_link(proc_file(pid, "cwd"))?, variables_of(pid)?))
     }
 
     fn new(directory: PathBuf, mut environment: Variables) -> Self {
@@ -59,7 +63,7 @@ pub fn group_of(pid: i32) -> Option<i32> {
 }
 
 pub fn variables_of(pid: i32) -> io::Result<Variables> {
-    let entries = fs::read(format!("/proc/{pid}/environ"))?;
+    let entries = fs::read(proc_file(pid, "environ"))?;
     let variables = entries.split(|byte| *byte == 0).filter_map(|entry| {
         let equals = entry.iter().position(|byte| *byte == b'=')?;
         Some((OsStr::from_bytes(&entry[..equals]).into(), OsStr::from_bytes(&entry[equals + 1..]).into()))
@@ -67,36 +71,24 @@ pub fn variables_of(pid: i32) -> io::Result<Variables> {
     Ok(variables.collect())
 }
 
-pub fn directory_of(pid: i32) -> PathBuf {
-    format!("/proc/{pid}/cwd").into()
-}
-
-pub fn program_of(pid: i32) -> PathBuf {
-    format!("/proc/{pid}/exe").into()
-}
-
 /// Whether the process has an engine's name, as its file's or as the one that it was started by.
 pub fn is_engine(pid: i32) -> bool {
-    let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let line = fs::read(proc_file(pid, "cmdline")).unwrap_or_default();
     let started_as = line.split(|byte| *byte == 0).next().unwrap_or_default();
     binary::is_engine(OsStr::from_bytes(started_as))
-        || fs::read_link(program_of(pid)).is_ok_and(binary::is_engine)
+        || fs::read_link(proc_file(pid, "exe")).is_ok_and(binary::is_engine)
 }
 
 pub fn has_open(pid: i32, file: &Path) -> bool {
-    let descriptors = PathBuf::from(format!("/proc/{pid}/fd"));
+    let descriptors = proc_file(pid, "fd");
     let is_the_file =
         |number: &String| fs::read_link(descriptors.join(number)).is_ok_and(|open| open == file);
     files::names_in(&descriptors).iter().any(is_the_file)
 }
 
-pub fn stdout_of(pid: i32) -> PathBuf {
-    format!("/proc/{pid}/fd/1").into()
-}
-
 /// False if the process's arguments are known and lack `command`: a wrapper may plan before it applies.
 pub fn may_apply(pid: i32, command: &str) -> bool {
-    match fs::read(format!("/proc/{pid}/cmdline")) {
+    match fs::read(proc_file(pid, "cmdline")) {
         Ok(line) if can_be_read() => line.split(|byte| *byte == 0).any(|word| word == command.as_bytes()),
         _ => true,
     }
