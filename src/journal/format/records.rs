@@ -93,9 +93,7 @@ pub struct Call {
     /// The provider's whole source address.
     #[prost(string, tag = "2")]
     pub provider: String,
-    /// Calls on one connection went to one provider configuration.
-    #[prost(uint64, tag = "3")]
-    pub connection: u64,
+    // Tag 3 is taken: stored journals have the number of a connection there.
     /// Every address that a change may be for: one if it is certain, and none if nothing is known.
     #[prost(string, repeated, tag = "4")]
     pub addresses: Vec<String>,

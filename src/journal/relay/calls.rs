@@ -6,7 +6,6 @@ use super::{
     pool::Seat,
     provider::Provider,
     receipts::Turn,
-    recorder::Route,
     refusal,
     state::Relay,
     stops::Stopping,
@@ -21,7 +20,6 @@ use std::{future::poll_fn, io, rc::Rc};
 /// One of an engine's connections. It opens one for each provider configuration and phase.
 pub struct Connection {
     pub relay: Rc<Relay>,
-    pub number: u64,
     pub seat: Rc<Seat>,
     /// False for any engine but the run's own, such as one that a provisioner has started.
     pub journalled: bool,
@@ -156,7 +154,7 @@ impl Connection {
 
     async fn pass_on_and_keep_schemas(&self, kind: Kind, call: Call) -> io::Result<Reply> {
         let reply = send(&call, &*self.seat.provider().await?).await?;
-        let source = &self.seat.pool.installed.source;
+        let source = self.source();
         let to_record = if self.journalled { reply.message() } else { None };
         match (kind, to_record) {
             (Kind::ResourceSchemas, Some(message)) => self.relay.recorder.resource_schemas(source, message),
@@ -194,32 +192,21 @@ impl Connection {
             relay.recorder.give_up("a call of the engine cannot be read".to_owned());
             return send(&call, &provider).await;
         };
-        let route = Route {
-            provider: &self.seat.pool.installed.source,
-            protocol: provider.protocol,
-            connection: self.number,
-        };
         if method == Method::Apply {
-            return self.change(&route, request, &call, &provider).await;
+            return self.change(request, &call, &provider).await;
         }
-        let number = relay.recorder.call(&route, request, Vec::new());
+        let number = relay.recorder.call(self.source(), provider.protocol, request, Vec::new());
         let reply = self.send_and_record(number, method, &call, &provider).await;
         relay.wait_at_gate().await;
         reply
     }
 
-    async fn change(
-        &self,
-        route: &Route<'_>,
-        request: Request,
-        call: &Call,
-        provider: &Rc<Provider>,
-    ) -> io::Result<Reply> {
+    async fn change(&self, request: Request, call: &Call, provider: &Rc<Provider>) -> io::Result<Reply> {
         let relay = &self.relay;
         let addresses = self.addresses_of(&request).await;
         relay.wait_at_gate().await;
         let action = request.change();
-        let number = relay.recorder.call(route, request.clone(), addresses);
+        let number = relay.recorder.call(self.source(), provider.protocol, request.clone(), addresses);
         match self.wait_for_leave_to_send(provider, &request.type_name).await {
             Ok(Some(turn)) => {
                 let relay = relay.clone();
@@ -277,6 +264,11 @@ impl Connection {
             return Err("the run is stopping".to_owned());
         }
         Ok(())
+    }
+
+    /// The provider's source address.
+    fn source(&self) -> &str {
+        &self.seat.pool.installed.source
     }
 
     async fn send_and_record(

@@ -33,7 +33,6 @@ pub struct Engines {
     /// The run's engine is kept between its connections. Any other lasts as long as they do.
     runs_own: RefCell<Option<Rc<Engine>>>,
     by_pid: RefCell<HashMap<Option<i32>, Weak<Engine>>>,
-    connections_so_far: Cell<u64>,
 }
 
 struct Engine {
@@ -51,7 +50,6 @@ impl Engines {
             first_processes: RefCell::new(first_processes),
             runs_own: RefCell::default(),
             by_pid: RefCell::default(),
-            connections_so_far: Cell::new(0),
         }
     }
 
@@ -89,7 +87,6 @@ impl Engines {
         }
         let connection = Rc::new(Connection {
             relay: self.relay.clone(),
-            number: self.connections_so_far.replace(self.connections_so_far.get() + 1),
             seat: Rc::new(Seat::new(engine.pools[index].clone())),
             journalled: engine.journalled,
         });

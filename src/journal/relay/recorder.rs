@@ -40,13 +40,6 @@ struct Schemas {
     written: HashSet<String>,
 }
 
-/// Where a call goes.
-pub struct Route<'a> {
-    pub provider: &'a str,
-    pub protocol: u8,
-    pub connection: u64,
-}
-
 impl Recorder {
     pub fn create(setup: &Setup, outbox: Outbox) -> io::Result<Self> {
         let key = Key::from_environment().map_err(io::Error::other)?;
@@ -90,26 +83,18 @@ impl Recorder {
     }
 
     /// Returns the call's number.
-    pub fn call(&self, route: &Route, request: Request, addresses: Vec<String>) -> u64 {
-        if let Some(schemas) = self.schemas.borrow_mut().get_mut(route.provider)
+    pub fn call(&self, provider: &str, protocol: u8, request: Request, addresses: Vec<String>) -> u64 {
+        if let Some(schemas) = self.schemas.borrow_mut().get_mut(provider)
             && !schemas.written.contains(&request.type_name)
-            && let Some(schema) =
-                schemas.set.record(route.provider, route.protocol.into(), &request.type_name)
+            && let Some(schema) = schemas.set.record(provider, protocol.into(), &request.type_name)
         {
             schemas.written.insert(request.type_name.clone());
             self.append(Record::Schema(schema));
         }
         let number = self.calls.replace(self.calls.get() + 1);
-        let (provider, connection) = (route.provider.to_owned(), route.connection);
         let started_millis = u64::try_from(jiff::Timestamp::now().as_millisecond()).unwrap_or(0);
-        self.append(Record::Call(Box::new(Call {
-            number,
-            provider,
-            connection,
-            addresses,
-            request,
-            started_millis,
-        })));
+        let call = Call { number, provider: provider.to_owned(), addresses, request, started_millis };
+        self.append(Record::Call(Box::new(call)));
         number
     }
 

@@ -141,7 +141,6 @@ impl Run {
         self.records.push(Record::Call(Box::new(Call {
             number,
             provider: SOURCE.into(),
-            connection: 0,
             started_millis: 0,
             addresses,
             request,
