@@ -23,7 +23,7 @@ use crate::{
         location::Location,
     },
     process::streams::Console,
-    rundir::{Run, RunFile, format::seal::Key},
+    rundir::{Run, format::seal::Key},
     sys::{debug::debug, files, flag::Flag},
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -125,11 +125,8 @@ pub fn start_relay(
         providers,
         several_configurations: has_several_provider_configurations(config),
         sockets: sockets.path().to_owned(),
-        journal: run.path(RunFile::Journal),
+        run_dir: run.dir.clone(),
         facts: BASE64_STANDARD.encode(first_record.to_bytes()),
-        stdout: run.path(RunFile::Output),
-        terminal: run.path(RunFile::Terminal),
-        cut_mark: run.path(RunFile::JournalCut),
         saved_plan: location.saved_plan.is_some(),
         destroys: request.destroys,
         wrapped: seen.is_wrapped,

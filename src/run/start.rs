@@ -69,7 +69,7 @@ pub fn engine(
         run,
         notices: Notices::new(run, &session.options),
         engine_lock,
-        write_ahead: lease.clone().map(|lease| lease as _),
+        write_ahead: lease.clone(),
     };
     let (queue, queue_is_clear) = (Queue::of(session, new_run, run, store), Flag::default());
     if queue.is_none() {

@@ -1,6 +1,6 @@
 //! Gives a call its store: takes over the dead runs that are there, and stores the new run.
 
-use super::{admission, journalling::WriteAhead, resolve::NewRun};
+use super::{admission, resolve::NewRun};
 use crate::{
     engine::args::Role,
     exit::Refusal,
@@ -273,11 +273,4 @@ pub fn note_unrelayed_changes(
         lease.go_on_without_store();
     }
     Ok(())
-}
-
-impl WriteAhead for LeaseWatchdog {
-    /// This stores all of the run's files as they are now, and so the lock's ID too.
-    fn store_up_to(&self, _journal_length: u64) -> Result<(), String> {
-        self.store_before_a_change()
-    }
 }

@@ -122,7 +122,7 @@ impl Connection {
         self.check_not_stopping()?;
         if let Some(gate) = &relay.store_gate {
             tokio::select! {
-                stored = gate.wait_until_stored(relay.recorder.length()) => stored?,
+                stored = gate.wait_until_stored() => stored?,
                 // A store that hangs must not keep the engine from saving.
                 () = relay.stops.reached(Stopping::Requested) => {}
             }
@@ -292,7 +292,7 @@ fn record_receipt(relay: &Rc<Relay>, receipt: Receipt) {
     let relay = relay.clone();
     tokio::task::spawn_local(async move {
         if let Some(gate) = &relay.store_gate {
-            let _ = gate.wait_until_stored(relay.recorder.length()).await;
+            let _ = gate.wait_until_stored().await;
         }
     });
 }

@@ -1,5 +1,6 @@
 //! What the supervisor and the relay say to each other, in the way of `process/wire.rs`.
 
+use crate::rundir::RunFile;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
@@ -22,15 +23,10 @@ pub struct Setup {
     pub several_configurations: bool,
     /// A private directory for sockets, which the relay removes when it ends.
     pub sockets: PathBuf,
-    pub journal: PathBuf,
+    /// The run's directory, which has the journal and the engine's output.
+    pub run_dir: PathBuf,
     /// What the calls do not carry, for the journal's first record. In base64.
     pub facts: String,
-    /// The file that is the engine's stdout, unless that is a terminal.
-    pub stdout: PathBuf,
-    /// The file that takes what a terminal shows.
-    pub terminal: PathBuf,
-    /// An empty file that the relay makes if it cannot journal to the end.
-    pub cut_mark: PathBuf,
     /// The engine applies a saved plan, so there is no plan phase.
     pub saved_plan: bool,
     /// The plan is to destroy everything.
@@ -41,6 +37,12 @@ pub struct Setup {
     pub at_terminal: bool,
     /// Each change waits until the journal is stored up to its intent.
     pub write_ahead: bool,
+}
+
+impl Setup {
+    pub fn path(&self, file: RunFile) -> PathBuf {
+        self.run_dir.join(file.name())
+    }
 }
 
 /// It holds secrets, so it has no `Debug`.
@@ -77,8 +79,8 @@ pub enum FromRelay {
     NoLongerHolding,
     /// The engine has changed resources without calling the relay, as when a wrapper drops the variable.
     Bypassed,
-    /// Changes wait until this many bytes of the journal are stored.
-    Store(u64),
+    /// Changes wait until the journal is stored, as far as it has been written.
+    Store,
     /// Nothing more is being journalled, for this reason.
     JournalFailed(String),
     /// A line of a provider's log, which the user has asked for with `TF_LOG`.

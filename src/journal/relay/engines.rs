@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     engine::errors::RELAY_REFUSES_ENGINE,
+    rundir::RunFile,
     sys::{files, process},
 };
 use std::{
@@ -164,7 +165,7 @@ impl Engines {
         if journalled {
             self.runs_own.replace(Some(engine.clone()));
             let stdout = pid.and_then(|pid| files::identity(&process::proc_file(pid, "fd/1")));
-            if stdout.is_some() && stdout == files::identity(&setup.stdout) {
+            if stdout.is_some() && stdout == files::identity(&setup.path(RunFile::Output)) {
                 self.relay.creates.engine_writes_straight_to_the_file();
             }
         }

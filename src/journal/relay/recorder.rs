@@ -8,7 +8,7 @@ use crate::{
     journal::{
         Answer, Call, Encoder, Method, Record, Request, SchemaSet, facts::RelayFacts, format::secrets,
     },
-    rundir::format::seal::Key,
+    rundir::{RunFile, format::seal::Key},
     sys::files,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -24,7 +24,6 @@ use std::{
 pub struct Recorder {
     /// `None` once a record has been missed. Records after a gap would give a wrong state.
     writer: RefCell<Option<(File, Encoder)>>,
-    length: Cell<u64>,
     calls: Cell<u64>,
     /// By the provider's source address.
     schemas: RefCell<HashMap<String, Schemas>>,
@@ -44,22 +43,18 @@ impl Recorder {
     pub fn create(setup: &Setup, outbox: Outbox) -> io::Result<Self> {
         let key = Key::from_environment().map_err(io::Error::other)?;
         let facts = BASE64_STANDARD.decode(&setup.facts).map_err(io::Error::other)?;
-        let writer = (files::open_private(&setup.journal)?, Encoder::new(fastrand::u64(..), key));
+        let writer =
+            (files::open_private(&setup.path(RunFile::Journal))?, Encoder::new(fastrand::u64(..), key));
         let recorder = Self {
             writer: RefCell::new(Some(writer)),
-            length: Cell::new(0),
             calls: Cell::new(0),
             schemas: RefCell::default(),
             facts: serde_json::from_slice(&facts)?,
-            cut_mark: setup.cut_mark.clone(),
+            cut_mark: setup.path(RunFile::JournalCut),
             outbox,
         };
         recorder.try_append(Record::Facts(facts.into()))?;
         Ok(recorder)
-    }
-
-    pub fn length(&self) -> u64 {
-        self.length.get()
     }
 
     pub fn resource_schemas(&self, provider: &str, reply: Bytes) {
@@ -129,9 +124,7 @@ impl Recorder {
 
     fn try_append(&self, record: Record) -> io::Result<()> {
         if let Some((file, encoder)) = &mut *self.writer.borrow_mut() {
-            let bytes = encoder.encode(record);
-            file.write_all(&bytes)?;
-            self.length.set(self.length.get() + bytes.len() as u64);
+            file.write_all(&encoder.encode(record))?;
         }
         Ok(())
     }

@@ -10,7 +10,10 @@ use super::{
     stops::{Stopping, Stops},
     store_gate::StoreGate,
 };
-use crate::journal::{Record, Start};
+use crate::{
+    journal::{Record, Start},
+    rundir::RunFile,
+};
 use std::{
     cell::{Cell, RefCell},
     rc::Rc,
@@ -37,7 +40,7 @@ impl Relay {
     pub fn new(setup: Setup, outbox: Outbox, recorder: Recorder, store_gate: Option<StoreGate>) -> Self {
         let launcher = Rc::new(Launcher::new(setup.sockets.clone(), outbox.clone()));
         let recorder = Rc::new(recorder);
-        let outputs = [setup.stdout.clone(), setup.terminal.clone()];
+        let outputs = [setup.path(RunFile::Output), setup.path(RunFile::Terminal)];
         Self {
             creates: Creates::new(outputs, setup.saved_plan, recorder.clone()),
             stops: Stops::new(launcher.clone()),

@@ -13,7 +13,6 @@ pub struct StoreGate {
     outbox: Outbox,
     /// Whoever holds the lock is the one who may ask.
     answers: Mutex<Answers>,
-    journal_length: Cell<u64>,
     requests_made: Cell<u64>,
 }
 
@@ -26,18 +25,17 @@ struct Answers {
 impl StoreGate {
     pub fn new(outbox: Outbox, incoming: mpsc::UnboundedReceiver<Stored>) -> Self {
         let answers = Mutex::new(Answers { incoming, latest: Ok(()) });
-        Self { outbox, answers, journal_length: Cell::new(0), requests_made: Cell::new(0) }
+        Self { outbox, answers, requests_made: Cell::new(0) }
     }
 
     /// Call it right after appending an intent.
-    pub async fn wait_until_stored(&self, journal_length: u64) -> Stored {
-        self.journal_length.set(journal_length);
+    pub async fn wait_until_stored(&self) -> Stored {
         let made_before_this_intent = self.requests_made.get();
         let mut answers = self.answers.lock().await;
         // A request that another change has made meanwhile covers this one too.
         if self.requests_made.get() == made_before_this_intent {
             self.requests_made.set(made_before_this_intent + 1);
-            self.outbox.send(FromRelay::Store(self.journal_length.get()));
+            self.outbox.send(FromRelay::Store);
             answers.latest = answers.incoming.recv().await.unwrap_or_else(|| Err(SUPERVISOR_GONE.to_owned()));
         }
         answers.latest.clone()
@@ -50,8 +48,8 @@ mod tests {
     use crate::process::wire;
     use std::os::unix::net::UnixStream;
 
-    /// Returns what three changes that wait together are told, and what the supervisor was asked.
-    async fn three_changes(answers: Vec<Result<(), String>>) -> ([bool; 3], Vec<u64>) {
+    /// Returns what three changes that wait together are told, and how often the supervisor was asked.
+    async fn three_changes(answers: Vec<Result<(), String>>) -> ([bool; 3], usize) {
         let (ours, theirs) = UnixStream::pair().unwrap();
         let (outbox, writer) = Outbox::start(ours);
         let (supervisor, incoming) = mpsc::unbounded_channel();
@@ -62,26 +60,20 @@ mod tests {
         };
         let (first, second, third, ()) = tokio::join!(
             biased;
-            gate.wait_until_stored(10),
-            gate.wait_until_stored(20),
-            gate.wait_until_stored(30),
+            gate.wait_until_stored(),
+            gate.wait_until_stored(),
+            gate.wait_until_stored(),
             answer
         );
         outbox.close(writer);
-        let asked = wire::messages(theirs).map(|message| match message {
-            FromRelay::Store(length) => length,
-            other => panic!("{other:?}"),
-        });
-        ([first, second, third].map(|result| result.is_ok()), asked.collect())
+        let asked = wire::messages(theirs).filter(|message| matches!(message, FromRelay::Store));
+        ([first, second, third].map(|result| result.is_ok()), asked.count())
     }
 
     #[tokio::test]
     async fn changes_that_wait_together_share_one_request_and_its_answer() {
-        assert_eq!(three_changes(vec![Ok(()), Ok(())]).await, ([true; 3], vec![10, 30]));
-        assert_eq!(
-            three_changes(vec![Ok(()), Err("down".into())]).await,
-            ([true, false, false], vec![10, 30])
-        );
+        assert_eq!(three_changes(vec![Ok(()), Ok(())]).await, ([true; 3], 2));
+        assert_eq!(three_changes(vec![Ok(()), Err("down".into())]).await, ([true, false, false], 2));
     }
 
     #[tokio::test]

@@ -1,7 +1,6 @@
 //! Before the engine starts: gives the run a relay, or notes why it has none.
 
 use super::{
-    WriteAhead,
     gate::Gate,
     listener::Listener,
     notices::Notices,
@@ -21,6 +20,7 @@ use crate::{
     },
     run::resolve::NewRun,
     rundir::{Run, RunFile, format::seal},
+    store::LeaseWatchdog,
 };
 use std::{
     fs,
@@ -38,7 +38,7 @@ pub struct Request<'a> {
     pub notices: Notices,
     /// The lock that shows that the run still has processes.
     pub engine_lock: RawFd,
-    pub write_ahead: Option<Arc<dyn WriteAhead>>,
+    pub write_ahead: Option<Arc<LeaseWatchdog>>,
 }
 
 /// The slow checks, which run in the background while the rest of the run is prepared.

@@ -1,6 +1,6 @@
 //! Takes the relay's messages, in a thread of its own.
 
-use super::{WriteAhead, gate::Gate, notices::Notices, running::Progress};
+use super::{gate::Gate, notices::Notices, running::Progress};
 use crate::{
     engine::identity::Engine,
     journal::{
@@ -11,6 +11,7 @@ use crate::{
         },
     },
     process::session::{Event, Sender},
+    store::LeaseWatchdog,
     sys::{
         debug::debug,
         say::{self, say},
@@ -26,7 +27,7 @@ pub struct Listener {
     pub progress: Progress,
     pub sender: Sender,
     pub notices: Notices,
-    pub write_ahead: Option<Arc<dyn WriteAhead>>,
+    pub write_ahead: Option<Arc<LeaseWatchdog>>,
     /// `None` once the work at the gate has begun.
     pub gate: Option<Gate>,
     pub engine: Engine,
@@ -53,7 +54,7 @@ impl Listener {
                 self.progress.held_at_gate.raise();
             }
             FromRelay::NoLongerHolding => self.progress.past_gate.raise(),
-            FromRelay::Store(length) => self.store(length),
+            FromRelay::Store => self.store(),
             FromRelay::JournalFailed(why) => self.notices.journal_ended(why),
             FromRelay::Bypassed => self.notices.no_journal(&NoJournal::Bypassed),
             FromRelay::Log(line) => say::unmarked(say::escape_for_log(&line) + "\n"),
@@ -87,11 +88,12 @@ impl Listener {
         });
     }
 
-    /// The relay asks again only when it has the answer.
-    fn store(&self, journal_length: u64) {
+    /// The relay asks again only when it has the answer. It first asks once the gate is open, so the run's log has
+    /// the lock's ID by then, where that could be learnt.
+    fn store(&self) {
         let (store, link) = (self.write_ahead.clone(), self.link.clone());
         thread::spawn(move || {
-            link.send(&ToRelay::Stored(store.map_or(Ok(()), |store| store.store_up_to(journal_length))));
+            link.send(&ToRelay::Stored(store.map_or(Ok(()), |store| store.store_before_a_change())));
         });
     }
 }
