@@ -151,7 +151,7 @@ impl Recovery<'_> {
         let Some(url) = &self.options.store else { return Leases::default() };
         let mut elsewhere = root.open_runs();
         elsewhere.retain(|run| {
-            let is_here = here.is_some_and(|place| place.is_state_of(&run.record));
+            let is_here = here.is_some_and(|place| place.state.shares_name_in_store(&run.record));
             let is_ours = self.concerns(root, run) && self.unit_to_ask(run).is_none();
             !is_here && run.history().stored_in.is_some() && is_ours
         });

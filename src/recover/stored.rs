@@ -49,7 +49,7 @@ impl StoreRecovery<'_> {
         };
         let is_wanted = |id: &str| only.is_none_or(|only| only == id);
         for run in root.open_runs() {
-            if place.is_state_of(&run.record) && is_wanted(&run.record.id) {
+            if place.state.shares_name_in_store(&run.record) && is_wanted(&run.record.id) {
                 rescuer.waive_lease_if_absent(&run, &stored, &mut self.leases);
             }
         }
@@ -83,7 +83,7 @@ impl StoreRecovery<'_> {
 
 /// The state of the current directory, if it can have runs in this store.
 pub fn current_place(url: &str) -> Option<Place> {
-    Place::of_current_directory().filter(|place| place.fingerprint.is_some() || url != "auto")
+    Place::of_current_directory().filter(|place| place.state.is_remote() || url != "auto")
 }
 
 /// Reports on the stored runs of the current directory's state, except those that are `known` here.

@@ -22,7 +22,7 @@ pub fn client_for_run(run: &Run, variables: &[String]) -> Result<EngineClient, O
         Err(Obstacle::PlanForAnotherBackend { directory })
     } else if initialised.is_local() {
         Err(Obstacle::NotInitialised { directory })
-    } else if !StateId::in_backend(initialised, &client.workspace).is_remote_state_of(&run.record) {
+    } else if !StateId::in_backend(Some(&initialised), &client.workspace).is_remote_state_of(&run.record) {
         Err(Obstacle::AnotherBackend { directory })
     } else {
         Ok(client)

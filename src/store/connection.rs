@@ -5,11 +5,13 @@ use super::{
     bucket::Bucket,
     error::{Error, Fault},
     layout::{self, Contents},
-    mirror::Catalogue,
     patience,
     settings::Settings,
 };
-use crate::{rundir::format::seal::Key, sys::flag::Flag};
+use crate::{
+    rundir::{StateId, format::seal::Key},
+    sys::flag::Flag,
+};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use std::{
@@ -21,7 +23,7 @@ use std::{
 };
 use tokio::runtime::{self, Handle};
 
-pub const DEFAULT_LEASE: Duration = Duration::from_secs(120);
+const DEFAULT_LEASE: Duration = Duration::from_secs(120);
 
 /// One state's part of a store.
 #[derive(Clone)]
@@ -30,8 +32,7 @@ pub struct Store {
     former: Option<Arc<FormerPlace>>,
     pub(super) key: Option<Key>,
     pub(super) lease: Duration,
-    pub(super) catalogue: Catalogue,
-    pub(super) is_bulk: fn(&str) -> bool,
+    /// Raised on a stop request, which cuts short every wait for the store.
     pub(super) halt: Flag,
     pub(super) runtime: Handle,
 }
@@ -43,43 +44,32 @@ struct FormerPlace {
     runs: Mutex<Option<BTreeSet<String>>>,
 }
 
-pub struct StoreOptions<'a> {
-    /// As given to `--store`.
-    pub url: &'a str,
-    pub lease: Duration,
-    pub work_dir: &'a Path,
-    /// Where `init` has recorded the backend's settings.
-    pub data_dir: &'a Path,
-    pub workspace: &'a str,
-    /// Names the state, and is the same on every machine.
-    pub state: &'a str,
-    pub catalogue: Catalogue,
-    /// Says which of a run's files are stored only from its first change on.
-    pub is_bulk: fn(&str) -> bool,
-    /// Raised on a stop request, which cuts short every wait for the store.
-    pub halt: &'a Flag,
-}
-
 impl Store {
     /// Checks the URL and the key. It makes no request of the store.
-    pub fn open(options: &StoreOptions) -> Result<Self, Error> {
+    pub fn open(
+        url: &str,
+        lease: Option<Duration>,
+        state: &StateId,
+        work_dir: &Path,
+        data_dir: &Path,
+        halt: &Flag,
+    ) -> Result<Self, Error> {
         let key = Key::from_environment().map_err(|error| Error::Settings(error.to_string()))?;
-        let settings = Settings::read(options.work_dir, options.data_dir);
-        let address = Address::resolve(options.url, &settings, options.workspace)?;
-        let former = address.former_auto(&settings).filter(|_| address::is_auto(options.url));
+        let settings = Settings::read(work_dir, data_dir);
+        let address = Address::resolve(url, &settings, &state.workspace)?;
+        let former = address.former_auto(&settings).filter(|_| address::is_auto(url));
         let runtime = RUNTIME.clone()?;
-        let connect = Bucket::connect(address, &settings, options.state);
-        let bucket = runtime.block_on(patience::unless_stopped(options.halt, connect))?;
+        let name = state.name_in_store();
+        let connect = Bucket::connect(address, &settings, &name);
+        let bucket = runtime.block_on(patience::unless_stopped(halt, connect))?;
         let former = former.map(|address| bucket.at(address)).transpose()?;
         Ok(Self {
             bucket: Arc::new(bucket),
             former: former
                 .map(|bucket| Arc::new(FormerPlace { bucket: bucket.into(), runs: Mutex::default() })),
             key,
-            lease: options.lease,
-            catalogue: options.catalogue,
-            is_bulk: options.is_bulk,
-            halt: options.halt.clone(),
+            lease: lease.unwrap_or(DEFAULT_LEASE),
+            halt: halt.clone(),
             runtime,
         })
     }

@@ -34,7 +34,7 @@ impl Store {
     /// Starts to store a new run, and to check the permissions. [`Holding::wait_until_stored`] gives
     /// the result, so that other work can be done meanwhile.
     pub fn begin(&self, id: &str, directory: &Path) -> Holding {
-        Holding::start(self, id, 0, Status::Running, Some(Mirror::new(directory, self.catalogue)))
+        Holding::start(self, id, 0, Status::Running, Some(Mirror::new(directory)))
     }
 }
 
@@ -51,7 +51,7 @@ impl Holding {
 
     /// After a takeover: from now on, store whatever `directory` has beyond what was fetched.
     pub fn follow(&self, directory: &Path, fetched: &Path) -> Result<(), Error> {
-        let mut mirror = Mirror::new(directory, self.store.catalogue);
+        let mut mirror = Mirror::new(directory);
         mirror.skip_what_is_in(fetched)?;
         *self.shared.mirror.lock() = Some(mirror);
         Ok(())

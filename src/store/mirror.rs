@@ -1,8 +1,11 @@
 //! Turns a run's files into changes, and changes back into files. Each byte is stored once, so what
 //! a run stores grows in step with its files.
 
-use super::{layout, piece::Change};
-use crate::sys::files::{self, Stamp};
+use super::piece::Change;
+use crate::{
+    rundir::{Mark, RunFile},
+    sys::files::{self, Stamp},
+};
 use std::{
     collections::BTreeMap,
     fs::{self, File},
@@ -21,12 +24,36 @@ pub enum Growth {
     Replaced,
 }
 
-/// Says which names belong in the store. No other name is sent, and no other is accepted.
-pub type Catalogue = fn(&str) -> Option<Growth>;
+/// The files that are stored. Checkpoints of a local state are not: each is a whole copy, so together
+/// they grow with the square of the objects.
+pub const STORED_FILES: [(RunFile, Growth); 12] = [
+    (RunFile::Record, Growth::Fixed),
+    (RunFile::Log, Growth::Appended),
+    (RunFile::Output, Growth::Appended),
+    (RunFile::Errors, Growth::Appended),
+    (RunFile::Terminal, Growth::Appended),
+    (RunFile::Journal, Growth::Appended),
+    (RunFile::JournalCut, Growth::Appended),
+    (RunFile::Mark(Mark::Interrupted), Growth::Appended),
+    (RunFile::Mark(Mark::OutputLost), Growth::Appended),
+    (RunFile::Baseline, Growth::Replaced),
+    (RunFile::Rescued, Growth::Replaced),
+    (RunFile::Input(0), Growth::Replaced),
+];
+
+/// These grow with the state, and tell a rescuer nothing until the run has begun a change.
+pub fn is_bulk(name: &str) -> bool {
+    let bulk = [RunFile::Output, RunFile::Errors, RunFile::Terminal, RunFile::Journal, RunFile::Baseline];
+    bulk.iter().any(|file| file.name() == name)
+}
+
+/// `None` for a name that does not belong in the store. No such file is sent, and none is accepted.
+fn growth_of(name: &str) -> Option<Growth> {
+    STORED_FILES.into_iter().find(|(file, _)| file.name() == name).map(|(_, growth)| growth)
+}
 
 pub struct Mirror {
     directory: PathBuf,
-    catalogue: Catalogue,
     files: BTreeMap<String, Tracked>,
 }
 
@@ -39,8 +66,8 @@ struct Tracked {
 }
 
 impl Mirror {
-    pub fn new(directory: &Path, catalogue: Catalogue) -> Self {
-        Self { directory: directory.to_owned(), catalogue, files: BTreeMap::new() }
+    pub fn new(directory: &Path) -> Self {
+        Self { directory: directory.to_owned(), files: BTreeMap::new() }
     }
 
     /// Notes what the store has already, given a directory with the fetched files.
@@ -49,7 +76,7 @@ impl Mirror {
         for (name, tracked) in &mut self.files {
             let Ok(stored) = File::open(fetched.join(name)) else { continue };
             let (stored_length, length) = (stored.metadata()?.len(), tracked.file.metadata()?.len());
-            let growth = (self.catalogue)(name);
+            let growth = growth_of(name);
             let may_match =
                 stored_length == length || (stored_length < length && growth == Some(Growth::Appended));
             if growth == Some(Growth::Fixed) {
@@ -102,7 +129,7 @@ impl Mirror {
     /// Opens the files that are new, or that have been replaced.
     fn track(&mut self) -> io::Result<()> {
         for name in files::names_in(&self.directory) {
-            let Some(growth) = (self.catalogue)(&name) else { continue };
+            let Some(growth) = growth_of(&name) else { continue };
             let path = self.directory.join(&name);
             let stamp = files::stamp(&path);
             if let Some(tracked) = self.files.get(&name)
@@ -134,8 +161,8 @@ fn starts_with(file: &File, mut start: File) -> io::Result<bool> {
 
 /// Writes a fetched change into a directory. Returns false, and writes nothing, if the change names
 /// no file of a run or does not follow on from the changes before it.
-pub fn apply(change: &Change, directory: &Path, catalogue: Catalogue) -> io::Result<bool> {
-    let Some(growth) = catalogue(&change.file).filter(|_| layout::is_plain_name(&change.file)) else {
+pub fn apply(change: &Change, directory: &Path) -> io::Result<bool> {
+    let Some(growth) = growth_of(&change.file) else {
         return Ok(false);
     };
     let path = directory.join(&change.file);
@@ -159,20 +186,11 @@ mod tests {
     use super::*;
     use crate::sys::files::Durability;
 
-    fn catalogue(name: &str) -> Option<Growth> {
-        match name {
-            "record" => Some(Growth::Fixed),
-            "log" => Some(Growth::Appended),
-            name if name.starts_with("state") => Some(Growth::Replaced),
-            _ => None,
-        }
-    }
-
     /// Moves one batch of changes across, and returns its size.
     fn ship(mirror: &mut Mirror, to: &Path, room: u64) -> usize {
         let (changes, _) = mirror.take_changes(room, |_| true).unwrap();
         for change in &changes {
-            assert!(apply(change, to, catalogue).unwrap());
+            assert!(apply(change, to).unwrap());
         }
         changes.iter().map(|change| change.bytes.len()).sum()
     }
@@ -184,37 +202,41 @@ mod tests {
         let replace = |name, text: &str| {
             files::write_private(&from.join(name), text.as_bytes(), Durability::Kill).unwrap()
         };
-        let append =
-            |text: &str| files::open_private(&from.join("log")).unwrap().write_all(text.as_bytes()).unwrap();
+        let append = |text: &str| {
+            files::open_private(&from.join("output")).unwrap().write_all(text.as_bytes()).unwrap()
+        };
         let fetched = |name| fs::read_to_string(to.join(name)).ok();
-        let mut mirror = Mirror::new(from, catalogue);
+        let mut mirror = Mirror::new(from);
 
-        replace("state", "old");
+        replace("baseline.json", "old");
         replace("socket", "not for the store");
         append("one ");
         assert_eq!(ship(&mut mirror, to, 100), 7);
         assert_eq!(ship(&mut mirror, to, 100), 0);
 
-        replace("state", "a longer state");
+        replace("baseline.json", "a longer state");
         append("two");
         assert_eq!(ship(&mut mirror, to, 10), 10);
-        assert_eq!((fetched("log").unwrap(), fetched("state").unwrap()), ("one two".into(), "old".into()));
+        assert_eq!(
+            (fetched("output").unwrap(), fetched("baseline.json").unwrap()),
+            ("one two".into(), "old".into())
+        );
         assert_eq!(ship(&mut mirror, to, 10), 7);
-        assert_eq!((fetched("state").unwrap(), fetched("socket")), ("a longer state".into(), None));
+        assert_eq!((fetched("baseline.json").unwrap(), fetched("socket")), ("a longer state".into(), None));
 
         append("!");
-        let mut resumed = Mirror::new(from, catalogue);
+        let mut resumed = Mirror::new(from);
         resumed.skip_what_is_in(to).unwrap();
         assert_eq!(ship(&mut resumed, to, 100), 1);
-        assert_eq!(fetched("log").unwrap(), "one two!");
+        assert_eq!(fetched("output").unwrap(), "one two!");
     }
 
     #[test]
     fn a_change_cannot_choose_a_path_or_leave_a_hole() {
         let directory = tempfile::tempdir().unwrap();
-        for (file, offset) in [("state/../../x", 0), ("/etc/x", 0), ("engine.lock", 0), ("log", 5)] {
+        for (file, offset) in [("output/../../x", 0), ("/etc/x", 0), ("engine.lock", 0), ("output", 5)] {
             let change = Change { file: file.into(), offset, complete: true, bytes: b"x".into() };
-            assert!(!apply(&change, directory.path(), catalogue).unwrap(), "{file}");
+            assert!(!apply(&change, directory.path()).unwrap(), "{file}");
         }
         assert!(files::names_in(directory.path()).is_empty());
     }

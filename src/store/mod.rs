@@ -26,12 +26,12 @@ mod takeover;
 mod watchdog;
 
 pub use address::{is_auto, is_safe_to_print};
-pub use connection::{DEFAULT_LEASE, Store, StoreOptions};
+pub use connection::Store;
 pub use error::Error;
 pub use holding::Holding;
 pub use layout::Contents;
 pub use lease::Standing;
 pub use leases::{Leases, asking_the_store};
-pub use mirror::Growth;
-pub use takeover::{Sighting, Takeover, Waiter};
+pub use mirror::STORED_FILES;
+pub use takeover::{Sighting, Takeover};
 pub use watchdog::LeaseWatchdog;

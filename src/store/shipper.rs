@@ -5,6 +5,7 @@ use super::{
     error::Error,
     layout,
     lease::{self, Answer, Request, Standing},
+    mirror::is_bulk,
     patience::{self, LONGEST_OUTAGE},
     piece::{self, Change, Header, Status},
     shared::Shared,
@@ -113,7 +114,7 @@ impl Shipper {
 
     fn take_changes(&self) -> Result<(Vec<Change>, bool), Error> {
         let sends_bulk = self.shared.state().sends_bulk;
-        let is_wanted = |name: &str| sends_bulk || !(self.store.is_bulk)(name);
+        let is_wanted = |name: &str| sends_bulk || !is_bulk(name);
         match &mut *self.shared.mirror.lock() {
             Some(mirror) => Ok(mirror.take_changes(PIECE_BYTES, is_wanted)?),
             None => Ok((Vec::new(), true)),

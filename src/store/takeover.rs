@@ -10,16 +10,20 @@ use super::{
     mirror,
     piece::{Header, Piece, Status},
 };
-use crate::sys::{clock, files};
+use crate::{
+    report::stored as words,
+    sys::{clock, files, flag::Flag, say::say},
+};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use std::{
     fs,
     path::Path,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 const LARGEST_RUN: (u64, &str) = (8 << 30, "8 GiB");
+const SAY_EVERY: Duration = Duration::from_secs(30);
 const FETCHES_AT_ONCE: usize = 16;
 /// How long another job's repair is waited for.
 const LONGEST_REPAIR: Duration = Duration::from_secs(15 * 60);
@@ -33,15 +37,35 @@ pub enum Takeover {
     Busy,
     /// It has been finished.
     Gone,
-    /// The waiter has asked to stop.
+    /// The wait was given up.
     Stopped,
 }
 
 /// Tells the user about a wait, and can end it.
-pub trait Waiter {
+struct Waiter<'a> {
+    id: &'a str,
+    halt: &'a Flag,
+    may_wait: bool,
+    said: Option<Instant>,
+}
+
+impl Waiter<'_> {
     /// Sleeps for `pause`, and returns whether to go on. `remaining` is the time until the lease
     /// runs out, and `repairing` says that another rescuer holds it.
-    fn wait(&mut self, pause: Duration, remaining: Duration, repairing: bool) -> bool;
+    fn wait(&mut self, pause: Duration, remaining: Duration, repairing: bool) -> bool {
+        if !self.may_wait {
+            say("stored-run-not-waited-for", words::not_waited_for(self.id));
+            return false;
+        }
+        if self.said.is_none_or(|said| said.elapsed() >= SAY_EVERY) {
+            say(
+                "waiting-for-stored-run",
+                if repairing { words::being_repaired(self.id) } else { words::waiting(self.id, remaining) },
+            );
+            self.said = Some(Instant::now());
+        }
+        !self.halt.wait(pause)
+    }
 }
 
 /// What one look says of a run that needs something.
@@ -77,8 +101,9 @@ impl Store {
         id: &str,
         directory: &Path,
         supervisor_is_dead: bool,
-        waiter: &mut dyn Waiter,
+        may_wait: bool,
     ) -> Result<Takeover, Error> {
+        let mut waiter = Waiter { id, halt: &self.halt, may_wait, said: None };
         let began = clock::uptime();
         let mut watched: Option<Silence> = None;
         loop {
@@ -131,7 +156,8 @@ impl Store {
 
     /// Deletes a damaged run that a person has dismissed, unless it is alive. Returns whether it did.
     /// If the last piece is too damaged to give the run's lease, this job's own is waited for.
-    pub fn discard(&self, id: &str, waiter: &mut dyn Waiter) -> Result<bool, Error> {
+    pub fn discard(&self, id: &str) -> Result<bool, Error> {
+        let mut waiter = Waiter { id, halt: &self.halt, may_wait: true, said: None };
         let pieces = self.ask(async || self.list_pieces(id).await)?;
         let lease = match self.ask(async || self.look(id).await) {
             Ok(Look::Open(_, header)) if header.status == Status::Released => Duration::ZERO,
@@ -225,7 +251,7 @@ impl Store {
             let bytes = bytes?.ok_or_else(|| unreadable(Fault::Missing))?;
             let piece = Piece::decode(&bucket.full_name(name), &bytes).map_err(unreadable)?;
             for change in piece.changes(self.key.as_ref()).map_err(unreadable)? {
-                if !mirror::apply(&change, directory, self.catalogue)? {
+                if !mirror::apply(&change, directory)? {
                     return Err(unreadable(Fault::Damaged));
                 }
             }

@@ -1,6 +1,6 @@
 //! Makes a run of this machine's from fetched files.
 
-use super::place::{Place, STORED_FILES};
+use super::place::Place;
 use crate::{
     engine::binary,
     repair::remote::rescue::{self, ERRORED},
@@ -9,7 +9,7 @@ use crate::{
         format::record::{LocalFile, Record},
         root::{self, Root},
     },
-    store::{Error, Sighting, Store},
+    store::{Error, STORED_FILES, Sighting, Store},
     sys::files::{self, Durability},
 };
 use std::{fs, io, path::PathBuf};
@@ -66,7 +66,8 @@ pub(super) fn create(id: &str, fetched: &Fetched, root: &Root, place: &Place) ->
 
 /// Every field is listed, so that whoever adds one must decide whether the store may choose it.
 fn local_record(id: &str, stored: Record, root: &Root, place: &Place) -> Result<Record, Error> {
-    if stored.id != id || !root::is_id(id) || stored.version < 2 || !place.is_state_of(&stored) {
+    if stored.id != id || !root::is_id(id) || stored.version < 2 || !place.state.shares_name_in_store(&stored)
+    {
         return Err(Error::Record("is not that of this run and this state"));
     }
     Ok(Record {
@@ -74,7 +75,7 @@ fn local_record(id: &str, stored: Record, root: &Root, place: &Place) -> Result<
         cwd: place.cwd.clone(),
         work_dir: place.work_dir.clone(),
         data_dir: place.data_dir.clone(),
-        workspace: place.workspace.clone(),
+        workspace: place.state.workspace.clone(),
         root: root.path.clone(),
         files: local_files(&stored, place)?,
         // Whatever this checkout has there is not the run's.

@@ -13,15 +13,10 @@ use crate::{
         format::history::{Death, RunEvent},
         root::Root,
     },
-    store::{Contents, Error, Holding, Leases, Store, Takeover, Waiter},
-    sys::{debug::debug, flag::Flag, say::say},
+    store::{Contents, Error, Holding, Leases, Store, Takeover},
+    sys::{debug::debug, say::say},
 };
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
-
-const SAY_EVERY: Duration = Duration::from_secs(30);
+use std::sync::Arc;
 
 pub struct Rescuer<'a> {
     pub store: &'a Store,
@@ -59,17 +54,20 @@ impl Rescuer<'_> {
         let supervisor_is_dead = local.as_ref().is_some_and(is_known_dead);
 
         let fetched = Fetched::prepare(self.root)?;
-        let mut waiter = Announcer { id, halt: &self.options.halt, may_wait: self.may_wait, said: None };
-        let holding =
-            match self.store.place_of(id).take_over(id, &fetched.path(), supervisor_is_dead, &mut waiter)? {
-                Takeover::Won(holding) => holding,
-                Takeover::Alive => {
-                    say("stored-run-alive", words::alive(id));
-                    return Ok(Taken::Alive);
-                }
-                Takeover::Busy => return Ok(Taken::Busy),
-                Takeover::Gone | Takeover::Stopped => return Ok(Taken::No),
-            };
+        let holding = match self.store.place_of(id).take_over(
+            id,
+            &fetched.path(),
+            supervisor_is_dead,
+            self.may_wait,
+        )? {
+            Takeover::Won(holding) => holding,
+            Takeover::Alive => {
+                say("stored-run-alive", words::alive(id));
+                return Ok(Taken::Alive);
+            }
+            Takeover::Busy => return Ok(Taken::Busy),
+            Takeover::Gone | Takeover::Stopped => return Ok(Taken::No),
+        };
         debug(format_args!("run {id}: took its lease"));
         let taken = self.bring_here(id, &fetched, &holding);
         if matches!(taken, Ok(Taken::Yes)) {
@@ -117,32 +115,7 @@ impl Rescuer<'_> {
 
     /// Deletes a damaged run once it has been silent for a lease. Returns whether it did.
     pub fn discard(&self, id: &str) -> Result<bool, Error> {
-        let mut waiter = Announcer { id, halt: &self.options.halt, may_wait: true, said: None };
-        self.store.place_of(id).discard(id, &mut waiter)
-    }
-}
-
-struct Announcer<'a> {
-    id: &'a str,
-    halt: &'a Flag,
-    may_wait: bool,
-    said: Option<Instant>,
-}
-
-impl Waiter for Announcer<'_> {
-    fn wait(&mut self, pause: Duration, remaining: Duration, repairing: bool) -> bool {
-        if !self.may_wait {
-            say("stored-run-not-waited-for", words::not_waited_for(self.id));
-            return false;
-        }
-        if self.said.is_none_or(|said| said.elapsed() >= SAY_EVERY) {
-            say(
-                "waiting-for-stored-run",
-                if repairing { words::being_repaired(self.id) } else { words::waiting(self.id, remaining) },
-            );
-            self.said = Some(Instant::now());
-        }
-        !self.halt.wait(pause)
+        self.store.place_of(id).discard(id)
     }
 }
 
