@@ -81,7 +81,7 @@ fn supervised(
     variables: &[String],
     work: impl FnOnce(&mut Session) -> Result<SessionResult, Refusal>,
 ) -> Result<u8, Refusal> {
-    entry::fork_for(purpose, options, Some(variables), |session| {
+    entry::fork(purpose, options, Some(variables), |session| {
         let result = session.check_outer().and_then(|()| work(session));
         let result = result.unwrap_or_else(|refusal| {
             SessionResult::of(Report { blocked_by: session.blocked_by.clone(), ..Report::refused(refusal) })

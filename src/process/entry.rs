@@ -35,16 +35,8 @@ const POLL: Duration = Duration::from_millis(200);
 
 /// Does `work` in the supervisor, and returns its exit code here. Should the supervisor be killed,
 /// this process becomes a `recover` of its runs, with `variables`, unless that is `None`.
+/// The tfbelay around a script is told the `purpose`.
 pub fn fork(
-    options: Options,
-    variables: Option<&[String]>,
-    work: impl FnOnce(&mut Session) -> SessionResult,
-) -> Result<u8, Refusal> {
-    fork_for(Purpose::Other, options, variables, work)
-}
-
-/// As [`fork`], for work that a script's tfbelay must know the purpose of.
-pub fn fork_for(
     purpose: Purpose,
     options: Options,
     variables: Option<&[String]>,

@@ -14,6 +14,7 @@ use crate::{
         options::Options,
         session::{Session, SessionResult},
         signaller::DYING_TIME,
+        wire::Purpose,
     },
     repair::{self, RepairOptions, RepairPurpose, death, orphans},
     report::{stored::NOT_INITIALISED, verdict::Verdict},
@@ -78,7 +79,7 @@ impl RecoverOptions {
 
 /// Returns the exit code. No thread may have started yet.
 pub fn run(options: Options, wanted: &RecoverOptions) -> Result<u8, Refusal> {
-    entry::fork(options, None, |session| {
+    entry::fork(Purpose::Other, options, None, |session| {
         let options = RepairOptions {
             assume_dead: wanted.assume_dead,
             ..RepairOptions::of(session, wanted.variables.clone())
