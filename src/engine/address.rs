@@ -1,7 +1,13 @@
 //! Resource addresses. Each engine version quotes keys in its own way, so every address is read
 //! strictly and written again in one spelling, which is also safe in HCL.
+//!
+//! Most code needs only that text, in which a part may be masked. [`Address`] takes it apart, for code that
+//! moves objects or writes them into a state.
 
-use std::{fmt::Write, str::Chars};
+use std::{
+    fmt::{self, Write},
+    str::Chars,
+};
 
 /// What a CI system prints in place of a secret. In a saved log it can stand for any part of a name or key.
 pub const MASK: &str = "***";
@@ -44,10 +50,15 @@ pub fn canonical(text: &str) -> String {
 }
 
 /// `type.name`, without module or key.
-pub fn block(address: &str) -> String {
+pub fn type_and_name(address: &str) -> String {
     let plain = without_keys(address);
     let words: Vec<&str> = plain.split('.').collect();
     words[words.len().saturating_sub(2)..].join(".")
+}
+
+/// `aws_vpc` for `module.net["a"].aws_vpc.main[0]`.
+pub fn type_of(address: &str) -> String {
+    type_and_name(address).split('.').next().unwrap_or_default().to_owned()
 }
 
 /// `module.m.type.name`, as the configuration spells it.
@@ -84,6 +95,86 @@ pub fn quote(text: &str) -> String {
     quoted + "\""
 }
 
+/// The module calls that lead to a resource, and then the resource. The address of a module has no resource.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address(pub Vec<Part>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Part {
+    /// `module.NAME`, `TYPE.NAME` or `data.TYPE.NAME`.
+    pub name: String,
+    pub key: Option<Key>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Key {
+    Index(u64),
+    Name(String),
+}
+
+impl Address {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (mut parts, mut cursor) = (Vec::new(), Cursor::at(text));
+        while !cursor.rest.is_empty() {
+            if !parts.is_empty() {
+                cursor.dot()?;
+            }
+            let name = cursor.part()?.to_owned();
+            let key = match cursor.key()? {
+                Some(RawKey::Name(name)) => Some(Key::Name(name)),
+                Some(RawKey::Index(digits)) => Some(Key::Index(digits.parse().ok()?)),
+                None => None,
+            };
+            parts.push(Part { name, key });
+        }
+        Some(Self(parts))
+    }
+
+    /// The address of the block in the configuration: this one without its keys.
+    pub fn block(&self) -> String {
+        let names: Vec<&str> = self.0.iter().map(|part| part.name.as_str()).collect();
+        names.join(".")
+    }
+
+    /// The resource's type. For a data source it is `data`, and for a module `module`.
+    pub fn type_name(&self) -> &str {
+        self.0.last().and_then(|part| part.name.split('.').next()).unwrap_or("")
+    }
+
+    pub fn key(&self) -> Option<&Key> {
+        self.0.last()?.key.as_ref()
+    }
+
+    pub fn with_key(mut self, key: Option<Key>) -> Self {
+        if let Some(last) = self.0.last_mut() {
+            last.key = key;
+        }
+        self
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Index(index) => write!(formatter, "[{index}]"),
+            Self::Name(name) => write!(formatter, "[{}]", quote(name)),
+        }
+    }
+}
+
+/// The same spelling as `canonical` gives.
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        for (index, part) in self.0.iter().enumerate() {
+            write!(formatter, "{}{}", if index == 0 { "" } else { "." }, part.name)?;
+            if let Some(key) = &part.key {
+                write!(formatter, "{key}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
 fn split_digits(text: &str) -> (&str, &str) {
     split_while(text, |c| c.is_ascii_digit())
 }
@@ -97,25 +188,25 @@ fn split_while(text: &str, is_wanted: impl Fn(char) -> bool) -> (&str, &str) {
     text.split_at(text.len() - rest.len())
 }
 
-pub(super) enum RawKey<'a> {
+enum RawKey<'a> {
     /// Digits, some of which may be masked.
     Index(&'a str),
     Name(String),
 }
 
 /// The one reader of addresses. It moves their parts from `rest` to `address`, one at a time.
-pub(super) struct Cursor<'a> {
-    pub rest: &'a str,
+struct Cursor<'a> {
+    rest: &'a str,
     address: String,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn at(text: &'a str) -> Self {
+    fn at(text: &'a str) -> Self {
         Self { rest: text, address: String::new() }
     }
 
     /// Reads `module.NAME`, `TYPE.NAME` or `data.TYPE.NAME`.
-    pub fn part(&mut self) -> Option<&'a str> {
+    fn part(&mut self) -> Option<&'a str> {
         let start = self.rest;
         if matches!(self.name()?, "data" | "ephemeral") {
             self.dot()?;
@@ -138,14 +229,14 @@ impl<'a> Cursor<'a> {
         (!name.is_empty()).then_some(name)
     }
 
-    pub fn dot(&mut self) -> Option<()> {
+    fn dot(&mut self) -> Option<()> {
         self.rest = self.rest.strip_prefix('.')?;
         self.address.push('.');
         Some(())
     }
 
     /// Reads a key if one follows. `None`: one starts but is malformed.
-    pub fn key(&mut self) -> Option<Option<RawKey<'a>>> {
+    fn key(&mut self) -> Option<Option<RawKey<'a>>> {
         let Some(inside) = self.rest.strip_prefix('[') else { return Some(None) };
         let (key, rest) = if let Some(string) = inside.strip_prefix('"') {
             let (name, rest) = unquote(string)?;
@@ -209,7 +300,7 @@ mod tests {
         let parsed = parse(r#"module.m["a: b"].x.y["]: Creating... \""]: Creating..."#).unwrap();
         assert_eq!(parsed.address, r#"module.m["a: b"].x.y["]: Creating... \""]"#);
         assert_eq!(parsed.rest, ": Creating...");
-        assert_eq!(block(&parsed.address), "x.y");
+        assert_eq!(type_and_name(&parsed.address), "x.y");
         assert!(!parse("module.m.data.x.y: Reading...").unwrap().managed);
         assert_eq!(parse(" x.y: Creating..."), None);
     }
@@ -226,6 +317,19 @@ mod tests {
         fn any_key_survives_quoting(key in r#"[a$%{}"\\\n\x01\]: é]{0,12}"#) {
             let quoted = quote(&key);
             prop_assert_eq!(unquote(&quoted[1..]), Some((key, "")));
+        }
+    }
+
+    #[test]
+    fn an_address_is_taken_apart_and_put_together_again() {
+        let text = r#"module.a["x.y[\"]"].module.b.local_file.f[12]"#;
+        let address = Address::parse(text).unwrap();
+        assert_eq!(address.to_string(), text);
+        assert_eq!(address.block(), "module.a.module.b.local_file.f");
+        assert_eq!((address.type_name(), address.key()), ("local_file", Some(&Key::Index(12))));
+        assert_eq!(Address::parse("module.a.data.b.c").unwrap().0[1].name, "data.b.c");
+        for malformed in ["a", "a.b.c", "a.b[", "a.b[x]", "a.b[0]c", "data.a"] {
+            assert_eq!(Address::parse(malformed), None, "{malformed}");
         }
     }
 }

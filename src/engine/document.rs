@@ -1,6 +1,6 @@
 //! A state of version 4 as a flat list of objects. Fields that tfbelay does not know pass through unchanged.
 
-use super::instance::{Address, Key, Part};
+use super::address::{Address, Key, Part};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 use std::collections::{BTreeMap, BTreeSet};

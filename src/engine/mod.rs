@@ -12,7 +12,6 @@ pub mod errors;
 pub mod failure;
 pub mod family;
 pub mod identity;
-pub mod instance;
 pub mod inventory;
 pub mod ledger;
 pub mod load;

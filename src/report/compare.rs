@@ -4,11 +4,12 @@
 use super::failed_calls::FailedCalls;
 use crate::{
     engine::{
+        address::type_of,
         inventory::{self, Inventory},
         ledger::Ledger,
         output::Action,
     },
-    rundir::format::losses::{Change, HalfDone, HalfDoneKind, Losses, Object, gap_in, type_of},
+    rundir::format::losses::{Change, HalfDone, HalfDoneKind, Losses, Object, gap_in},
 };
 use std::collections::{BTreeSet, HashMap};
 

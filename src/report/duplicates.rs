@@ -1,6 +1,9 @@
 //! Which losses another apply could make a second time. Those refuse that apply, and keep a dead run's lock.
 
-use crate::rundir::format::losses::{Change, Losses, type_of};
+use crate::{
+    engine::address::type_of,
+    rundir::format::losses::{Change, Losses},
+};
 use std::collections::BTreeSet;
 
 /// Types that stand for nothing at all. A second one is no duplicate, even of one that is known to be lost.

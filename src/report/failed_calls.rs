@@ -61,7 +61,7 @@ impl<'a> FailedCalls<'a> {
         if !self.ended_by_itself {
             return false;
         }
-        if let Some(error) = self.error_of(Some(&Subject::Block(address::block(address)))) {
+        if let Some(error) = self.error_of(Some(&Subject::Block(address::type_and_name(address)))) {
             return did_nothing(error);
         }
         match self.error_of(None) {

@@ -94,9 +94,10 @@ fn judge(problem: &Problem, ledger: &Ledger, also: &[Class]) -> Result<String, S
         Some(Subject::Address(name)) => {
             (format!("the error on {name}"), ledger.open_creates().any(|open| open == name))
         }
-        Some(Subject::Block(name)) => {
-            (format!("the error on {name}"), ledger.open_creates().any(|open| address::block(open) == *name))
-        }
+        Some(Subject::Block(name)) => (
+            format!("the error on {name}"),
+            ledger.open_creates().any(|open| address::type_and_name(open) == *name),
+        ),
         None => ("an error".to_owned(), ledger.open_creates().next().is_some()),
     };
     let doubt = if on_a_create && problem.unclear { ", so the object may exist already" } else { "" };

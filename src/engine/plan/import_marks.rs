@@ -4,7 +4,7 @@
 //! engine records that only when it applies the object's planned change, and an import that is cut down applies
 //! none. Without the marks, a later plan that changes or destroys the object would print those values.
 
-use crate::engine::{document::Document, instance::Address};
+use crate::engine::{address::Address, document::Document};
 use prost::Message;
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, error::Error};

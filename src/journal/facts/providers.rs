@@ -5,8 +5,8 @@ use super::{
     references::{Reference, Step},
 };
 use crate::engine::{
+    address::Key,
     config::{Block, Config, module_prefix, syntax::literal_key},
-    instance::Key,
 };
 use hcl_edit::expr::{Expression, ObjectKey};
 

@@ -1,8 +1,8 @@
 //! Finds the references in expressions, such as `module.a[0].id`.
 
 use crate::engine::{
+    address::{Address, Key},
     config::Block,
-    instance::{Address, Key},
 };
 use hcl_edit::{
     expr::{Expression, TraversalOperator},

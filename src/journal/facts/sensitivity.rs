@@ -9,8 +9,8 @@ use super::{
     templates,
 };
 use crate::engine::{
+    address::Key,
     config::{Block, Config, child_key, load::ModuleDirectories, syntax::literal_key},
-    instance::Key,
 };
 use hcl_edit::{
     expr::{Expression, ForExpr, FuncCall, ObjectKey},

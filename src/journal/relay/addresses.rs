@@ -1,7 +1,7 @@
 //! Works out which object a create is for. The call has a type and no address, but the engine prints
 //! `ADDRESS: Creating...` between the plan's reply and the call. No I/O here: `creates.rs` drives it.
 
-use crate::engine::address;
+use crate::engine::address::type_of;
 use std::collections::{HashMap, HashSet};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -102,12 +102,6 @@ impl Addresses {
     fn of_type(&mut self, type_name: &str) -> &mut OfType {
         self.by_type.entry(type_name.to_owned()).or_default()
     }
-}
-
-/// `aws_vpc` for `module.net["a"].aws_vpc.main[0]`.
-pub fn type_of(address: &str) -> String {
-    let block = address::block(address);
-    block.rsplit('.').nth(1).unwrap_or_default().to_owned()
 }
 
 #[cfg(test)]

@@ -2,11 +2,12 @@
 //! back a plan's reply until the create before it, of the same type, has made its call.
 
 use super::{
-    addresses::{Addresses, Found, type_of},
+    addresses::{Addresses, Found},
     recorder::Recorder,
 };
 use crate::{
     engine::{
+        address::type_of,
         output::{
             Action, Event, Reader,
             intent::{self, Intent},

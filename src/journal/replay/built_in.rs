@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     engine::{
+        address::Address,
         document::Entry,
-        instance::Address,
         output::{Action, intent::Intent},
     },
     journal::facts::has_unknown,

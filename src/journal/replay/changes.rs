@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     engine::{
+        address::Address,
         document::Entry,
-        instance::Address,
         output::{Action, intent::Intent},
     },
     journal::format::records::{Answer, Call, Record},

@@ -3,8 +3,8 @@
 use super::{Context, schema::Schema, sensitive::Paths, value};
 use crate::{
     engine::{
+        address::{Address, Key},
         document::Entry,
-        instance::{Address, Key},
         output::Action,
     },
     journal::{

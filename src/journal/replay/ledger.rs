@@ -3,8 +3,8 @@
 use super::{Cause, Replay};
 use crate::{
     engine::{
+        address::Address,
         document::Entry,
-        instance::Address,
         ledger::Ledger,
         output::{Action, Event, NAME_ATTRIBUTES, NESTED_NAME_ATTRIBUTES, Step},
     },

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     engine::{
+        address::Address,
         document::{Document, Entry},
-        instance::Address,
         output::Action,
     },
     journal::facts::Encryption,

@@ -27,8 +27,8 @@ use super::{
 };
 use crate::{
     engine::{
+        address::Address,
         document::Document,
-        instance::Address,
         ledger::Ledger,
         output::{Action, Step, intent::Intent},
     },

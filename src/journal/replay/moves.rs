@@ -2,8 +2,8 @@
 
 use crate::{
     engine::{
+        address::{Address, Key, Part},
         document::Document,
-        instance::{Address, Key, Part},
     },
     journal::facts::{Facts, Repetition},
 };

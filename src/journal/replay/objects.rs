@@ -5,8 +5,8 @@ use super::{
     value::{self, Attributes, Fingerprint},
 };
 use crate::engine::{
+    address::Address,
     document::{Document, Entry},
-    instance::Address,
 };
 use std::{
     collections::{BTreeSet, HashMap, HashSet},

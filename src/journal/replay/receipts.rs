@@ -3,7 +3,7 @@
 
 use super::{Context, Replay, objects::Standing, schema::Type, value};
 use crate::{
-    engine::instance::Address,
+    engine::address::Address,
     journal::{
         format::records::{Answer, Call, Receipt, Record},
         receipts::row_of,

@@ -9,7 +9,7 @@ use super::{
     value::{Attributes, Fingerprint},
 };
 use crate::{
-    engine::{document::Entry, instance::Address, output::intent::Intent},
+    engine::{address::Address, document::Entry, output::intent::Intent},
     journal::format::records::{Answer, Call, Method, Record},
 };
 use std::collections::{BTreeMap, HashSet};

@@ -10,16 +10,14 @@ use super::{
 };
 use crate::{
     engine::{
+        address::type_of,
         client::{EngineClient, Log},
         failure::Failure,
         ledger::Ledger,
         plan::{Plan, only_imports},
     },
     report::imports::progress,
-    rundir::format::{
-        import::{self, Hindrance},
-        losses,
-    },
+    rundir::format::import::{self, Hindrance},
     sys::{
         files::{self, Durability},
         say::say,
@@ -122,7 +120,7 @@ fn hindrances_in(
         Some(_) if *is_given => None,
         Some(entry) => {
             let has_prefix = plan.configures(address, "prefix");
-            import::planned_hindrance(entry, secrets.of(&losses::type_of(address)), has_prefix)
+            import::planned_hindrance(entry, secrets.of(&type_of(address)), has_prefix)
         }
         None => Some(Hindrance::Failed { cause: "the configuration has no such resource".to_owned() }),
     };

@@ -5,12 +5,12 @@ use super::{
     schema::GeneratedSecrets,
 };
 use crate::{
-    engine::{address, failure::Failure},
-    report::imports::progress,
-    rundir::format::{
-        import::{self, Hindrance},
-        losses,
+    engine::{
+        address::{self, type_of},
+        failure::Failure,
     },
+    report::imports::progress,
+    rundir::format::import::{self, Hindrance},
     sys::say::say,
 };
 use std::collections::BTreeMap;
@@ -25,7 +25,7 @@ pub fn import(
 ) -> Result<(), Failure> {
     let mut unsupported: BTreeMap<String, Hindrance> = BTreeMap::new();
     for (index, object) in objects.iter().enumerate() {
-        let kind = losses::type_of(&object.address);
+        let kind = type_of(&object.address);
         // With no plan, nothing shows beforehand whether a secret would come back.
         let hindrance = import::known_hindrance(&object.address, Some(&object.id))
             .or((!secrets.of(&kind).is_empty()).then_some(Hindrance::SecretUnchecked))
@@ -45,7 +45,7 @@ pub fn import(
             continue;
         };
         // An error from before the engine turned to the object would only repeat for every other one.
-        let names_it = failure.heading.contains(&address::block(&object.address));
+        let names_it = failure.heading.contains(&address::type_and_name(&object.address));
         let ended_in_order =
             finished.end.is_some_and(|end| end.exited_normally()) && finished.report.todo.is_empty();
         if !(finished.ledger.working || names_it) || !ended_in_order {

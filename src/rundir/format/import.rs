@@ -4,7 +4,11 @@
 //! engine prints its id as `none`. An access key comes back without its secret.
 
 use super::losses;
-use crate::engine::{address::MASK, ledger::Ledger, plan::Entry};
+use crate::engine::{
+    address::{MASK, type_of},
+    ledger::Ledger,
+    plan::Entry,
+};
 use serde::{Deserialize, Serialize};
 
 /// Why an untracked object is not imported.
@@ -80,7 +84,7 @@ const SETTINGS_NOT_IMPORTED: &[&str] = &["random_id", "random_string"];
 
 /// What can be told with no engine to ask.
 pub fn known_hindrance(address: &str, id: Option<&str>) -> Option<Hindrance> {
-    let kind = losses::type_of(address);
+    let kind = type_of(address);
     if SECRET_SHOWN_ONCE.contains(&&*kind) || id == Some("none") {
         Some(Hindrance::SecretLost)
     } else if VALUE_NOT_IMPORTED.contains(&&*kind) {
@@ -112,7 +116,7 @@ pub fn planned_hindrance(entry: &Entry, secrets: &[String], has_prefix: bool) ->
         // It may also be null by right, as the secret of a client that has none is.
         return Some(Hindrance::SecretUnchecked);
     }
-    if !losses::type_of(&entry.address).starts_with("random_") {
+    if !type_of(&entry.address).starts_with("random_") {
         return None;
     }
     if entry.action() == "replace" {

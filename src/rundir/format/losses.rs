@@ -1,6 +1,6 @@
 //! What a run has left undone or outside the state. `report/compare.rs` works these lists out.
 
-use crate::engine::{address, output::Action};
+use crate::engine::output::Action;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -113,8 +113,4 @@ pub fn gap_in(id: &str) -> Option<&'static str> {
 /// Whether an id was printed in full.
 pub fn is_whole(id: &str) -> bool {
     gap_in(id).is_none() && !id.contains('\u{fffd}')
-}
-
-pub fn type_of(address: &str) -> String {
-    address::block(address).split('.').next().unwrap_or_default().to_owned()
 }
