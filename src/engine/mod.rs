@@ -27,9 +27,7 @@ pub mod stream;
 pub mod terragrunt;
 pub mod variables;
 
-use sha2::{Digest, Sha256};
-
 /// A SHA-256 in hexadecimal: stands for content that must not be stored.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(Sha256::digest(bytes))
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes.as_ref()))
 }

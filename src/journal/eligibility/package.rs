@@ -3,7 +3,7 @@
 use super::{NoJournal, known_checksums::KnownChecksums, lock_file::Locked};
 use crate::{journal::relay::control::Installed, sys::flag::Flag};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sha2::{Digest, Sha256};
+use ring::digest::{Context, SHA256};
 use std::{
     env::consts,
     fs::File,
@@ -91,16 +91,16 @@ fn list_files(directory: &Path) -> io::Result<Vec<String>> {
 
 /// The `h1:` checksum, which Go's modules use too: a SHA-256 of what `sha256sum` prints for the sorted files.
 fn hash_files(directory: &Path, names: &[String], halt: &Flag) -> io::Result<String> {
-    let (mut listing, mut buffer) = (Sha256::new(), vec![0; 128 << 10]);
+    let (mut listing, mut buffer) = (Context::new(&SHA256), vec![0; 128 << 10]);
     for name in names {
-        let (mut file, mut content) = (File::open(directory.join(name))?, Sha256::new());
+        let (mut file, mut content) = (File::open(directory.join(name))?, Context::new(&SHA256));
         while let length @ 1.. = file.read(&mut buffer)? {
             if halt.is_raised() {
                 return Err(io::ErrorKind::Interrupted.into());
             }
             content.update(&buffer[..length]);
         }
-        listing.update(format!("{}  {name}\n", hex::encode(content.finalize())));
+        listing.update(format!("{}  {name}\n", hex::encode(content.finish())).as_bytes());
     }
-    Ok(format!("h1:{}", BASE64_STANDARD.encode(listing.finalize())))
+    Ok(format!("h1:{}", BASE64_STANDARD.encode(listing.finish())))
 }
