@@ -3,7 +3,7 @@
 use crate::{
     engine::{
         address,
-        errors::{Class, Retryability, STORE_DENIES_RUN},
+        errors::{Class, Retryability},
         ledger::Ledger,
         output::{Problem, ProblemKind, Subject},
     },
@@ -23,7 +23,6 @@ const ACTIONS_ARE_NOT_RESUMED: &str = "the plan invokes actions, which a second 
 pub struct Retry {
     pub reason: String,
     pub throttled: bool,
-    pub leaves_store: bool,
     pub delay: Duration,
 }
 
@@ -40,11 +39,8 @@ pub struct Situation {
 /// The error is the reason not to.
 pub fn decide(options: &Options, attempt: &Finished, situation: &Situation) -> Result<Retry, String> {
     let (ledger, report) = (&attempt.ledger, &attempt.report);
-    // Where tfbelay alone has made the attempt fail, the user need not have asked for retries.
-    let is_own_fault = ledger.problems.iter().all(is_denied_by_store);
     let doubled = options.retry_delay.saturating_mul(1 << situation.retries_so_far.min(16));
     let delay = doubled.min(LONGEST_DELAY.max(options.retry_delay)).mul_f64(0.75 + situation.jitter / 2.0);
-    let delay = if is_own_fault { Duration::ZERO } else { delay };
     let obstacles = [
         (situation.stopping, "a stop was requested"),
         (!attempt.end.is_some_and(|end| end.exited_normally()), "the engine crashed or was killed"),
@@ -68,7 +64,7 @@ pub fn decide(options: &Options, attempt: &Finished, situation: &Situation) -> R
     }
     let reasons = ledger.problems.iter().map(|problem| judge(problem, ledger, &options.retry_on));
     let mut reasons = reasons.collect::<Result<Vec<_>, _>>()?;
-    if situation.retries_so_far >= options.retries && !is_own_fault {
+    if situation.retries_so_far >= options.retries {
         return Err("no retry is left".to_owned());
     }
     if situation.time_left.is_some_and(|left| left <= delay) {
@@ -80,13 +76,7 @@ pub fn decide(options: &Options, attempt: &Finished, situation: &Situation) -> R
         .problems
         .iter()
         .any(|problem| matches!(problem.retryability, Retryability::Transient(Class::Throttle, _)));
-    let leaves_store = ledger.problems.iter().any(is_denied_by_store);
-    Ok(Retry { reason: reasons.join("; "), throttled, leaves_store, delay })
-}
-
-/// Only the relay's own error counts. A provisioner's may quote that of a tfbelay which it has started.
-pub fn is_denied_by_store(problem: &Problem) -> bool {
-    problem.kind == ProblemKind::Halted && problem.retryability == Retryability::WithoutStore
+    Ok(Retry { reason: reasons.join("; "), throttled, delay })
 }
 
 fn judge(problem: &Problem, ledger: &Ledger, also: &[Class]) -> Result<String, String> {
@@ -102,8 +92,7 @@ fn judge(problem: &Problem, ledger: &Ledger, also: &[Class]) -> Result<String, S
     };
     let doubt = if on_a_create && problem.unclear { ", so the object may exist already" } else { "" };
     match problem.retryability {
-        Retryability::WithoutStore if is_denied_by_store(problem) => Ok(STORE_DENIES_RUN.to_owned()),
-        Retryability::WithoutStore | Retryability::WithoutRelay => Err(format!("{error} would not pass")),
+        Retryability::WithoutRelay => Err(format!("{error} would not pass")),
         Retryability::Lasting(why) => Err(format!("{error} would not pass: {why}")),
         Retryability::Transient(Class::Network, what) if on_a_create => {
             Err(format!("{error} is {what} in a create, which may have gone through"))
@@ -175,16 +164,6 @@ mod tests {
     fn a_timeout_of_the_providers_own_retries_is_retried_outside_a_create() {
         let error = "Error: timeout while waiting for state to become 'success'\n\n  with x.y,\n";
         assert!(after(&format!("x.y: Modifying... [id=1]\n{error}"), 0).is_ok());
-    }
-
-    #[test]
-    fn a_denial_by_the_store_needs_no_retry_left_if_it_is_the_relays_own_and_the_only_error() {
-        let denied = format!("Error: execution halted\n\n  with x.y,\n\n{STORE_DENIES_RUN}: 403\n");
-        assert!(after(&denied, 99).is_ok_and(|retry| retry.leaves_store && retry.delay.is_zero()));
-        let with_another = format!("{denied}Error: Throttling\n");
-        assert!(after(&with_another, 99).is_err());
-        assert!(after(&with_another, 0).is_ok_and(|retry| retry.leaves_store));
-        assert!(after(&denied.replace("execution halted", "local-exec provisioner error"), 0).is_err());
     }
 
     #[test]

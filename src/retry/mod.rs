@@ -10,7 +10,6 @@ use crate::{
     engine::args::Invocation,
     exit::Refusal,
     process::session::{Session, spoken},
-    report::stored as words,
     run::{EngineCall, Finished},
     rundir::format::report::{Attempt, Report},
     sys::say::say,
@@ -34,14 +33,8 @@ pub fn run(session: &mut Session, call: EngineCall) -> Result<Report, Refusal> {
     }
 
     let first = call.run(session, &planner.root, &planner.patterns)?;
-    // A run that has lost its right to the store is finished without it, whether or not retries were asked for.
-    let is_denied = first.ledger.problems.iter().any(decision::is_denied_by_store);
-    if is_denied && planner.approved.is_none() {
-        planner.read_saved_plan(session, &call);
-    }
     let mut series = Series { planner: &planner, call, done: Done::default(), attempts: Vec::new() };
-    let mut report =
-        if retries || is_denied { series.retry_until_done(session, first) } else { first.report };
+    let mut report = if retries { series.retry_until_done(session, first) } else { first.report };
     if converges && report.exit_code == Some(0) {
         report = converge::check(session, &planner, &series.call, report);
     }
@@ -110,17 +103,7 @@ impl Series<'_> {
             slower = format!(" with -parallelism={}", halve_parallelism(&mut self.call.invocation));
         }
         let (number, most) = (self.attempts.len(), session.options.retries);
-        if retry.leaves_store {
-            session.options.store = None;
-            say("going-on-without-store", words::going_on_without(&retry.reason));
-        }
-        if number <= most as usize {
-            self.tell(format!(
-                "retry {number} of {most} in {}{slower} ({}).",
-                spoken(retry.delay),
-                retry.reason
-            ));
-        }
+        self.tell(format!("retry {number} of {most} in {}{slower} ({}).", spoken(retry.delay), retry.reason));
         if !session.pause(retry.delay) {
             return Err(Blocked::Unsafe("a stop was requested".to_owned()));
         }

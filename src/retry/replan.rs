@@ -135,10 +135,8 @@ pub fn show(session: &mut Session, call: &EngineCall, plan: &Path) -> Result<Pla
 /// The same command, starting from the state that it has written.
 pub fn continued(call: &EngineCall) -> Result<Invocation, String> {
     let (mut next, location) = (call.invocation.clone(), call.locate());
-    if let Some(pipe) =
-        next.values("var-file").find(|file| !files::is_rereadable(&location.work_dir.join(file)))
-    {
-        return Err(format!("the variable file {pipe} cannot be read a second time"));
+    if let Some(pipe) = call.piped_file() {
+        return Err(format!("the file {pipe} cannot be read a second time"));
     }
     if let Some(output) = next.value("state-out").filter(|_| !location.files.is_empty()).map(str::to_owned) {
         next.set("state", output);

@@ -69,6 +69,15 @@ impl EngineCall {
         given.and_then(|text| humantime::parse_duration(text).ok()).unwrap_or_default()
     }
 
+    /// A file of its arguments that the engine empties as it reads it. A second engine would go on without those
+    /// variables or targets, and could then destroy what the first would have left.
+    pub fn piped_file(&self) -> Option<&str> {
+        let work_dir = self.locate().work_dir;
+        let flags = ["var-file", "target-file", "exclude-file"];
+        let mut named = flags.into_iter().flat_map(|flag| self.invocation.values(flag));
+        named.find(|file| !files::is_rereadable(&work_dir.join(file)))
+    }
+
     fn variable(&self, name: &str) -> Option<String> {
         let own = self.environment.iter().find(|(own, _)| *own == name);
         own.map(|(_, value)| value.clone()).or_else(|| process_env(name))

@@ -2,11 +2,7 @@
 //! engine fails as it loads its providers. It has done nothing by then, so the call is made again with no journal.
 
 use super::{call::EngineCall, finished::Finished};
-use crate::{
-    engine::errors::Retryability,
-    process::session::Session,
-    sys::{files, say::say},
-};
+use crate::{engine::errors::Retryability, process::session::Session, sys::say::say};
 
 /// For a call whose engine was given a relay. Turns the journal off and returns true if the call is to be made again.
 pub fn turn_journal_off_if_unusable(session: &mut Session, call: &EngineCall, finished: &Finished) -> bool {
@@ -18,12 +14,7 @@ pub fn turn_journal_off_if_unusable(session: &mut Session, call: &EngineCall, fi
         && !ledger.has_unread_steps
         && end.is_some_and(|end| end.saved() && !end.succeeded())
         && !report.needs_person;
-    if !has_failed_at_relay || !has_done_nothing || session.stop.is_some() {
-        return false;
-    }
-    // The engine has emptied a variable file that is a pipe, so a second one would apply the defaults.
-    let work_dir = call.locate().work_dir;
-    if call.invocation.values("var-file").any(|file| !files::is_rereadable(&work_dir.join(file))) {
+    if !has_failed_at_relay || !has_done_nothing || session.stop.is_some() || call.piped_file().is_some() {
         return false;
     }
     say(

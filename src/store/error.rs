@@ -83,11 +83,6 @@ impl Error {
         matches!(self, Self::SignIn { is_transient: true, .. } | Self::Failed { is_transient: true, .. })
     }
 
-    /// Whether the credentials no longer work there, which waiting is unlikely to change.
-    pub fn is_denial(&self) -> bool {
-        matches!(self, Self::Denied { .. } | Self::SignIn { is_transient: false, .. })
-    }
-
     /// Whether the fault is in reaching the store, and says nothing of the runs in it.
     pub fn is_lack_of_access(&self) -> bool {
         matches!(

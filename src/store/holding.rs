@@ -70,8 +70,7 @@ impl Holding {
         self.wait(Limit::ShortOutage, |_| {})
     }
 
-    /// As [`Self::wait_until_stored`], but waits out any outage. The run's watchdog sets the limit. A denial
-    /// ends the wait once the lease is lapsing, when the engine still has the time to save and to unlock.
+    /// As [`Self::wait_until_stored`], but waits out any outage. The run's watchdog sets the limit.
     pub fn write_ahead(&self) -> Result<(), Error> {
         self.wait(Limit::StopRequest, |_| {})
     }
@@ -165,10 +164,7 @@ impl Holding {
             // The first failure may be that of a request from before this call.
             let is_refused =
                 state.failures > failures + 1 && state.last_error.as_ref().is_some_and(is_final_word);
-            let is_shut_out =
-                standing == Standing::Lapsing && state.last_error.as_ref().is_some_and(Error::is_denial);
             let gives_up = state.ended
-                || (limit == Limit::StopRequest && is_shut_out)
                 || (self.store.halt.is_raised() && state.trouble() > AFTER_A_STOP)
                 || (limit == Limit::ShortOutage && (is_refused || state.trouble() > LONGEST_OUTAGE));
             gives_up.then(|| Err(state.error(standing)))

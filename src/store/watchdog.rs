@@ -3,14 +3,10 @@
 //! When the lease expires, the engine is paused and not ended. The providers go on, so changes in flight
 //! finish into the local journal. The next write that reaches the store shows whether anyone has taken the
 //! run over meanwhile, and only then is it ended.
-//!
-//! That holds for a store that denies the run too. Another job may have other credentials, and would release the
-//! lock of an engine that went on. So such a run's changes are refused, its engine ends while the lease lasts, and
-//! `retry/` has another engine do the rest, under a lock that the store knows nothing of.
 
 use super::{error::Error, fence::Fence, holding::Holding, lease::Standing, leases::asking_the_store};
 use crate::{
-    engine::{errors::STORE_DENIES_RUN, family::ProcessQuery},
+    engine::family::ProcessQuery,
     process::{
         session::{Sender, Session},
         signaller::DYING_TIME,
@@ -149,11 +145,7 @@ impl LeaseWatchdog {
         asking_the_store(|| self.holding.write_ahead()).map_err(|error| {
             // The engine answers a refusal by saving its state, so it must be dealt with before it hears one.
             self.check();
-            if error.is_denial() {
-                format!("{STORE_DENIES_RUN}: {error}")
-            } else {
-                words::not_renewed(&error.to_string())
-            }
+            words::not_renewed(&error.to_string())
         })
     }
 

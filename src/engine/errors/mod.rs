@@ -33,15 +33,12 @@ pub enum Retryability {
     Requested,
     /// The engine cannot reach tfbelay's relay, or the relay cannot stand in for its providers.
     WithoutRelay,
-    /// The relay has refused a change because the store has stopped accepting the run.
-    WithoutStore,
     /// Running again would not help, for this reason.
     Lasting(&'static str),
 }
 
-/// tfbelay's own words in two errors, which come back to it in the engine's output.
+/// The relay's own words, which come back to tfbelay in the engine's output.
 pub const RELAY_REFUSES_ENGINE: &str = "tfbelay cannot start a provider as this engine would";
-pub const STORE_DENIES_RUN: &str = "the store has stopped accepting this run";
 
 /// An HTTP status is a number that follows a word for one, or that its own name follows.
 static STATUS: LazyLock<Regex> = LazyLock::new(|| {

@@ -7,8 +7,7 @@
 use super::{
     Class::{Consistency, Network, Throttle},
     RELAY_REFUSES_ENGINE,
-    Retryability::{self, Lasting, Transient, WithoutRelay, WithoutStore},
-    STORE_DENIES_RUN,
+    Retryability::{self, Lasting, Transient, WithoutRelay},
 };
 
 type Phrases = &'static [&'static str];
@@ -19,7 +18,6 @@ type Rule = (Retryability, &'static [Phrases]);
 /// The first match counts, so what only looks transient comes first.
 pub const RULES: &[Rule] = &[
     (WithoutRelay, &[&[RELAY_REFUSES_ENGINE, "reattachment process not found"]]),
-    (WithoutStore, &[&[STORE_DENIES_RUN]]),
     (Lasting("the credentials are expired or missing"), &[NO_CREDENTIALS]),
     (
         Lasting("the state is locked; -lock-timeout waits for that"),
