@@ -243,7 +243,7 @@ impl Script<'_> {
         let follows_a_stop = self.request.is_some() || self.inners.failed_one;
         // With the bare engine, `apply || destroy` would not have come to its destroy.
         let bars_destroys =
-            self.inners.overruled_an_apply || (self.session.options.no_destroy_after_stop && follows_a_stop);
+            self.inners.refused_an_apply || (self.session.options.no_destroy_after_stop && follows_a_stop);
         if bars_destroys && hello.purpose == Purpose::Destroy {
             welcome.refusal = Some(NO_DESTROY.to_owned());
         } else if let Some(request) = self.request {

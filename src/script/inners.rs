@@ -22,8 +22,7 @@ pub struct Inners {
     pub lost_one: bool,
     /// One has failed because of tfbelay, where the bare engine might have succeeded.
     pub failed_one: bool,
-    /// tfbelay has refused the latest apply, or has failed it although the engine succeeded.
-    pub overruled_an_apply: bool,
+    pub refused_an_apply: bool,
 }
 
 struct Inner {
@@ -76,9 +75,8 @@ impl Inners {
                 inner.stage = if lingering { Stage::Lingering } else { Stage::Reported };
                 wire::send(&inner.socket, &ToInner::Receipt);
                 self.failed_one |= has_failed_because_of_tfbelay(&report);
-                if inner.hello.purpose == Purpose::Create {
-                    self.overruled_an_apply = is_overruled(&report);
-                }
+                self.refused_an_apply |=
+                    inner.hello.purpose == Purpose::Create && report.outcome == Outcome::Refused;
                 if !silent {
                     self.reports.insert(number, *report);
                 }
@@ -147,18 +145,10 @@ impl Inners {
     }
 }
 
-fn is_overruled(report: &Report) -> bool {
-    match report.outcome {
-        Outcome::Refused => true,
-        Outcome::Completed => report.exit_code == Some(exit::NEEDS_PERSON),
-        _ => false,
-    }
-}
-
 /// A killed or crashed engine counts too. Bare, it would have left its lock, which stops whatever comes next.
 fn has_failed_because_of_tfbelay(report: &Report) -> bool {
     match report.outcome {
-        Outcome::Completed => is_overruled(report),
+        Outcome::Completed => report.exit_code == Some(exit::NEEDS_PERSON),
         // When the relay dies, the engine fails with an error of its own.
         Outcome::Failed => {
             report.exit_code != Some(1) || report.notices.iter().any(|code| code == "relay-died")

@@ -3,21 +3,18 @@
 use crate::support::{Engine::*, Storage::*, *};
 
 #[test]
-fn a_destroy_waits_until_an_apply_has_been_let_through() {
+fn no_destroy_follows_even_if_another_stack_is_applied_meanwhile() {
     let stack = Stack::new(Terraform, Local, 2).with_every_default();
     stack.start("").kill_everything();
     stack.stuck.release();
-    let run = |script: &str| {
-        stack.write("job.sh", script);
-        stack.command("tfbelay -- bash job.sh").reporting().run()
-    };
+    stack.write("other/main.tf", blocks::FIRST);
+    let script = "terraform apply -auto-approve || failed=yes
+                  terraform -chdir=other apply -auto-approve
+                  test -z $failed || terraform destroy -auto-approve";
+    stack.write("job.sh", script);
 
-    let refused = run("terraform apply -auto-approve || terraform destroy -auto-approve");
-    refused.expect_code(125).expect_told("destroy-not-started");
+    let job = stack.command("tfbelay -- bash job.sh").reporting().run();
+
+    job.expect_code(125).expect_text("Apply complete").expect_told("destroy-not-started");
     assert_eq!(stack.objects().len(), 2);
-
-    let script = "terraform apply -auto-approve || tfbelay recover --dismiss
-                  terraform apply -auto-approve && terraform destroy -auto-approve";
-    run(script).expect_text("Destroy complete");
-    assert_eq!(stack.objects().len(), 0);
 }
