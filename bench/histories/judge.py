@@ -277,6 +277,8 @@ class Judge:
         """Whether the job has come to an end at which it had to name the object."""
         if target.creator == job.id:
             return bool(job.report) or not self._world.is_ours
+        if "store-problem" in job.report.get("codes", []):
+            return False  # It has asked a person to deal with a run that it could not take over.
         went_through = job.exit_code in (0, 123) and not job.stopped_at
         looks = job.command in ("apply", "destroy", "recover")
         return (

@@ -121,6 +121,7 @@ class Person:
     def _run(self, name: str, command: str, machine: Machine, contending: bool = True) -> Job:
         world = self._world
         world.check_out(machine, world.backend, world.configuration)
-        job = world.finish(world.start(name, ["bash", "-c", command], machine, contending))
+        own_shell = ["env", "-u", "CI", "bash", "-c", command]
+        job = world.finish(world.start(name, own_shell, machine, contending))
         self._judge.after(job)
         return job
