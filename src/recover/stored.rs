@@ -7,7 +7,7 @@ use crate::{
     rundir::{Run, format::report::Report, root::Root},
     store::{Error, Leases, asking_the_store},
     sys::{files, flag::Flag, say::say},
-    takeover::{self, Place, Rescuer, Taken, recognition::Doubt},
+    takeover::{self, Place, Rescuer, Taken},
 };
 use std::time::Duration;
 
@@ -56,12 +56,7 @@ impl StoreRecovery<'_> {
         for id in stored.runs.keys().filter(|id| is_wanted(id)) {
             match rescuer.take(id, &mut self.leases) {
                 Ok(Taken::Yes | Taken::No) => {}
-                Ok(Taken::NotRecognised(Doubt::AboutItsLock)) => {
-                    say("stored-run-not-recognised", words::not_recognised(id, self.url));
-                }
-                Ok(Taken::NotRecognised(Doubt::AboutItsObjects)) => {
-                    self.add_problem(words::not_recognised(id, self.url));
-                }
+                Ok(Taken::NotRecognised(_)) => self.add_problem(words::not_recognised(id, self.url)),
                 Ok(Taken::Alive) => self.met_a_live_run = true,
                 Ok(Taken::Busy) => self.add_problem(words::still_being_repaired(id)),
                 Err(error) if error.is_damage() && self.options.dismissal.covers(id) => {

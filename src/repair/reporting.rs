@@ -41,7 +41,8 @@ pub(super) fn known<'a>(
     let has_journal = run.path(RunFile::Journal).exists() && !run.path(RunFile::JournalCut).exists();
     // A wrapper can keep the engine's output back, so silence behind one does not show that nothing began.
     let was_cut_short = end.outcome == Outcome::Killed || history.stop.is_some();
-    let was_silent = run.path(RunFile::Output).exists() && !ledger.working && !ledger.interrupted;
+    let has_spoken = ledger.working || ledger.interrupted || transcript::has_waited_for_lock(run);
+    let was_silent = run.path(RunFile::Output).exists() && !has_spoken;
     let may_be_kept_back =
         !has_journal && was_cut_short && was_silent && binary::is_script(&run.record.program);
     RunEvidence {

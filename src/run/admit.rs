@@ -44,7 +44,7 @@ pub fn admit(session: &mut Session, new_run: &NewRun) -> Result<Option<RunStore>
 }
 
 /// Runs are found by their backend, so none would stand in the way once the state has moved. A remote state may
-/// therefore move only if an apply could start on it.
+/// therefore not move while a run blocks its applies.
 fn admit_migration(session: &mut Session, init: &NewRun) -> Result<(), Refusal> {
     let invocation = &init.call.invocation;
     if !invocation.is_on("migrate-state") && !invocation.is_on("force-copy") {
@@ -55,14 +55,22 @@ fn admit_migration(session: &mut Session, init: &NewRun) -> Result<(), Refusal> 
     let apply = NewRun::resolve(&apply, session, init.root);
     let admitted = admit(session, &apply);
     session.report_at_deadline = None;
-    admitted.map(drop).map_err(|refusal| Refusal {
-        message: format!(
-            "the state is not migrated, because an apply could not start on it. If you have changed the backend \
-             block, put it back while you deal with this:\n{}",
-            refusal.message
-        ),
-        ..refusal
-    })
+    match admitted {
+        Ok(_) => Ok(()),
+        Err(refusal) if refusal.reason.starts_with("blocked-by-") => {
+            let message = format!(
+                "the state is not migrated, because an apply could not start on it. If you have changed the \
+                 backend block, put it back while you deal with this:\n{}",
+                refusal.message
+            );
+            Err(Refusal { message, ..refusal })
+        }
+        // Some pipelines give these flags to every `init`, also in jobs that may only read the store.
+        Err(refusal) => {
+            say("stored-run-not-taken", refusal.message);
+            Ok(())
+        }
+    }
 }
 
 /// A cancelled step can end before its run has, and the job's clean-up step then starts at once. It would fail

@@ -172,7 +172,7 @@ impl RunStore {
             let latest = if is_known { Ok(stored) } else { self.store.contents() };
             match latest {
                 Ok(latest) if latest.spent_plans.contains(plan) => {
-                    return Err(Refusal::new(words::SPENT_PLAN));
+                    return Err(Refusal::because("spent-plan", words::SPENT_PLAN));
                 }
                 Ok(_) => {}
                 Err(error) => return refuse_or_warn(record, options, &error).map(|()| false),
