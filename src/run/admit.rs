@@ -57,18 +57,18 @@ fn admit_migration(session: &mut Session, init: &NewRun) -> Result<(), Refusal> 
     session.report_at_deadline = None;
     match admitted {
         Ok(_) => Ok(()),
-        Err(refusal) if refusal.reason.starts_with("blocked-by-") => {
+        // Some pipelines give these flags to every `init`, also in jobs that cannot use the store.
+        Err(refusal) if refusal.reason == "store-unusable" => {
+            say("store-not-searched", refusal.message);
+            Ok(())
+        }
+        Err(refusal) => {
             let message = format!(
                 "the state is not migrated, because an apply could not start on it. If you have changed the \
                  backend block, put it back while you deal with this:\n{}",
                 refusal.message
             );
             Err(Refusal { message, ..refusal })
-        }
-        // Some pipelines give these flags to every `init`, also in jobs that may only read the store.
-        Err(refusal) => {
-            say("stored-run-not-taken", refusal.message);
-            Ok(())
         }
     }
 }

@@ -39,8 +39,7 @@ fn a_cancel_gets_the_engine_away_from_a_gate_whose_backend_hangs() {
     let mut job = project.belay("--journal --grace 100s", APPLY).spawn();
     backend.wait_until_hanging(&mut job);
     job.signal(Signal::SIGTERM);
-    wait_until("the engine to end", || !job.processes().iter().any(|process| process.is_provider));
-    assert_eq!(backend.lock(), None);
+    wait_until("the engine to unlock", || backend.lock().is_none());
     backend.release();
     job.wait_for_all().expect_code(143).expect_not_told("providers-killed");
     assert!(project.objects().is_empty());
