@@ -111,7 +111,8 @@ class Judge:
         if access.new_state is not None:
             if not is_repair:
                 self._others_wrote_after |= set(self._world.jobs.values()) - {job}
-            self._observe(access.new_state, job, is_repair or job.was_frozen)
+            is_late = is_repair or job.was_frozen
+            self._observe(access.new_state, job, is_late, objects_made=access.objects_made)
             if is_repair:
                 self._have_the_engine_plan(access.new_state, job)
 
@@ -127,10 +128,16 @@ class Judge:
             self._have_the_engine_plan(state, job)
 
     def _observe(
-        self, state: bytes, writer: Job | None, is_repair: bool, may_bring_back: bool | None = None
+        self,
+        state: bytes,
+        writer: Job | None,
+        is_repair: bool,
+        may_bring_back: bool | None = None,
+        objects_made: int | None = None,
     ) -> None:
         self._last_state = state
-        found = ((self._world.cloud.find(entry.id), entry) for entry in entries_in(state) or [])
+        cloud = self._world.cloud
+        found = ((cloud.find(entry.id, objects_made), entry) for entry in entries_in(state) or [])
         now = {target: entry for target, entry in found if target}
         standing: Standing = COMPARED if writer and writer.was_frozen else "fault"
 
@@ -306,6 +313,8 @@ class Judge:
     def _journal_had(self, lost: CloudObject, job: Job) -> bool:
         """Whether nothing kept tfbelay from putting a finished object into the state."""
         creator = self._creator(lost)
+        if job.was_frozen and self._world.history.store:
+            return False  # Another job may have taken its run over, and then it must not write.
         finished = lost.answered_at and creator.stopped_at and lost.answered_at < creator.stopped_at
         plain = creator.run and creator.run.way != "wrapper" and not creator.run.rival
         disturbed = creator.troubled or creator in self._others_wrote_after

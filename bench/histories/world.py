@@ -34,6 +34,8 @@ class Access:
     """The write is a `state push`, and not an apply's own."""
     lock_holder: Job | None
     holder_was_at_work: bool
+    objects_made: int
+    """An object that is made later can have the id of one in this state."""
 
 
 class World:
@@ -233,7 +235,8 @@ class World:
         at_work = False
         if holder and holder is not job and not holder.frozen:
             at_work = any("engine" in roles for roles in holder.processes_by_role().values())
-        self.accesses.append(Access(job, touch.new_state, is_push, holder, at_work))
+        made = len(self.cloud.objects)
+        self.accesses.append(Access(job, touch.new_state, is_push, holder, at_work, made))
 
     def _initialise(self, machine: Machine, backend: str) -> None:
         shutil.rmtree(machine.checkout / ".terraform", ignore_errors=True)

@@ -92,9 +92,10 @@ class Cloud(ABC):
     def delete_by_hand(self, target: CloudObject) -> None:
         target.alive = False
 
-    def find(self, object_id: str) -> CloudObject | None:
+    def find(self, object_id: str, among_first: int | None = None) -> CloudObject | None:
         """The newest object that has had this id, whether or not it still exists."""
-        return next((it for it in reversed(self.objects) if it.id == object_id), None)
+        candidates = self.objects[:among_first]
+        return next((it for it in reversed(candidates) if it.id == object_id), None)
 
     def alive(self) -> list[CloudObject]:
         return [it for it in self.objects if it.alive]
