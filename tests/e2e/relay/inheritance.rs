@@ -94,6 +94,17 @@ fn an_engine_that_has_read_its_variables_from_a_pipe_is_not_started_again() {
     assert!(!project.path("copy").exists());
 }
 
+/// A second engine would have no targets, and destroy everything.
+#[test]
+fn an_engine_that_has_read_its_targets_from_a_pipe_is_not_started_again() {
+    let project = Project::with_files(OpenTofu, 2);
+    project.bare(APPLY).run().expect_code(0);
+    project.fake_engine(&UMASK_AFTER_THE_REHEARSAL.replace("ENGINE", OpenTofu.path().to_str().unwrap()));
+    let script = "umask 027; tfbelay -- tofu destroy -auto-approve -target-file=<(echo 'local_file.f[0]')";
+    project.shell(script).run().expect_code(1);
+    assert_eq!(project.objects().len(), 2);
+}
+
 #[test]
 fn a_key_that_only_a_wrapper_gives_keeps_the_state_off_the_disk() {
     let project = Project::with_files(OpenTofu, 1);
