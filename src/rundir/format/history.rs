@@ -42,7 +42,6 @@ pub enum RunEvent {
     /// The run's bucket was emptied or deleted while it held the lease, so nobody can take it over.
     LeftStore,
     /// The stored run has changes that pass no relay, so one may start before the store has any word of it.
-    #[serde(alias = "may-run-several-engines")]
     NothingWrittenAhead,
     /// The apply has no journal. `reason` completes the sentence "This run has no journal: ...".
     NoJournal {
