@@ -4,62 +4,19 @@
 //! engine records that only when it applies the object's planned change, and an import that is cut down applies
 //! none. Without the marks, a later plan that changes or destroys the object would print those values.
 
+use super::changes::{Plan, ResourceChange, Selector, ValuePath};
 use crate::engine::{address::Address, document::Document};
 use prost::Message;
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, error::Error};
 
-/// These messages declare only the fields of a saved plan that are read here.
-#[derive(Message)]
-struct Plan {
-    #[prost(message, repeated, tag = "3")]
-    resource_changes: Vec<ResourceChange>,
-}
-
-#[derive(Message)]
-struct ResourceChange {
-    #[prost(string, tag = "13")]
-    address: String,
-    #[prost(message, required, tag = "9")]
-    change: Change,
-}
-
-#[derive(Message)]
-struct Change {
-    #[prost(message, repeated, tag = "4")]
-    sensitive_after: Vec<Path>,
-    #[prost(bytes = "vec", optional, tag = "5")]
-    importing: Option<Vec<u8>>,
-}
-
-#[derive(Message)]
-struct Path {
-    #[prost(message, repeated, tag = "1")]
-    steps: Vec<Step>,
-}
-
-/// It has one of the two fields.
-#[derive(Message)]
-struct Step {
-    #[prost(string, tag = "1")]
-    attribute: String,
-    #[prost(message, optional, tag = "2")]
-    key: Option<Key>,
-}
-
-#[derive(Message)]
-struct Key {
-    #[prost(bytes = "vec", tag = "1")]
-    msgpack: Vec<u8>,
-}
-
 /// Returns `state` with the sensitive paths that `plan` has for each object that it imports.
 pub fn added_to(state: &[u8], plan: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {
     let mut paths_by_address = BTreeMap::new();
-    for ResourceChange { address, change } in Plan::decode(plan)?.resource_changes {
+    for ResourceChange { address, change, .. } in Plan::decode(plan)?.resource_changes {
         if change.importing.is_some() {
             let address = Address::parse(&address).ok_or("the plan has an address of an unknown form")?;
-            paths_by_address.insert(address, change.sensitive_after);
+            paths_by_address.insert(address, change.after_sensitive_paths);
         }
     }
     let mut document = Document::parse(state).ok_or("the plan's state has an unknown shape")?;
@@ -78,10 +35,12 @@ pub fn added_to(state: &[u8], plan: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {
 }
 
 /// A state can spell only keys that are names or numbers. At any other, the whole collection is marked.
-fn as_in_a_state(path: &Path) -> Value {
-    let spell = |step: &Step| {
-        let Some(key) = &step.key else { return Some(json!({"type": "get_attr", "value": step.attribute})) };
-        let key = match rmpv::decode::read_value(&mut key.msgpack.as_slice()).ok()? {
+fn as_in_a_state(path: &ValuePath) -> Value {
+    let spell = |step: &Selector| {
+        if let Some(name) = &step.attribute_name {
+            return Some(json!({"type": "get_attr", "value": name}));
+        }
+        let key = match rmpv::decode::read_value(&mut step.element_key.msgpack.as_slice()).ok()? {
             rmpv::Value::String(name) => json!({"value": name.as_str()?, "type": "string"}),
             index => json!({"value": index.as_u64()?, "type": "number"}),
         };

@@ -1,5 +1,6 @@
 //! A plan as `show -json` gives it. It holds secrets: only addresses and attribute names may leave.
 
+pub mod changes;
 mod import_marks;
 pub mod only_imports;
 

@@ -7,6 +7,7 @@ use crate::engine::{
         Error,
         load::{open_plan, plan_member},
     },
+    plan::changes::{Plan, Selector},
 };
 use prost::Message;
 use std::path::Path;
@@ -17,57 +18,6 @@ const NOT_CREATING: [i32; 5] = [NO_CHANGE, 2, 3, 5, 8];
 const CREATE_THEN_DELETE: i32 = 7;
 /// A plain forget, and the replacement that forgets in Terraform and in OpenTofu.
 const FORGETTING: [i32; 3] = [8, 9, 10];
-
-#[derive(Message)]
-struct Plan {
-    #[prost(message, repeated, tag = "3")]
-    resource_changes: Vec<ResourceChange>,
-}
-
-#[derive(Message)]
-struct ResourceChange {
-    #[prost(string, tag = "7")]
-    deposed_key: String,
-    #[prost(string, tag = "8")]
-    provider: String,
-    #[prost(message, required, tag = "9")]
-    change: Change,
-    #[prost(string, tag = "13")]
-    address: String,
-    #[prost(string, tag = "14")]
-    previous_address: String,
-}
-
-#[derive(Message)]
-struct Change {
-    #[prost(int32, tag = "1")]
-    action: i32,
-    /// The last is the value after the change, unless the object is only destroyed.
-    #[prost(message, repeated, tag = "2")]
-    values: Vec<Encoded>,
-    #[prost(message, repeated, tag = "4")]
-    after_sensitive_paths: Vec<ValuePath>,
-}
-
-#[derive(Message)]
-struct ValuePath {
-    #[prost(message, repeated, tag = "1")]
-    steps: Vec<Selector>,
-}
-
-#[derive(Message)]
-struct Selector {
-    #[prost(string, optional, tag = "1")]
-    attribute_name: Option<String>,
-    #[prost(message, required, tag = "2")]
-    element_key: Encoded,
-}
-
-#[derive(Message)]
-struct Encoded {
-    #[prost(bytes = "vec", tag = "1")]
-    msgpack: Vec<u8>,
-}
 
 pub fn read(path: &Path) -> Result<SavedPlan, Error> {
     let mut archive = open_plan(path)?;
