@@ -184,18 +184,23 @@ impl NewRun<'_> {
         Ok(())
     }
 
+    /// Whether this is an `init` that may copy the state to another backend.
+    pub(super) fn moves_state(&self) -> bool {
+        let invocation = &self.call.invocation;
+        self.record.role == Role::Migrates
+            && (invocation.is_on("migrate-state") || invocation.is_on("force-copy"))
+    }
+
     fn blocker(&self, run: &Run, options: &RepairOptions) -> Option<Blocker> {
         let invocation = &self.call.invocation;
         let may_create = self.record.applies()
             && Purpose::of(invocation) == Purpose::Create
             && !invocation.is_on("refresh-only");
-        let moves_state = self.record.role == Role::Migrates
-            && (invocation.is_on("migrate-state") || invocation.is_on("force-copy"));
         let left = earlier_runs::Left {
             rescue_pending: rescue::is_pending(run),
             has_state_file: self.location.files.iter().any(|files| files.input.exists()),
             block_on_loss: options.block_on_loss
-                && (moves_state || (may_create && !self.imports_all_lost_by(run))),
+                && (self.moves_state() || (may_create && !self.imports_all_lost_by(run))),
         };
         let history = run.history();
         let blocker = earlier_runs::blocker(&history, &self.record, left).filter(|_| !history.dismissed)?;

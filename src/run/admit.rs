@@ -21,7 +21,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// Returns the store, if the run is to have one.
 pub fn admit(session: &mut Session, new_run: &NewRun) -> Result<Option<RunStore>, Refusal> {
-    if new_run.record.role == Role::Migrates && !new_run.location.backend.is_local() {
+    if new_run.moves_state() && !new_run.location.backend.is_local() {
         admit_migration(session, new_run)?;
     }
     if new_run.location.uses_remote_state {
@@ -46,12 +46,8 @@ pub fn admit(session: &mut Session, new_run: &NewRun) -> Result<Option<RunStore>
 /// Runs are found by their backend, so none would stand in the way once the state has moved. A remote state may
 /// therefore not move while a run blocks its applies.
 fn admit_migration(session: &mut Session, init: &NewRun) -> Result<(), Refusal> {
-    let invocation = &init.call.invocation;
-    if !invocation.is_on("migrate-state") && !invocation.is_on("force-copy") {
-        return Ok(());
-    }
     let mut apply = init.call.clone();
-    apply.invocation = invocation.derive("apply", VARIABLES);
+    apply.invocation = init.call.invocation.derive("apply", VARIABLES);
     let apply = NewRun::resolve(&apply, session, init.root);
     let admitted = admit(session, &apply);
     session.report_at_deadline = None;
