@@ -39,12 +39,8 @@ pub(super) fn known<'a>(
     // With its supervisor dead too, nobody was there to notice the disk filling up.
     let disk_is_full = end.outcome == Outcome::Killed && files::free_space(&run.dir) == Some(0);
     let has_journal = run.path(RunFile::Journal).exists() && !run.path(RunFile::JournalCut).exists();
-    // A wrapper can keep the engine's output back, so silence behind one does not show that nothing began.
     let was_cut_short = end.outcome == Outcome::Killed || history.stop.is_some();
-    let has_spoken = ledger.working || ledger.interrupted || transcript::has_waited_for_lock(run);
-    let was_silent = run.path(RunFile::Output).exists() && !has_spoken;
-    let may_be_kept_back =
-        !has_journal && was_cut_short && was_silent && binary::is_script(&run.record.program);
+    let may_be_kept_back = !has_journal && was_cut_short && was_silent_behind_a_wrapper(run, ledger);
     RunEvidence {
         record: &run.record,
         history,
@@ -54,6 +50,12 @@ pub(super) fn known<'a>(
         has_journal,
         right_after_exit: options.is_right_after_exit(),
     }
+}
+
+/// A wrapper can keep the engine's output back, so such silence does not show that nothing began.
+fn was_silent_behind_a_wrapper(run: &Run, ledger: &Ledger) -> bool {
+    let has_spoken = ledger.working || ledger.interrupted || transcript::has_waited_for_lock(run);
+    !has_spoken && run.path(RunFile::Output).exists() && binary::is_script(&run.record.program)
 }
 
 pub fn wording(run: &Run, options: &RepairOptions) -> Wording {
