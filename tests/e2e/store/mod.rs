@@ -92,6 +92,13 @@ impl World {
         Machine { project, front }
     }
 
+    fn machine_with_local_state(&self) -> Machine {
+        let machine = self.machine();
+        fs::remove_dir_all(machine.path(".terraform")).unwrap();
+        machine.configure(&[&self.objects_config()]);
+        machine
+    }
+
     /// Starts an apply, and returns when it has made the objects and blocks in the last create.
     #[track_caller]
     fn start(&self, machine: &Machine, options: &str) -> (Job, Stuck) {

@@ -50,20 +50,14 @@ fn a_pipelines_recover_repairs_only_a_run_that_it_recognises() {
 #[test]
 fn an_apply_repairs_a_stored_run_only_into_a_local_state_of_the_same_lineage() {
     let world = World::new(OpenTofu, 3);
-    let machine_with_local_state = || {
-        let machine = world.machine();
-        fs::remove_dir_all(machine.path(".terraform")).unwrap();
-        machine.configure(&[&world.objects_config()]);
-        machine
-    };
-    let lost = machine_with_local_state();
+    let lost = world.machine_with_local_state();
     lost.bare("apply -auto-approve -target=local_file.f[0]").run().expect_code(0);
     let state = lost.read("terraform.tfstate");
     world.start(&lost, "").0.kill_everything();
     drop(lost);
     world.let_leases_run_out();
 
-    let other = machine_with_local_state();
+    let other = world.machine_with_local_state();
     let lineage = State::parse(&state).0["lineage"].as_str().unwrap().to_owned();
     other.write("terraform.tfstate", state.replace(&lineage, "another-project"));
     other
@@ -73,7 +67,7 @@ fn an_apply_repairs_a_stored_run_only_into_a_local_state_of_the_same_lineage() {
         .expect_told("stored-local-state-left");
     assert_eq!(other.state("terraform.tfstate").addresses().len(), 1);
 
-    let next = machine_with_local_state();
+    let next = world.machine_with_local_state();
     next.write("terraform.tfstate", state);
     next.belay("", APPLY).run().expect_code(0);
     world.assert_each_made_once(&next.state("terraform.tfstate"), &BTreeSet::new());

@@ -258,19 +258,13 @@ fn a_machine_that_comes_back_does_not_repeat_what_was_done_elsewhere() {
 #[test]
 fn only_recover_restores_a_local_state() {
     let world = World::new(OpenTofu, 3);
-    let machine_with_local_state = || {
-        let machine = world.machine();
-        fs::remove_dir_all(machine.path(".terraform")).unwrap();
-        machine.configure(&[&world.objects_config()]);
-        machine
-    };
-    let lost = machine_with_local_state();
+    let lost = world.machine_with_local_state();
     lost.bare("apply -auto-approve -target=local_file.f[0]").run().expect_code(0);
     world.start(&lost, "").0.kill_everything();
     drop(lost);
     world.let_leases_run_out();
 
-    let other = machine_with_local_state();
+    let other = world.machine_with_local_state();
     other
         .belay("", "apply -auto-approve -refresh-only")
         .run()
@@ -278,7 +272,7 @@ fn only_recover_restores_a_local_state() {
         .expect_said("restores a local state");
     assert!(!fs::read_to_string(other.path("terraform.tfstate")).unwrap_or_default().contains("local_file"));
 
-    let next = machine_with_local_state();
+    let next = world.machine_with_local_state();
     assert_only_the_last_create_is_uncertain(&next.recover("").run().expect_code(123).report());
     world.assert_each_made_once(&next.state("terraform.tfstate"), &BTreeSet::new());
 }
