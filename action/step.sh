@@ -25,12 +25,18 @@ if [ -n "${TFBELAY_BASH_ENV-}" ] && [ -r "$TFBELAY_BASH_ENV" ]; then
   . "$TFBELAY_BASH_ENV"
 fi
 
+# An earlier step may have saved its whole environment for the job, as direnv's action does. Each step has
+# a GITHUB_ENV of its own, which tells such a TFBELAY_STEP from that of a step that has been cancelled.
+if [ -n "${TFBELAY_STEP-}" ] && [ -n "${GITHUB_ENV-}" ] && [ "$GITHUB_ENV" != "${TFBELAY_STEP_ENV-}" ]; then
+  kill -0 "${TFBELAY_STEP%% *}" 2>/dev/null || TFBELAY_STEP=
+fi
+
 # A bash that the step starts finds TFBELAY_STEP set, and keeps the PATH that it was given.
 if [ -n "${TFBELAY_ACTION-}" ] && [ -z "${TFBELAY_STEP-}" ]; then
   # A cancel signals this shell and nothing below it. So each tfbelay watches this shell, and stops
   # its engine when the shell is gone. The namespace tells it whether it can see this process ID.
   TFBELAY_STEP="$$ $(readlink /proc/self/ns/pid 2>/dev/null || true)"
-  export TFBELAY_STEP
+  export TFBELAY_STEP TFBELAY_STEP_ENV="${GITHUB_ENV-}"
   tfbelay_shim terraform TERRAFORM_CLI_PATH
   tfbelay_shim tofu TOFU_CLI_PATH
 fi

@@ -19,7 +19,7 @@ jobs:
 
       - name: Let the tests make namespaces
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: scripts/test
+      - run: scripts/test full
       - run: scripts/package
       - run: scripts/check-packages
 

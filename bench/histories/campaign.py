@@ -60,6 +60,6 @@ def load(saved: Saved) -> dict[Case, Trial]:
 
 def _try(case: Case, control: Record | None) -> object:
     result = trial.run(case.history(), case.contender, control=control)
-    if case.contender == "tfbelay" and result.faults():
+    if result.directory:
         print(f"\n{case.replay_command()}: {trial.story(case.history(), result)}", file=sys.stderr)
     return result.to_json()

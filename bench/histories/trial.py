@@ -39,13 +39,14 @@ class Trial:
 def run(
     history: History, contender: str, keep: bool = False, control: Record | None = None
 ) -> Trial:
-    """Keeps the logs of a history in which tfbelay has a fault."""
+    """Keeps the logs if tfbelay has a fault, or needs a person on AWS in spite of a store."""
     directory = Path(tempfile.mkdtemp(prefix="history-"))
     record = play(history, contender, directory)
     if contender == "tfbelay" and not control and record.needs_control():
         (directory / "bare").mkdir()
         control = play(history, "bare", directory / "bare")
-    if keep or (contender == "tfbelay" and faults(record, control)):
+    missed_the_aws_goal = history.cloud == "aws" and history.store and record.by_hand
+    if keep or (contender == "tfbelay" and (faults(record, control) or missed_the_aws_goal)):
         return Trial(record, control, str(directory))
     shutil.rmtree(directory)
     return Trial(record, control, None)

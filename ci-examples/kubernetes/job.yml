@@ -4,7 +4,7 @@
 #   kubectl create secret generic terraform-credentials --from-env-file=YOUR_CREDENTIALS
 #   TOOLS_IMAGE=... envsubst '$TOOLS_IMAGE' < job.yml | kubectl apply -f -
 #
-# TOOLS_IMAGE holds terraform and tfbelay: see ../image/Dockerfile.
+# YOUR_MODULE must hold no state file. TOOLS_IMAGE holds terraform and tfbelay: see ../image/Dockerfile.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -61,10 +61,16 @@ spec:
             - sh
             - -ec
             - |
+              # An old copy would replace the newer state on the volume, at every start.
+              if ls /config/*.tfstate* 2>/dev/null; then
+                echo "Move this state out of the ConfigMap, to a backend or to module/ on the volume." >&2
+                exit 1
+              fi
               mkdir -p module
               cd module
               rm -f -- *.tf *.tfvars
               cp /config/* .
+              [ ! -e /config/.terraform.lock.hcl ] || cp /config/.terraform.lock.hcl .
               terraform init -input=false
               terraform apply -input=false -auto-approve
           envFrom:

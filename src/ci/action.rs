@@ -14,6 +14,8 @@ const POST_STEP: &str = "TFBELAY_POST_STEP";
 const JOB: &str = "TFBELAY_ACTION_JOB";
 /// The process ID of the step's shell, a space, and the name of its PID namespace.
 const STEP: &str = "TFBELAY_STEP";
+/// The `GITHUB_ENV` of that step, which each step has its own of.
+const STEP_ENV: &str = "TFBELAY_STEP_ENV";
 
 /// GitHub ends a cancelled job after 4m45s, and the post step keeps the job open until then. The
 /// ladder ends the creates in flight 15 s before the grace does, so a minute is left to save and repair.
@@ -58,6 +60,11 @@ pub fn step_shell(env: Env, own_namespace: &str) -> Option<i32> {
     let (id, namespace) = text.split_once(' ')?;
     let id: i32 = id.parse().ok()?;
     (id > 0 && namespace == own_namespace).then_some(id)
+}
+
+/// Whether that shell may be an earlier step's, which has saved its variables for the job.
+pub fn shell_may_be_another_steps(env: Env) -> bool {
+    env("GITHUB_ENV").zip(env(STEP_ENV)).is_some_and(|(own, recorded)| own != recorded)
 }
 
 #[cfg(test)]

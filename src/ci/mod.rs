@@ -60,6 +60,7 @@ mod tests {
         assert_eq!(seconds(&[]), 9.0);
         assert_eq!(seconds(&[("GITHUB_ACTIONS", "true")]), 9.0);
         assert_eq!(seconds(&[("BUILDKITE", "true")]), 8.0);
+        assert_eq!(seconds(&[("BUILDKITE", "true"), ("BUILDKITE_SIGNAL_GRACE_PERIOD_SECONDS", "5")]), 4.0);
         assert_eq!(seconds(&[("BUILDKITE", "true"), ("BUILDKITE_SIGNAL_GRACE_PERIOD_SECONDS", "60")]), 59.0);
         assert_eq!(seconds(&[("BUILDKITE", "true"), ("BUILDKITE_CANCEL_SIGNAL_TIMEOUT", "1m30s")]), 89.0);
         assert_eq!(seconds(&[("TF_BUILD", "True"), ("PROCESS_SIGINT_TIMEOUT", "60000")]), 61.5);

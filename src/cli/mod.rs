@@ -16,7 +16,7 @@ use crate::{
         say::{self, say},
     },
 };
-use clap::{CommandFactory, Parser, error::ErrorKind};
+use clap::{CommandFactory, Parser};
 use std::{env, ffi::OsString, io, os::fd::AsFd};
 
 const EXIT_CODES: &str = "\
@@ -66,36 +66,32 @@ enum Subcommand {
 
 pub fn main() -> u8 {
     process::unset_empty_variables("TFBELAY_");
-    let mut args: Vec<OsString> = env::args_os().collect();
+    parse_and_run(env::args_os().collect()).unwrap_or_else(|refusal| {
+        say(refusal.reason, &refusal.message);
+        refusal.code
+    })
+}
+
+fn parse_and_run(mut args: Vec<OsString>) -> Result<u8, Refusal> {
     // The relay's subcommand is not for people, so the help and the completions do not know it.
     if args.get(1).is_some_and(|word| word == RELAY_COMMAND) {
-        return relay::server::main();
+        return Ok(relay::server::main());
     }
-    if let Err(refusal) = relay::nested::leave_relay(&args) {
-        say(refusal.reason, &refusal.message);
-        return refusal.code;
-    }
+    relay::nested::leave_relay(&args)?;
     if args.first().is_some_and(binary::is_engine) {
         args.splice(..0, ["tfbelay".into(), "--".into()]);
     }
-    let result = match Cli::try_parse_from(&args) {
+    match Cli::try_parse_from(&args) {
         Ok(cli) if !args.iter().any(|arg| arg == "--") && cli.command.first().is_some_and(is_subcommand) => {
             Err(Refusal::new(format!("put the options after `{}`.", cli.command[0].display())))
         }
         Ok(cli) => dispatch(cli),
         Err(error) => {
             let _ = error.print();
-            return if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
-                0
-            } else {
-                exit::REFUSED
-            };
+            // The help and the version come as errors too.
+            Ok(if error.use_stderr() { exit::REFUSED } else { 0 })
         }
-    };
-    result.unwrap_or_else(|refusal| {
-        say(refusal.reason, &refusal.message);
-        refusal.code
-    })
+    }
 }
 
 fn is_subcommand(word: &OsString) -> bool {

@@ -2,18 +2,21 @@
 
 use crate::{
     ci::process_env,
-    engine::args::{Invocation, VARIABLES},
-    exit::Refusal,
+    engine::{
+        args::{Invocation, VARIABLES},
+        variables,
+    },
+    exit::{OrRefuse, Refusal},
     journal::relay::sockets,
     process::{
         dismissal::Dismissal,
         options::{self, Options},
     },
     recover::{self, RecoverOptions, import::ImportArg, units::Unit},
-    sys::debug,
+    sys::{debug, files},
 };
 use clap::builder::BoolishValueParser;
-use std::{path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf, time::Duration};
 
 /// Finish what killed runs left, in this directory and below it. Safe to repeat
 #[derive(clap::Args)]
@@ -90,12 +93,14 @@ pub fn run(args: Args) -> Result<u8, Refusal> {
     if args.debug {
         debug::switch_on();
     }
-    let given = Invocation::new("apply").with_words(args.variables.clone());
+    let given = Invocation::new("apply").with_words(args.variables);
     if given != given.derive("apply", VARIABLES) {
         return Err(Refusal::new("after `--`, recover takes only -var and -var-file flags."));
     }
-    let variables =
-        Invocation::parse(&["apply".to_owned()], &process_env).with_words(args.variables).words_of(VARIABLES);
+    let mut variables = Invocation::parse(&["apply".to_owned()], &process_env).words_of(VARIABLES);
+    for word in given.words_of(VARIABLES) {
+        variables.extend(copy_if_piped(word)?);
+    }
     let options = Options {
         grace: args.grace,
         run_dir: args.run_dir,
@@ -120,4 +125,18 @@ pub fn run(args: Args) -> Result<u8, Refusal> {
     let result = recover::run(options, &wanted);
     sockets::remove_abandoned();
     result
+}
+
+/// `recover` calls the engine many times, and a pipe can be read only once. So the calls get a copy of its content.
+fn copy_if_piped(word: String) -> Result<Vec<String>, Refusal> {
+    let Some(name) = word.strip_prefix("-var-file=").filter(|name| files::is_pipe(name.as_ref())) else {
+        return Ok(vec![word]);
+    };
+    let content = fs::read(name).or_refuse(format_args!("read {name}"))?;
+    // The engine knows JSON by the file's name, which such a copy lacks.
+    if cfg!(target_os = "linux") && !name.ends_with(".json") {
+        let copy = files::in_memory(&content).or_refuse(format_args!("keep a copy of {name}"))?;
+        return Ok(vec![format!("-var-file={}", copy.display())]);
+    }
+    Ok(variables::from_file(name, &content, None))
 }

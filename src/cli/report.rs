@@ -77,7 +77,7 @@ pub fn render(args: &Args) -> Result<String, Refusal> {
     };
     Ok(match (args.format, report) {
         (Format::Json, report) => report::json(&report.unwrap_or_else(|| Report::merge(Vec::new()))),
-        (Format::Imports, report) => report.iter().flat_map(imports::blocks).collect(),
+        (Format::Imports, report) => report.as_ref().map(imports::file).unwrap_or_default(),
         (_, None) => "No run is recorded for this directory.\n".to_owned(),
         (Format::Text, Some(report)) => {
             text::lines(&report, usize::MAX, Reader::OnTheRunsMachine).join("\n") + "\n"

@@ -66,10 +66,10 @@ pub fn run(options: Options, program: &OsStr, args: &[OsString]) -> Result<u8, R
             script::run(session, &cwd, engine.as_os_str(), args).map(SessionResult::silent)
         });
     }
+    let location = Location::find(&invocation, &cwd, &process_env);
     // These are for the `recover` that follows if the supervisor is killed.
-    let planned = Location::find(&invocation, &cwd, &process_env).planned_variables;
-    let variables = [planned, invocation.words_of(VARIABLES)].concat();
-    supervised(Purpose::of(&invocation), options, &variables, |session| {
+    let variables = [location.planned_variables(), invocation.words_of(VARIABLES)].concat();
+    supervised(Purpose::of(&invocation, location.mode), options, &variables, |session| {
         retry::run(session, EngineCall::as_typed(engine?, args, invocation.clone(), cwd))
             .map(SessionResult::of)
     })

@@ -21,6 +21,25 @@ pub enum Role {
     Unguarded,
 }
 
+/// What a plan, or the apply of it, sets out to do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Normal,
+    Destroy,
+    RefreshOnly,
+}
+
+impl Mode {
+    /// The flag that makes a plan of this mode.
+    pub fn flag(self) -> Option<&'static str> {
+        match self {
+            Self::Normal => None,
+            Self::Destroy => Some("-destroy"),
+            Self::RefreshOnly => Some("-refresh-only"),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 struct Flag {
     name: String,
@@ -142,6 +161,20 @@ impl Invocation {
         matches!(&*self.command, "apply" | "destroy")
     }
 
+    /// The mode as far as the command line shows it. A saved plan has its own, whatever the flags say, and
+    /// `Location::mode` has that.
+    pub fn mode(&self) -> Mode {
+        if self.plan_operand().is_some() {
+            Mode::Normal
+        } else if self.command == "destroy" || self.is_on("destroy") {
+            Mode::Destroy
+        } else if self.is_on("refresh-only") {
+            Mode::RefreshOnly
+        } else {
+            Mode::Normal
+        }
+    }
+
     /// The operand of `apply`: a saved plan, or before Terraform 0.15 perhaps a directory.
     pub fn plan_operand(&self) -> Option<&str> {
         if self.command == "apply" { self.operands.first().map(String::as_str) } else { None }
@@ -194,10 +227,15 @@ impl Invocation {
     }
 
     /// Gives `command` this very command line, whatever `TF_CLI_ARGS*` it would have inherited. If
-    /// there were such variables, secrets stay in one: every user can read a command line.
+    /// there were such variables, secrets stay in one: every user can read a command line. So they do for the commands
+    /// that only tfbelay makes up, whose values may have come from a pipe or a saved plan.
     pub fn spell_out(&self, command: &mut Command) {
-        let hidden: &[&str] =
-            if clear_extra_args(command) { &["var", "var-file", "backend-config"] } else { &[] };
+        let is_made_up = matches!(&*self.command, "import" | "untaint" | "state rm" | "state push");
+        let hidden: &[&str] = if clear_extra_args(command) || is_made_up {
+            &["var", "var-file", "backend-config"]
+        } else {
+            &[]
+        };
         let secrets = self.words_of(hidden);
         if !secrets.is_empty() {
             command.env(own_variable(&self.command), command_line(secrets));

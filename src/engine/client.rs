@@ -9,6 +9,7 @@ use super::{
     config::lock_file,
     failure::{Failure, FailureKind},
     identity::Engine,
+    terragrunt, variables,
 };
 use crate::sys::{
     child::{self, Ended, Placement},
@@ -136,6 +137,7 @@ impl EngineClient {
     ) -> Result<Reply, Failure> {
         let args: Vec<&str> = ["plan"].into_iter().chain(flags.iter().map(String::as_str)).collect();
         debug(format_args!("calling the engine: {}", args.join(" ")));
+        leave_pipe_alone(variables::automatic_pipe(&self.work_dir))?;
         let mut command = self.command(true);
         match log {
             Log::Errors => command.env("TF_LOG_CORE", "error"),
@@ -145,14 +147,21 @@ impl EngineClient {
         self.run_once(command, &args, &[], limits).map(|(reply, _)| reply)
     }
 
-    /// The command that a person would paste, in the engine's directory, to make a call themselves.
+    /// The command that a person would paste, in the engine's directory or its Terragrunt unit, to make a call themselves.
     pub fn shell_command(&self, args: &[&str]) -> String {
-        let name = binary::usual_name(&self.program);
+        if terragrunt::outside_cache(&self.work_dir) == self.work_dir {
+            self.in_workspace(&[binary::usual_name(&self.program)], args)
+        } else {
+            self.in_workspace(&["terragrunt", "run", "--"], args)
+        }
+    }
+
+    fn in_workspace(&self, program: &[&str], args: &[&str]) -> String {
         let mut line = String::new();
         if self.workspace != "default" {
             line += &format!("TF_WORKSPACE={} ", command_line([&self.workspace]));
         }
-        line + &command_line([&[name], args].concat())
+        line + &command_line([program, args].concat())
     }
 
     /// As [`Self::shell_command`], from any directory of this machine.
@@ -161,7 +170,7 @@ impl EngineClient {
         if self.data_dir != self.work_dir.join(".terraform") {
             line += &format!("TF_DATA_DIR={} ", command_line([self.data_dir.to_string_lossy()]));
         }
-        line + &self.shell_command(args)
+        line + &self.in_workspace(&[binary::usual_name(&self.program)], args)
     }
 
     /// `args` go into the debug log, so they must hold no secret.
@@ -189,6 +198,10 @@ impl EngineClient {
         let stop = limits.kill_on.clone().unwrap_or_default();
         let mut with_variables = !self.variables.is_empty() && self.identify(&stop).is_ok_and(takes_them);
         let mut may_switch = !self.variables.is_empty();
+        if args != ["version"] {
+            let pipe = variables::automatic_pipe(&self.work_dir);
+            leave_pipe_alone(pipe.filter(|_| self.identify(&stop).is_ok_and(takes_them)))?;
+        }
         for _ in 0..TRIES_WHEN_SIGNALLED {
             let mut command = self.command(with_variables);
             self.spare_the_checksums(&mut command, args);
@@ -235,6 +248,8 @@ impl EngineClient {
         limits: &CallLimits,
     ) -> Result<(Reply, Ended), Failure> {
         let cannot_run = |error| Failure::other(format!("cannot run {}: {error}", self.program.display()));
+        let settings = env::var_os("TF_CLI_CONFIG_FILE").map(|path| self.cwd.join(path));
+        leave_pipe_alone(settings.filter(|path| files::is_pipe(path)))?;
         let running = Self::start(command, args, input).map_err(cannot_run)?;
         let ended = running.wait(&command_name(args), limits)?;
         let stderr = contents(running.stderr).map_err(cannot_run)?;
@@ -344,6 +359,13 @@ impl Running {
     }
 }
 
+/// A call that would open this pipe is not made. It would empty the pipe, and the run's engine would then wait for ever.
+fn leave_pipe_alone(pipe: Option<PathBuf>) -> Result<(), Failure> {
+    let Some(pipe) = pipe else { return Ok(()) };
+    let why = format!("{} is a pipe, which only the run's engine may read. Make it a file", pipe.display());
+    Err(Failure::new(FailureKind::NeedsVariables, why))
+}
+
 /// Such as `state pull`.
 fn command_name(args: &[&str]) -> String {
     args.iter().copied().take_while(|word| !word.starts_with('-')).collect::<Vec<_>>().join(" ")
@@ -378,5 +400,28 @@ impl Reply {
         bytes.truncate(start + values.byte_offset());
         bytes.drain(..start);
         Ok(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_for_a_person_goes_through_terragrunt_if_the_engine_ran_in_its_cache() {
+        let command = |directory: &str| {
+            let client = EngineClient {
+                program: "/bin/tofu".into(),
+                cwd: directory.into(),
+                work_dir: directory.into(),
+                data_dir: directory.into(),
+                workspace: "prod".to_owned(),
+                variables: Vec::new(),
+                run: String::new(),
+            };
+            client.shell_command(&["untaint", "a.b"])
+        };
+        assert_eq!(command("/unit"), "TF_WORKSPACE=prod tofu untaint a.b");
+        assert_eq!(command("/unit/.terragrunt-cache/a/b"), "TF_WORKSPACE=prod terragrunt run -- untaint a.b");
     }
 }

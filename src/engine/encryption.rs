@@ -15,13 +15,22 @@ use tempfile::TempDir;
 
 /// Anything but an envelope comes back as it is.
 pub fn decrypt(client: &EngineClient, bytes: Vec<u8>, scratch_in: &Path) -> Result<Vec<u8>, Failure> {
+    decrypt_with(client, bytes, scratch_in, &CallLimits::default())
+}
+
+pub fn decrypt_with(
+    client: &EngineClient,
+    bytes: Vec<u8>,
+    scratch_in: &Path,
+    limits: &CallLimits,
+) -> Result<Vec<u8>, Failure> {
     if !state::is_envelope(&bytes) {
         return Ok(bytes);
     }
     let cannot = |error: io::Error| Failure::other(format!("cannot prepare to decrypt: {error}"));
     let scratch = Scratch::new(client, scratch_in).map_err(cannot)?;
     fs::write(&scratch.state, bytes).map_err(cannot)?;
-    let plain = scratch.client.pull()?;
+    let plain = scratch.client.pull_with(limits)?;
     if plain.is_empty() { Err(Failure::other("the engine returned no state")) } else { Ok(plain) }
 }
 

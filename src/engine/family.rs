@@ -146,6 +146,21 @@ impl ProcessSet {
         self.0.values().any(|process| process.plugin && !self.line_of(process).any(is_relay))
     }
 
+    /// The processes that have left the script's session and their parent, as `ssh -f` does. The `callers` of an engine
+    /// do not count, nor does whatever has started them.
+    pub fn daemons(&self, script: i32, callers: &[i32]) -> Vec<i32> {
+        let Some(script) = self.0.get(&script) else { return Vec::new() };
+        let callers = callers.iter().filter_map(|pid| self.0.get(pid));
+        let at_work: BTreeSet<i32> = callers.flat_map(|it| self.line_of(it)).map(|it| it.pid).collect();
+        let is_daemon = |process: &&Process| {
+            // The script's own parent adopts its orphans.
+            process.parent == script.parent
+                && process.session != script.session
+                && !at_work.contains(&process.pid)
+        };
+        self.0.values().filter(is_daemon).map(|process| process.pid).collect()
+    }
+
     /// Only the processes whose last arguments are these.
     pub fn ending_in(mut self, words: &[&str]) -> Self {
         self.0.retain(|_, process| process.args.iter().rev().take(words.len()).eq(words.iter().rev()));
@@ -155,6 +170,16 @@ impl ProcessSet {
     pub fn signal(&self, signal: Signal) {
         for pid in self.0.keys() {
             signals::send(*pid, signal);
+        }
+    }
+
+    /// Sends SIGINT, as a terminal would. A process that ignores it gets SIGTERM.
+    pub fn interrupt(&self) {
+        for process in self.0.values() {
+            signals::send(
+                process.pid,
+                if process.hears_interrupt { Signal::SIGINT } else { Signal::SIGTERM },
+            );
         }
     }
 
@@ -176,6 +201,7 @@ mod tests {
             args: line.split(' ').map(String::from).collect(),
             mark: Some(mark.to_owned()).filter(|mark| !mark.is_empty()),
             plugin: line.contains("terraform-provider"),
+            ..Process::default()
         }
     }
 

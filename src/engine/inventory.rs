@@ -145,11 +145,10 @@ impl Inventory {
             outputs: Option<BTreeMap<String, &'a RawValue>>,
         }
         let mut inventory = Self::of(bytes, Detail::Content)?;
-        for (name, value) in serde_json::from_slice::<Outputs>(bytes).ok()?.outputs.into_iter().flatten() {
-            inventory.0.insert(
-                format!("output.{name}"),
-                vec![Object::new(None, Some(value), false, Detail::Content)],
-            );
+        let outputs = serde_json::from_slice::<Outputs>(bytes).ok().and_then(|state| state.outputs);
+        for (name, value) in outputs.unwrap_or_default() {
+            let object = Object::new(None, Some(value), false, Detail::Content);
+            inventory.0.insert(format!("output.{name}"), vec![object]);
         }
         Some(inventory)
     }

@@ -19,6 +19,8 @@ pub struct Ledger {
     pub deleted: BTreeMap<String, Option<String>>,
     /// The old address of each object that the plan moves, by its new address.
     pub moved: BTreeMap<String, String>,
+    /// The addresses that the printed plan creates. The state may have one all the same, if its object had gone.
+    pub to_create: BTreeSet<String>,
     /// The addresses that the printed plan replaces.
     pub to_replace: BTreeSet<String>,
     /// Addresses that were only seen in lines that an action may have printed.
@@ -37,10 +39,14 @@ pub struct Ledger {
     pub create_times: BTreeMap<String, jiff::Timestamp>,
     /// From a journal: the changes that reached a provider, which never answered.
     pub unanswered: BTreeSet<(String, Action)>,
-    /// From a journal: the addresses of the creates that failed before their provider was told to stop.
+    /// From a journal: the addresses of the creates that a provider answered with an error.
+    pub failed_creates: BTreeSet<String>,
+    /// Those of them that failed before their provider was told to stop.
     pub failed_before_stop: BTreeSet<String>,
     /// From a journal: the types of the creates that reached a provider for an address that is not known.
     pub nameless_creates: BTreeSet<String>,
+    /// From a journal: the addresses of the finished changes that a state which is rebuilt from it does not get.
+    pub not_replayed: BTreeSet<String>,
     /// Who held the lock, if the engine could not take it and said so.
     pub lock_refused_by: Option<Holder>,
     pub problems: Vec<Problem>,
@@ -89,6 +95,7 @@ impl Ledger {
             Event::UnreadCompletion => self.has_unread_steps = false,
             Event::NamePlanned { address, name } => drop(self.planned_names.insert(address, name)),
             Event::Failure(failure) => drop(self.first_failure.get_or_insert(failure)),
+            Event::CreationPlanned(address) => drop(self.to_create.insert(address)),
             Event::ReplacementPlanned(address) => drop(self.to_replace.insert(address)),
             Event::Moved { from, to } => drop(self.moved.insert(to, from)),
             Event::LockRefusedBy(holder) => self.lock_refused_by = Some(holder),

@@ -1,12 +1,17 @@
 //! Finds a command's state as the engine will.
 
 use super::{
-    args::{Invocation, Role},
+    args::{Invocation, Mode, Role},
     backend::{self, Backend},
-    plan_file,
+    config::load,
+    plan_file, variables,
 };
 use crate::ci::Env;
+use serde_json::Value;
 use std::path::{Path, PathBuf};
+
+/// The words for [`Location::other_backend`].
+pub const OTHER_BACKEND: &str = "the saved plan is for another backend than the directory is initialised for";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StateFiles {
@@ -22,12 +27,15 @@ pub struct Location {
     pub data_dir: PathBuf,
     pub workspace: String,
     pub saved_plan: Option<PathBuf>,
-    /// A `-var` for each variable in the saved plan.
-    pub planned_variables: Vec<String>,
+    /// A saved plan that cannot be looked into counts as a normal one.
+    pub mode: Mode,
+    planned_values: Vec<(String, Value)>,
     /// The backend that this command uses: a saved plan brings its own.
     pub backend: Backend,
     /// Whether that is known to be the data directory's, which is the one that helper calls reach.
     pub same_backend: bool,
+    /// Whether it is known to be another. An encrypted plan leaves both unknown.
+    pub other_backend: bool,
     pub files: Vec<StateFiles>,
     pub uses_remote_state: bool,
 }
@@ -41,12 +49,14 @@ impl Location {
         let initialised = Backend::of_data_dir(&data_dir).in_directory(&work_dir);
 
         let saved_plan = call.plan_operand().map(|name| work_dir.join(name)).filter(|path| path.is_file());
-        let mut planned_variables = Vec::new();
-        let (backend, same_backend) = match saved_plan.as_deref().map(plan_file::read) {
+        let (mut mode, mut planned_values) = (call.mode(), Vec::new());
+        let plan = saved_plan.as_deref().map(plan_file::read);
+        let is_readable = matches!(plan, Some(Some(_)));
+        let (backend, same_backend) = match plan {
             None => (initialised.clone(), true),
             Some(None) => (initialised.clone(), false),
             Some(Some(plan)) => {
-                planned_variables = plan.variables;
+                (mode, planned_values) = (plan.mode, plan.variables);
                 let planned = plan.backend.in_directory(&work_dir);
                 let same_place = planned.fingerprint(env) == initialised.fingerprint(env);
                 (planned, same_place && plan.workspace == workspace)
@@ -58,12 +68,31 @@ impl Location {
             data_dir,
             workspace,
             saved_plan,
-            planned_variables,
+            mode,
+            planned_values,
             backend,
             same_backend,
+            other_backend: is_readable && !same_backend,
             files,
             uses_remote_state,
         }
+    }
+
+    /// A `-var` for each variable in the saved plan.
+    pub fn planned_variables(&self) -> Vec<String> {
+        let Some(plan) = self.saved_plan.as_ref().filter(|_| !self.planned_values.is_empty()) else {
+            return Vec::new();
+        };
+        // Only a plan of OpenTofu's has `.tofu` files.
+        variables::from_json(self.planned_values.clone(), load::root_module_of_plan(plan, true).ok().as_ref())
+    }
+
+    /// Whether the saved plan has a value that a later call of the engine would not find here by itself.
+    pub fn plan_has_own_variables(&self) -> bool {
+        // To the engine, an empty variable is a value too.
+        let env = &|name: &str| std::env::var(name).ok();
+        !self.planned_values.is_empty()
+            && !variables::are_automatic(&self.planned_values, &self.work_dir, env)
     }
 
     /// A path that cannot be stored, or that did not survive being read as text.

@@ -18,6 +18,7 @@ pub mod load;
 pub mod location;
 pub mod lock_info;
 pub mod look;
+pub mod migration;
 pub mod output;
 pub mod plan;
 pub mod plan_file;

@@ -1,9 +1,10 @@
 //! What a saved plan says about itself: its backend, its mode and its variables. It is a zip around a protobuf.
 
 use super::{
+    args::Mode,
     backend::Backend,
     config::load::{open_plan, plan_member},
-    variables,
+    plan::changes::Encoded,
 };
 use prost::Message;
 use serde_json::Value;
@@ -12,16 +13,14 @@ use std::{collections::BTreeMap, path::Path};
 pub struct PlanFile {
     pub backend: Backend,
     pub workspace: String,
-    /// The flag that makes another plan of the same mode.
-    pub mode_flag: Option<&'static str>,
-    /// A `-var` for each variable that the plan was made with.
-    pub variables: Vec<String>,
+    pub mode: Mode,
+    pub variables: Vec<(String, Value)>,
 }
 
 #[derive(Message)]
 struct Plan {
     #[prost(btree_map = "string, message", tag = "2")]
-    variables: BTreeMap<String, Dynamic>,
+    variables: BTreeMap<String, Encoded>,
     #[prost(message, optional, tag = "13")]
     backend: Option<PlanBackend>,
     #[prost(int32, tag = "17")]
@@ -33,15 +32,9 @@ struct PlanBackend {
     #[prost(string, tag = "1")]
     kind: String,
     #[prost(message, optional, tag = "2")]
-    config: Option<Dynamic>,
+    config: Option<Encoded>,
     #[prost(string, tag = "3")]
     workspace: String,
-}
-
-#[derive(Message, PartialEq)]
-struct Dynamic {
-    #[prost(bytes = "vec", tag = "1")]
-    msgpack: Vec<u8>,
 }
 
 /// `None` for a plan that cannot be looked into: an encrypted one, a cloud bookmark, one from 0.11.
@@ -51,21 +44,21 @@ pub fn read(path: &Path) -> Option<PlanFile> {
     let backend = plan.backend?;
     let config = rmpv::decode::read_value(&mut &*backend.config?.msgpack).ok()?;
     let settings = as_json(&config).as_object().cloned().unwrap_or_default();
-    let mode_flag = match plan.mode {
-        1 => Some("-destroy"),
-        2 => Some("-refresh-only"),
-        _ => None,
+    let mode = match plan.mode {
+        1 => Mode::Destroy,
+        2 => Mode::RefreshOnly,
+        _ => Mode::Normal,
     };
     Some(PlanFile {
         backend: Backend::new(&backend.kind, &settings),
         workspace: backend.workspace,
-        mode_flag,
-        variables: variables::from_json(plan.variables.into_iter().filter_map(variable)),
+        mode,
+        variables: plan.variables.into_iter().filter_map(variable).collect(),
     })
 }
 
 /// A value is stored with its type, as `[TYPE, VALUE]`.
-fn variable((name, stored): (String, Dynamic)) -> Option<(String, Value)> {
+fn variable((name, stored): (String, Encoded)) -> Option<(String, Value)> {
     let typed = rmpv::decode::read_value(&mut &*stored.msgpack).ok()?;
     Some((name, as_json(typed.as_array()?.get(1)?)))
 }

@@ -1,7 +1,7 @@
 //! A remote state at one moment, reduced to addresses and hashes.
 
 use super::{
-    inventory::{Detail, Inventory},
+    inventory::Inventory,
     state::{self, Summary, Unusable},
 };
 use serde::{Deserialize, Serialize};
@@ -20,11 +20,10 @@ impl Snapshot {
             return Ok(Self::default());
         }
         let summary = state::validate(plain)?;
-        let objects = Inventory::with_outputs(plain).or_else(|| Inventory::of(plain, Detail::Content));
+        let unknown_shape = || Unusable::NotState("its resources have an unknown shape".into());
         Ok(Self {
             summary: Some(summary),
-            objects: objects
-                .ok_or_else(|| Unusable::NotState("its resources have an unknown shape".into()))?,
+            objects: Inventory::with_outputs(plain).ok_or_else(unknown_shape)?,
         })
     }
 

@@ -4,7 +4,6 @@
 pub mod eligibility;
 pub mod facts;
 pub mod format;
-pub mod launch;
 pub mod receipts;
 pub mod relay;
 mod replay;
@@ -12,6 +11,5 @@ mod replay;
 pub use format::{
     framing::{Contents, Encoder, Ending, Unreadable, read},
     records::{Answer, Call, Method, Planned, Receipt, Record, Request, Start},
-    wire::{SchemaSet, is_good_plan},
 };
 pub use replay::{Merged, Replay, Writer, replay};

@@ -3,12 +3,13 @@
 
 use super::{
     caller::Caller,
+    environment::OUTER,
     options::Options,
     session::{Session, SessionResult},
     wire::{self, FromEntry, Purpose, ToEntry},
 };
 use crate::{
-    exit::{OrRefuse, Refusal},
+    exit::{self, OrRefuse, Refusal},
     rundir::root,
     sys::{
         process,
@@ -20,10 +21,10 @@ use crate::{
         terminal,
     },
 };
-use futures_core::Stream;
+use futures_util::StreamExt;
 use signal_hook_tokio::Signals;
 use std::{
-    env, future, io,
+    env, io,
     os::unix::{net::UnixStream, process::CommandExt},
     process::Command,
     time::Duration,
@@ -68,6 +69,12 @@ pub fn fork(
         SupervisorEnd::Finished(code) => {
             process::wait_for(supervisor);
             process::reap_ended();
+            // After Ctrl-C, bash goes on to a script's next step unless its command has died of that signal.
+            let script_gets_ctrl_c =
+                cfg!(target_os = "linux") && caller.person.is_some() && env::var_os(OUTER).is_some();
+            if script_gets_ctrl_c && code == exit::for_signal(SIGINT as i32) {
+                signals::die_of(SIGINT);
+            }
             Ok(code)
         }
         SupervisorEnd::Lingers(code) => Ok(code),
@@ -119,7 +126,7 @@ async fn forward_signals(caller: &Caller, socket: UnixStream) -> io::Result<Supe
                 Some(Ok(ToEntry::Suspended)) => signals::suspend_self(),
                 Some(Err(_)) | None => return Ok(SupervisorEnd::Died),
             },
-            Some(number) = future::poll_fn(|context| std::pin::Pin::new(&mut signals).poll_next(context)) => {
+            Some(number) = signals.next() => {
                 match Signal::try_from(number)? {
                     SIGCHLD => process::reap_ended(),
                     PARENT_GONE => {}

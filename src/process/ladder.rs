@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 pub const LINGER: Duration = Duration::from_secs(120);
 /// The engine starts providers as it needs them, so one sweep is not enough.
 const SWEEP_AGAIN: Duration = Duration::from_millis(250);
+/// Twice what it takes to compare one change with the state, and to report it.
+const SETTLING_PER_CHANGE: Duration = Duration::from_micros(20);
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -67,6 +69,14 @@ impl Ladder {
     /// With a relay, the ladder has the rung [`Act::StopProviders`].
     pub fn with_relay(self, has_relay: bool) -> Self {
         Self { has_relay, ..self }
+    }
+
+    /// Call it before the first stop request. Nothing cuts the repair and the report of a local run short, so a run
+    /// that has begun many changes has to lose its engine sooner.
+    pub fn allow_for_changes(&mut self, count: usize) {
+        if !self.profile.remote {
+            self.profile.settling += SETTLING_PER_CHANGE * count as u32;
+        }
     }
 
     pub fn step(&mut self, input: Input, now: Instant) -> Vec<Act> {
@@ -239,6 +249,20 @@ mod tests {
         assert_eq!(times(false, false), [0.25, 4.5, 8.0]);
         assert_eq!(times(true, false), [0.25, 4.5, 129.0]);
         assert_eq!(times(false, true), [2.0, 4.5, 8.0]);
+    }
+
+    #[test]
+    fn many_changes_bring_the_kills_of_a_local_run_forward_by_at_most_a_third_of_the_grace() {
+        let times = |remote, changes| {
+            let mut ladder = Ladder::new(Profile { remote, ..Profile::default() });
+            ladder.allow_for_changes(changes);
+            let acts =
+                play(ladder, &[(Duration::ZERO, Input::Stop { grace: Some(seconds(9)), broadcast: false })]);
+            [Act::KillProviders, Act::KillEngine].map(|act| first(&acts, act).unwrap().as_secs_f64())
+        };
+        assert_eq!(times(false, 100_000), [2.5, 6.0]);
+        assert_eq!(times(false, 1_000_000), [1.5, 5.0]);
+        assert_eq!(times(true, 100_000), [4.5, 129.0]);
     }
 
     #[test]

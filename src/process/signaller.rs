@@ -1,8 +1,8 @@
 //! Carries the ladder's acts out on real processes.
 
-use super::ladder::Act;
+use super::{ladder::Act, suspended::Suspended};
 use crate::{
-    engine::family::{HOLD_STOPS, PASS_STOPS_ON, ProcessQuery},
+    engine::family::{PASS_STOPS_ON, ProcessQuery},
     sys::{
         process_table::Process,
         signals::{self, Signal},
@@ -18,12 +18,12 @@ pub struct Signaller {
     /// The process that was started, which leads the engine's group. Unknown for an orphan or a stray.
     first: Option<i32>,
     running_at_stop: Option<BTreeSet<i32>>,
-    paused_providers: Vec<i32>,
+    paused_providers: Suspended,
 }
 
 impl Signaller {
     pub fn new(search: ProcessQuery, first: Option<i32>) -> Self {
-        Self { search, first, running_at_stop: None, paused_providers: Vec::new() }
+        Self { search, first, running_at_stop: None, paused_providers: Suspended::default() }
     }
 
     /// Call it at the stop request, before any act.
@@ -35,23 +35,15 @@ impl Signaller {
     /// engine cannot begin another while its interrupt is on the way.
     pub fn pause_providers(&mut self) {
         let family = self.search.find();
-        self.paused_providers = self.search.plugins_and_provisioners(&family, self.first, &BTreeSet::new());
-        for pid in &self.paused_providers {
-            signals::send(*pid, Signal::SIGSTOP);
-        }
+        self.paused_providers.add(self.search.plugins_and_provisioners(
+            &family,
+            self.first,
+            &BTreeSet::new(),
+        ));
     }
 
     pub fn resume_providers(&mut self) {
-        for pid in self.paused_providers.drain(..) {
-            signals::send(pid, Signal::SIGCONT);
-        }
-    }
-
-    /// Has the relay refuse new changes, and keep the engine's stop request from providers that are creating
-    /// or updating until [`Act::StopProviders`].
-    /// Returns whether there is a relay.
-    pub fn hold_provider_stops(&self) -> bool {
-        self.signal_relay(HOLD_STOPS)
+        self.paused_providers.resume();
     }
 
     pub fn relay(&self) -> Option<i32> {

@@ -21,6 +21,8 @@ impl Step {
     pub fn current(independent: bool) -> Option<Self> {
         let job_ended_file = action::job_ended_file(&process_env)?;
         let shell = if independent { None } else { action::step_shell(&process_env, &process::namespace()) };
+        let shell = shell
+            .filter(|shell| process::exists(*shell) || !action::shell_may_be_another_steps(&process_env));
         Some(Self { shell, job_ended_file })
     }
 

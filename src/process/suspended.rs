@@ -1,5 +1,5 @@
-//! Makes processes stand still. The look at the lock, the check of the queue and the store's watchdog can each
-//! need that of one engine at the same time, so it goes on only when the last of them lets go.
+//! Makes processes stand still. Ctrl-Z, the look at the lock, the check of the queue and the store's watchdog can
+//! each need that of one engine at the same time, so it goes on only when the last of them lets go.
 
 use crate::{
     engine::family::ProcessQuery,

@@ -1,7 +1,7 @@
 //! The messages between tfbelay's processes: one line of JSON each, over a Unix socket.
 
 use crate::{
-    engine::args::Invocation,
+    engine::args::{Invocation, Mode},
     rundir::format::{record::Cause, report::Report},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -58,11 +58,9 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    pub fn of(invocation: &Invocation) -> Self {
+    pub fn of(invocation: &Invocation, mode: Mode) -> Self {
         match invocation.command.as_str() {
-            "destroy" => Self::Destroy,
-            // A saved plan decides for itself what is applied, whatever the flag says.
-            "apply" if invocation.is_on("destroy") && invocation.plan_operand().is_none() => Self::Destroy,
+            "apply" | "destroy" if mode == Mode::Destroy => Self::Destroy,
             "apply" | "test" => Self::Create,
             _ => Self::Other,
         }
@@ -161,7 +159,8 @@ mod tests {
             ("workspace delete test", Purpose::Other),
         ] {
             let words: Vec<String> = line.split(' ').map(String::from).collect();
-            assert_eq!(Purpose::of(&Invocation::parse(&words, &|_| None)), purpose, "{line}");
+            let invocation = Invocation::parse(&words, &|_| None);
+            assert_eq!(Purpose::of(&invocation, invocation.mode()), purpose, "{line}");
         }
     }
 }

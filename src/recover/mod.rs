@@ -6,7 +6,7 @@ pub mod units;
 
 use crate::{
     ci,
-    engine::{family::ProcessQuery, terragrunt},
+    engine::{args::Role, family::ProcessQuery, terragrunt},
     exit::{self, Refusal},
     process::{
         entry, environment,
@@ -22,6 +22,7 @@ use crate::{
         Claim, Run, Unreadable,
         format::{
             finding::Pending,
+            record::Cause,
             report::{Outcome, Report},
         },
         presence::Supervisor,
@@ -29,7 +30,7 @@ use crate::{
         transcript,
         unguarded::{LeftTrace, UnguardedTrace},
     },
-    store::Leases,
+    store::{self, Leases},
     sys::{say::say, signals::Signal},
     takeover::Place,
 };
@@ -92,6 +93,7 @@ pub fn run(options: Options, wanted: &RecoverOptions) -> Result<u8, Refusal> {
             unused_ids: wanted.given_ids.clone(),
             units: BTreeSet::new(),
             knows_a_run: false,
+            knows_the_state: false,
             has_searched_store: false,
             met_a_live_run: false,
         };
@@ -106,9 +108,10 @@ pub fn run(options: Options, wanted: &RecoverOptions) -> Result<u8, Refusal> {
             unit.answer(recovery.reports, recovery.met_a_live_run);
             return SessionResult::silent(Report::new(Outcome::Completed, Some(0)));
         }
-        if wanted.only_supervisor.is_none() {
-            recovery.recover_units();
+        if let Some(supervisor) = &wanted.only_supervisor {
+            return recovery.result_after(supervisor);
         }
+        recovery.recover_units();
         recovery.result()
     })
 }
@@ -124,6 +127,8 @@ struct Recovery<'a> {
     units: BTreeSet<PathBuf>,
     /// Whether any run, finished or not, is on record for this place.
     knows_a_run: bool,
+    /// The current directory is initialised, so that the store can be asked for its runs.
+    knows_the_state: bool,
     has_searched_store: bool,
     met_a_live_run: bool,
 }
@@ -137,7 +142,7 @@ impl Recovery<'_> {
         let place = stored::current_place(self.options.store.as_ref()?)?;
         match Root::prepare(self.session.options.run_dir.as_deref()) {
             Ok(root) => {
-                self.has_searched_store = true;
+                self.knows_the_state = true;
                 Some((root, place))
             }
             Err(refusal) => {
@@ -156,12 +161,14 @@ impl Recovery<'_> {
             let is_ours = self.concerns(root, run) && self.unit_to_ask(run).is_none();
             !is_here && run.history().stored_in.is_some() && is_ours
         });
+        let is_asked_for = self.wanted.purpose(false).is_asked_for();
         let mut recovery = StoreRecovery {
             url,
             lease: self.session.options.lease,
             options: &self.options,
-            assume_dead: self.wanted.assume_dead,
-            is_asked_for: self.wanted.purpose(false).is_asked_for(),
+            is_asked_for,
+            may_do_without: store::is_auto(url) && !is_asked_for && self.last_run_had_no_store(root),
+            has_searched: false,
             leases: Leases::default(),
             problems: Vec::new(),
             met_a_live_run: false,
@@ -178,7 +185,15 @@ impl Recovery<'_> {
         });
         self.reports.extend(recovery.problems);
         self.met_a_live_run |= recovery.met_a_live_run;
+        self.has_searched_store |= recovery.has_searched;
         recovery.leases
+    }
+
+    /// An `init` is never stored, so it shows nothing.
+    fn last_run_had_no_store(&self, root: &Root) -> bool {
+        let mut runs = root.runs().into_iter().flatten();
+        let last = runs.rfind(|run| self.concerns(root, run) && run.record.role != Role::Migrates);
+        last.is_some_and(|run| run.history().stored_in.is_none())
     }
 
     fn recover_root(&mut self, root: &Root, stored_state: Option<Place>) {
@@ -365,10 +380,10 @@ impl Recovery<'_> {
         self.prepare_for_a_cancel(run);
         let is_dismissed = self.options.dismissal.covers(&run.record.id);
         let options = &self.options.with_purpose(self.wanted.purpose(is_dismissed));
-        let (grace, assume_dead) = (self.session.grace(), self.wanted.assume_dead);
+        let grace = self.session.grace();
         let repaired = self.session.run_in_thread(|| {
             orphans::stop_engine(run, options, grace);
-            death::establish(run, options, grace, assume_dead)?;
+            death::establish(run, options, grace)?;
             Ok(repair::repair_run(run, &transcript::replay(run), options))
         });
         let mut report = match repaired {
@@ -382,7 +397,8 @@ impl Recovery<'_> {
             self.prepare_for_a_cancel(run);
         }
         if is_dismissed && report.needs_person && self.session.stop.is_none() {
-            report = self.dismiss(run);
+            let options = self.options.with_purpose(RepairPurpose::Dismiss);
+            report = self.session.run_in_thread(|| repair::dismiss(run, &options));
         }
         report
     }
@@ -423,12 +439,6 @@ impl Recovery<'_> {
         }));
     }
 
-    /// A lock that was kept for the rescued state or for lost objects goes first.
-    fn dismiss(&mut self, run: &Run) -> Report {
-        let options = self.options.with_purpose(RepairPurpose::Dismiss);
-        self.session.run_in_thread(|| repair::dismiss(run, &options))
-    }
-
     fn left_alone(&self, run: &Run, pending: Pending) -> Report {
         let is_running = matches!(pending, Pending::AnotherTfbelay | Pending::EngineOutOfReach);
         let report = repair::preview(run, &transcript::replay(run), &self.options, pending);
@@ -446,7 +456,8 @@ impl Recovery<'_> {
     /// Adds what this command was asked to do and could not. It then needs a person, and never exits 0.
     fn add_what_was_left_undone(&mut self) {
         self.add_unused_ids();
-        let had_nowhere_to_look = !self.has_searched_store && !self.knows_a_run && self.reports.is_empty();
+        let had_nowhere_to_look =
+            !self.knows_the_state && !self.has_searched_store && !self.knows_a_run && self.reports.is_empty();
         if self.options.store.is_some() && had_nowhere_to_look {
             let report = Report::of_problem(
                 "store-not-searched",
@@ -457,22 +468,11 @@ impl Recovery<'_> {
     }
 
     fn result(mut self) -> SessionResult {
-        if self.wanted.only_supervisor.is_none() {
-            self.add_what_was_left_undone();
-        }
+        self.add_what_was_left_undone();
         let has_nothing = self.reports.is_empty();
         let mut report = merged(self.reports);
-        let code = match (self.session.stop, &self.wanted.only_supervisor) {
-            (Some(cause), _) => cause.exit_code(),
-            (None, Some(supervisor)) => {
-                ProcessQuery::marked(supervisor).kill_all(DYING_TIME);
-                let killed = exit::for_signal(Signal::SIGKILL as i32);
-                (report.outcome, report.exit_code) = (Outcome::Killed, Some(killed));
-                killed
-            }
-            (None, None) => Verdict::of(&report).exit_code(),
-        };
-        if has_nothing && self.wanted.only_supervisor.is_none() {
+        let code = self.session.stop.map_or(Verdict::of(&report).exit_code(), Cause::exit_code);
+        if has_nothing {
             if self.met_a_live_run {
                 say("only-a-live-run", ONLY_A_LIVE_RUN);
             } else if self.has_searched_store {
@@ -486,6 +486,18 @@ impl Recovery<'_> {
             }
         }
         SessionResult::of(report).with_code(code)
+    }
+
+    /// The command of a supervisor that was killed ends as killed, whatever has been repaired.
+    fn result_after(self, supervisor: &str) -> SessionResult {
+        let report = merged(self.reports);
+        if let Some(cause) = self.session.stop {
+            return SessionResult::of(report).with_code(cause.exit_code());
+        }
+        ProcessQuery::marked(supervisor).kill_all(DYING_TIME);
+        let killed = exit::for_signal(Signal::SIGKILL as i32);
+        SessionResult::of(Report { outcome: Outcome::Killed, exit_code: Some(killed), ..report })
+            .with_code(killed)
     }
 }
 

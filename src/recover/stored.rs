@@ -16,9 +16,12 @@ pub struct StoreRecovery<'a> {
     pub url: &'a str,
     pub lease: Option<Duration>,
     pub options: &'a RepairOptions,
-    pub assume_dead: bool,
     /// A person has asked for this `recover`. A pipeline runs one after every job, in every project.
     pub is_asked_for: bool,
+    /// The store is `auto`, and the job's last run went on without it. A store that cannot be listed is then no news.
+    pub may_do_without: bool,
+    /// Whether a store has given its list of runs.
+    pub has_searched: bool,
     pub leases: Leases,
     pub problems: Vec<Report>,
     pub met_a_live_run: bool,
@@ -35,16 +38,19 @@ impl StoreRecovery<'_> {
             Ok(opened) => opened,
             // No run on this backend can have been stored.
             Err(Error::BackendHasNoBucket(_)) => return,
+            Err(error) if self.may_do_without => {
+                return say("store-not-searched", words::unusable(&error.to_string()));
+            }
             Err(error) => return self.add_problem(words::unusable(&error.to_string())),
         };
-        let Self { options, assume_dead, is_asked_for, .. } = *self;
+        self.has_searched = true;
+        let Self { options, is_asked_for, .. } = *self;
         let rescuer = Rescuer {
             store: &store,
             root,
             place,
             options,
             may_wait: true,
-            assume_dead,
             is_vouched_for: &|id| is_asked_for || options.dismissal.covers(id),
         };
         let is_wanted = |id: &str| only.is_none_or(|only| only == id);

@@ -22,7 +22,7 @@ pub fn write_access(run: &Run, options: &RepairOptions) -> Result<WriteAccess, O
         return Err(Obstacle::DeathUnproved);
     }
     // An import is a guess, and it would make the journal's whole objects unusable.
-    for finding in history.assessment.iter().flat_map(|it| &it.findings) {
+    for finding in history.findings() {
         if let Finding::JournalNotWritten(obstacle) = finding {
             return Err(obstacle.clone());
         }

@@ -2,10 +2,17 @@
 
 use super::{options::RepairOptions, orphans, round};
 use crate::{
-    engine::{backend, binary, client, family::ProcessQuery},
+    engine::{
+        backend::{self, Look},
+        binary,
+        client::{self, CallLimits},
+        family::ProcessQuery,
+        look::Sighting,
+    },
     process::signaller::DYING_TIME,
     rundir::{
         Run, RunFile,
+        client::{client_for_run, look},
         format::{
             finding::Pending,
             history::{Death, RunEvent},
@@ -24,25 +31,21 @@ const TIME_FOR_A_CALL: Duration = Duration::from_secs(30);
 /// The least grace for the changes that a dead engine has left in flight behind a relay.
 const TIME_FOR_CHANGES: Duration = Duration::from_secs(9);
 
-/// Repairs a run for a new one on the same state. `None`: it is alive, or someone else is seeing to it.
-pub fn repair_if_dead(run: &Run, options: &RepairOptions) -> Option<Report> {
-    let _claim = run.claim().ok()??;
-    run.reload().ok()?;
-    if !run.is_open() {
-        return None;
+/// Repairs a run for a new one on the same state. `None`: another tfbelay is seeing to it, or has closed it. An error
+/// says why a run that nobody supervises must be left alone.
+pub fn repair_if_dead(run: &Run, options: &RepairOptions) -> Result<Option<Report>, Pending> {
+    let Ok(Some(_claim)) = run.claim() else { return Ok(None) };
+    if run.reload().is_err() || !run.is_open() {
+        return Ok(None);
     }
-    establish(run, options, Duration::ZERO, false).ok()?;
-    Some(round::repair_run(run, &transcript::replay(run), options))
+    // A process that was killed holds the run's lock for a moment after it has ceased to show whose it is.
+    establish(run, options, DYING_TIME)?;
+    Ok(Some(round::repair_run(run, &transcript::replay(run), options)))
 }
 
 /// Logs the engine's death if that can be proved, or is assumed. An error says why the run must be left
 /// alone. Processes that are out of reach get `patience` to end by themselves.
-pub fn establish(
-    run: &Run,
-    options: &RepairOptions,
-    patience: Duration,
-    assume_dead: bool,
-) -> Result<(), Pending> {
+pub fn establish(run: &Run, options: &RepairOptions, patience: Duration) -> Result<(), Pending> {
     if run.record.remote.is_some() {
         wait_for_own_calls(run, options)?;
     }
@@ -71,10 +74,31 @@ pub fn establish(
     }
     if run.lock_is_original() {
         run.log(RunEvent::EngineDied(Death::Proved));
-    } else if assume_dead {
+    } else if options.assume_dead {
         run.log(RunEvent::EngineDied(Death::Assumed));
+    } else if has_left_its_store_and_its_lock(run, options) {
+        run.log(RunEvent::EngineDied(Death::LeaseRanOut));
     }
     Ok(())
+}
+
+/// A job elsewhere deletes a run that it has repaired, and this machine may have restarted meanwhile. But a bucket can
+/// be emptied under a live run, so one that may still have its lock does not count as dead.
+fn has_left_its_store_and_its_lock(run: &Run, options: &RepairOptions) -> bool {
+    if !options.leases.is_waived(&run.record.id) || options.halt.is_raised() {
+        return false;
+    }
+    let (Some(backend), Ok(client)) = (run.record.backend(), client_for_run(run, &options.variables)) else {
+        return false;
+    };
+    if backend.look == Look::Impossible {
+        return true;
+    }
+    match look(run, &client, &CallLimits::default()) {
+        Sighting::Free => true,
+        Sighting::Held(holder) => run.history().lock_id.is_some_and(|own| own != holder.id),
+        Sighting::Failed(_) => false,
+    }
 }
 
 fn wait_for_own_calls(run: &Run, options: &RepairOptions) -> Result<(), Pending> {

@@ -2,7 +2,10 @@
 
 use super::options::RepairOptions;
 use crate::{
-    engine::{family::ProcessQuery, state},
+    engine::{
+        family::{HOLD_STOPS, ProcessQuery},
+        state,
+    },
     lock::watch::{LockWatch, Watched},
     process::{
         ladder::{Act, Input, Ladder, Profile},
@@ -42,7 +45,7 @@ pub fn stop_engine(run: &Run, options: &RepairOptions, grace: Duration) {
     }
     say("stopping-orphaned-engine", "an engine is running without its supervisor. Stopping it.");
     run.log(RunEvent::StopRequested(Cause::Recover));
-    let has_relay = signaller.hold_provider_stops();
+    let has_relay = signaller.signal_relay(HOLD_STOPS);
     let mut ladder = Ladder::new(profile(run)).with_relay(has_relay);
     if transcript::replay(run).interrupted || run.is_marked(Mark::Interrupted) {
         ladder.step(Input::EngineInterrupted, Instant::now());

@@ -2,7 +2,7 @@
 
 use crate::{
     engine::{
-        inventory::{Inventory, is_output},
+        inventory::{Inventory, Object, is_output},
         ledger::Ledger,
         snapshot::Snapshot,
     },
@@ -21,14 +21,20 @@ pub enum PushDecision {
     Conflicts(Conflict),
 }
 
-/// `baseline` is the state from just before the run.
+/// `baseline` is the state from just before the run. `has_own_lock`: the run's lock has been held throughout.
 pub fn judge(
     baseline: Option<&Snapshot>,
     current: &Snapshot,
     rescued: &Snapshot,
     ledger: &Ledger,
+    has_own_lock: bool,
 ) -> PushDecision {
-    let decision = compare(baseline, current, rescued);
+    // A save on the way holds an object as the refresh found it, before the run went on to change it. Another job's
+    // update of that object would look the same.
+    let may_be_refreshed = |at: &str, object: &Object| {
+        has_own_lock && ledger.mentions(at) && baseline.is_some_and(|it| it.objects.tracks(at, object))
+    };
+    let decision = compare(baseline, current, rescued, may_be_refreshed);
     let is_first_state = current.is_empty() && baseline.is_none_or(Snapshot::is_empty);
     let is_this_runs = || {
         has_all_created(&rescued.objects, ledger)
@@ -41,7 +47,12 @@ pub fn judge(
 }
 
 /// Serials prove nothing by themselves: each failed write raises the rescued one.
-fn compare(baseline: Option<&Snapshot>, current: &Snapshot, rescued: &Snapshot) -> PushDecision {
+fn compare(
+    baseline: Option<&Snapshot>,
+    current: &Snapshot,
+    rescued: &Snapshot,
+    may_be_refreshed: impl Fn(&str, &Object) -> bool,
+) -> PushDecision {
     let (now, wanted) = (&current.objects, &rescued.objects);
     if now.differences(wanted).is_empty() {
         return PushDecision::AlreadyThere;
@@ -58,8 +69,9 @@ fn compare(baseline: Option<&Snapshot>, current: &Snapshot, rescued: &Snapshot) 
 
     // A state that the run saved on its way has nothing but what the run started or ended with.
     let in_order = baseline.serial() < current.serial() && current.serial() < rescued.serial();
-    let nothing_foreign =
-        now.objects().all(|(at, object)| before.holds(at, object) || wanted.holds(at, object));
+    let nothing_foreign = now.objects().all(|(at, object)| {
+        before.holds(at, object) || wanted.holds(at, object) || may_be_refreshed(at, object)
+    });
     let nothing_removed =
         before.objects().all(|(at, object)| !now.at(at).is_empty() || !wanted.tracks(at, object));
     if same_lineage(current, rescued) && in_order && nothing_foreign && nothing_removed {
@@ -109,7 +121,7 @@ mod tests {
 
     fn decide(baseline: Option<&Snapshot>, current: &Snapshot, rescued: &Snapshot) -> PushDecision {
         let made_c = ledger::of("x.c: Creation complete after 0s [id=1]\n");
-        judge(baseline, current, rescued, &made_c)
+        judge(baseline, current, rescued, &made_c, false)
     }
 
     #[test]
@@ -126,6 +138,21 @@ mod tests {
         assert_eq!(over(state("l", 12, "b c d later")), Overtaken);
         assert_eq!(over(state("l", 10, "a b c d")), AlreadyThere);
         assert_eq!(decide(Some(&baseline), &baseline, &state("other", 9, "a b c")), CONFLICT);
+    }
+
+    #[test]
+    fn only_under_the_runs_own_lock_may_an_object_that_it_changed_be_in_between() {
+        let with_a = |serial, a| Snapshot { objects: holding(&[("a", a)]), ..state("l", serial, "") };
+        let (baseline, rescued) = (with_a(1, r#"{"id":"1"}"#), with_a(9, r#"{"id":"1","size":2}"#));
+        let over = |a, output, has_own_lock| {
+            judge(Some(&baseline), &with_a(2, a), &rescued, &ledger::of(output), has_own_lock)
+        };
+        let (refreshed, updates_a) =
+            (r#"{"id":"1","tags":{}}"#, "x.a: Modifications complete after 0s [id=1]\n");
+        assert_eq!(over(refreshed, updates_a, true), Fits);
+        assert_eq!(over(refreshed, updates_a, false), CONFLICT);
+        assert_eq!(over(refreshed, "", true), CONFLICT);
+        assert_eq!(over(r#"{"id":"theirs"}"#, updates_a, true), CONFLICT);
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub fn judge(ledger: &Ledger, before: Option<&Snapshot>, now: &Snapshot, took: D
         before: before.map(|before| &before.objects),
         ended_by_itself: true,
         fresh: true,
-        unsaved: false,
+        ..Evidence::default()
     };
     let losses = Losses::find(ledger, evidence);
     let untracked = losses.untracked.into_iter().map(|object| object.address);
@@ -35,10 +35,7 @@ pub fn judge(ledger: &Ledger, before: Option<&Snapshot>, now: &Snapshot, took: D
         return Some(Finding::WrittenAgain { missing });
     }
     let unchanged = before.is_some_and(|before| before.summary == now.summary);
-    let Counts { added, destroyed, imported, .. } = ledger.counts;
-    // Imports, and all changes under -concise, are only counted.
-    let only_counted = imported > 0 || (added + destroyed > 0 && !ledger.started_a_change());
-    if !missing.is_empty() || (unchanged && only_counted) {
+    if !missing.is_empty() || (unchanged && counts_show_other_addresses(ledger, now)) {
         Some(Finding::ObjectsNotShown)
     } else if unchanged && ledger.outputs_planned == Some(true) {
         Some(Finding::OutputsNotShown)
@@ -51,6 +48,15 @@ pub fn judge(ledger: &Ledger, before: Option<&Snapshot>, now: &Snapshot, took: D
     } else {
         None
     }
+}
+
+/// Imports, and all changes under -concise, are only counted. An object that is made again can come out just as it
+/// was, so only a count that needs other addresses than those in `state` proves that a write is missing.
+fn counts_show_other_addresses(ledger: &Ledger, state: &Snapshot) -> bool {
+    let Counts { added, destroyed, imported, .. } = ledger.counts;
+    let has_new_address = added > state.objects.objects().count()
+        || ledger.to_create.iter().any(|address| state.objects.at(address).is_empty());
+    imported > 0 || (!ledger.started_a_change() && (has_new_address || destroyed > added))
 }
 
 /// Whether the apply has added or removed an address. A replacement may look just like the old object.
@@ -84,6 +90,36 @@ mod tests {
         for lines in ["", "x.a: Modifications complete after 0s [id=1]\n", &replaced] {
             assert_eq!(judged(lines), Some(Finding::NoBaselineToCompare), "{lines}");
         }
+    }
+
+    #[test]
+    fn with_no_progress_lines_an_unchanged_state_fails_only_if_its_addresses_must_differ() {
+        let state = Snapshot { summary: None, objects: holding(&[("a", r#"{"id":"1"}"#)]) };
+        for (plan, counts, fails) in [
+            ("  # x.a will be created\n", "1 added, 0 changed, 0 destroyed", false),
+            ("  # x.a must be replaced\n", "1 added, 0 changed, 1 destroyed", false),
+            ("  # x.b will be created\n", "1 added, 0 changed, 0 destroyed", true),
+            ("", "1 added, 0 changed, 0 destroyed", false),
+            ("", "2 added, 0 changed, 0 destroyed", true),
+            ("", "0 added, 0 changed, 1 destroyed", true),
+        ] {
+            let ledger = ledger::of(&format!("{plan}\nApply complete! Resources: {counts}.\n"));
+            let expected =
+                if fails { Finding::ObjectsNotShown } else { Finding::Unchanged { addresses: Vec::new() } };
+            assert_eq!(
+                judge(&ledger, Some(&state), &state, Duration::ZERO),
+                Some(expected),
+                "{plan}{counts}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_removed_output_proves_nothing_about_an_unchanged_state() {
+        let ledger = ledger::of(
+            "Changes to Outputs:\n  - region = \"x\" -> null\n\nDestroy complete! Resources: 0 destroyed.\n",
+        );
+        assert!(ledger.completed && ledger.outputs_planned.is_some() && !is_due(&ledger));
     }
 
     #[test]

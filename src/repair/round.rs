@@ -2,7 +2,7 @@
 
 use super::{
     journal::{self, Journal},
-    local::{self, FoundFile},
+    local,
     options::RepairOptions,
     remote, reporting,
 };
@@ -45,11 +45,7 @@ pub(super) fn assess(run: &Run, ledger: &Ledger, options: &RepairOptions) {
         run.log(RunEvent::PlanSpent);
     }
 
-    let found = journal.as_ref().and_then(|_| FoundFile::inspect(run, &known));
-    local::restore_files(run, &known, options, &mut assessment);
-    if let (Some(found), Some(journal)) = (found, &journal) {
-        found.write_journal(run, journal, &known, options, &mut assessment);
-    }
+    local::repair(run, &known, journal.as_ref(), options, &mut assessment);
     let view = if run.record.remote.is_some() {
         remote::repair(run, &known, journal.as_ref(), options, &mut assessment)
     } else {

@@ -1,7 +1,7 @@
 //! The sum behind every report. Each change that began is either accounted for or listed, and wherever the
 //! list of changes may itself be short, that is a blind spot. Only a sum with no blind spot is `checked`.
 
-use super::{compare::Evidence, duplicates};
+use super::{compare::Evidence, duplicates, failed_calls::FailedCalls};
 use crate::{
     engine::{
         args::Role,
@@ -48,12 +48,12 @@ impl RunEvidence<'_> {
     pub fn assess_losses(&self, view: StateView, assessment: &mut Assessment) {
         let earlier = self.history.known_losses();
         let journal = &self.history.journal;
-        let saved =
-            self.end.saved() || self.history.rescue_saved || (journal.is_written && !journal.is_refused);
         let evidence = Evidence {
+            before_is_outdated: self.history.baseline_is_outdated,
             ended_by_itself: self.end.exited_normally(),
             fresh: self.right_after_exit,
-            unsaved: !saved,
+            unsaved: !self.end.saved() && !self.history.rescue_saved,
+            is_rebuilt: journal.is_written && !journal.is_refused,
             ..Evidence::default()
         };
         let is_dead = self.history.death.is_some();
@@ -80,11 +80,11 @@ impl RunEvidence<'_> {
             (StateView::Unread(_), Some(earlier)) => (earlier.clone(), true),
             (StateView::Unread(obstacle), None) => {
                 let mut losses = Losses::find(self.ledger, evidence);
-                if saved {
-                    losses
-                        .uncertain
-                        .retain(|it| self.ledger.open.contains_key(&(it.address.clone(), it.action)));
-                } else if self.ledger.finished_a_change() {
+                losses.uncertain.retain(|it| {
+                    self.ledger.open.contains_key(&(it.address.clone(), it.action))
+                        || evidence.may_be_unsaved(self.ledger, &it.address)
+                });
+                if evidence.unsaved && !evidence.is_rebuilt && self.ledger.finished_a_change() {
                     assessment.findings.push(Finding::Incomplete(BlindSpot::StateUnread(obstacle)));
                 }
                 (losses, false)
@@ -178,7 +178,25 @@ impl RunEvidence<'_> {
 
     /// Whether applying the run's saved plan again could create objects twice.
     pub fn has_spent_its_plan(&self) -> bool {
-        self.record.plan.is_some() && !self.end.succeeded() && self.may_have_changed_anything()
+        self.record.plan.is_some()
+            && !self.end.succeeded()
+            && self.may_have_changed_anything()
+            && !self.was_only_refused()
+    }
+
+    /// Whether the run failed by itself, with no change finished and each of its creates refused. If one has left a tainted
+    /// object, the engine itself calls the plan stale. One that is too old for a journal may not, for a project's first plan.
+    fn was_only_refused(&self) -> bool {
+        let ledger = self.ledger;
+        let errors = FailedCalls::new(ledger, self.end.exited_normally());
+        self.has_journal
+            && self.end.saved()
+            && !self.was_cut_short()
+            && self.blind_spots().is_empty()
+            && !ledger.finished_a_change()
+            && !ledger.has_actions
+            && ledger.nameless_creates.is_empty()
+            && ledger.open_creates().all(|address| errors.prove_no_effect(address, Action::Create))
     }
 }
 

@@ -7,12 +7,12 @@ use crate::{
 };
 use serde_json::json;
 
-/// `recover` is that command as the user must type it.
-pub fn repair(repair: &Repair, recover: &str) -> Todo {
+/// `recover` is that command as the user must type it, and `run` is the ID of the run that left the damage.
+pub fn repair(repair: &Repair, recover: &str, run: &str) -> Todo {
     match repair {
         Repair::BreakLease(blob) => break_lease(blob, recover),
         Repair::SetDigest { item, digest } => set_digest(item, digest, recover),
-        Repair::CheckSecrets(secrets) => check_secrets(secrets, recover),
+        Repair::CheckSecrets(secrets) => check_secrets(secrets, recover, run),
     }
 }
 
@@ -42,11 +42,11 @@ fn set_digest(item: &DigestItem, digest: &str, recover: &str) -> Todo {
     Todo::new(text, Some(command_line(words)))
 }
 
-fn check_secrets(secrets: &Secrets, recover: &str) -> Todo {
+fn check_secrets(secrets: &Secrets, recover: &str, run: &str) -> Todo {
     let text = format!(
         "The state may be damaged. It is spread over several Secrets, the engine may have written only some of them, \
          and the engine does not notice that when it reads. Test them with this command before the next apply. If it \
-         passes, run `{recover} --dismiss`. If it fails, see \"kubernetes\" in docs/backends.md. \
+         passes, run `{recover} --dismiss {run}`. If it fails, see \"kubernetes\" in docs/backends.md. \
          Point kubectl at the backend's own cluster first, as with KUBECONFIG:"
     );
     let mut kubectl = vec!["kubectl", "--namespace", &secrets.namespace];

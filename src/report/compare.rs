@@ -18,12 +18,28 @@ pub struct Evidence<'a> {
     /// `None` when the state cannot be read.
     pub now: Option<&'a Inventory>,
     pub before: Option<&'a Inventory>,
+    /// Another job may have written the state after `before`. What that has is old, but what it lacks need not be new.
+    pub before_is_outdated: bool,
     /// The engine reached its own end, so it has reported every call that failed.
     pub ended_by_itself: bool,
     /// Nobody else has had the time to write the state.
     pub fresh: bool,
     /// The engine's last write may be missing.
     pub unsaved: bool,
+    /// A state that was rebuilt from the journal stands in for that write.
+    pub is_rebuilt: bool,
+}
+
+impl Evidence<'_> {
+    /// Whether `before` is the very state that the engine read.
+    fn knows_the_start(&self) -> bool {
+        self.before.is_some() && !self.before_is_outdated
+    }
+
+    /// Whether the state may lack what the run did at this address.
+    pub fn may_be_unsaved(&self, ledger: &Ledger, address: &str) -> bool {
+        self.unsaved && (!self.is_rebuilt || ledger.not_replayed.contains(address))
+    }
 }
 
 impl Losses {
@@ -142,7 +158,7 @@ impl<'a> Comparison<'a> {
                         .take(address, id);
                 if !is_tracked {
                     losses.untracked.push(Object { address: address.clone(), id: id.clone(), unit: None });
-                } else if self.evidence.unsaved && self.is_as_before(now, address, id) {
+                } else if self.may_be_unsaved(address) && self.is_as_before(now, address, id) {
                     // Many ids are just a name, and every `random_password` has the same one.
                     losses.uncertain.push(Change::new(address, Action::Create, id.clone()));
                 }
@@ -154,11 +170,15 @@ impl<'a> Comparison<'a> {
         let errors = FailedCalls::new(self.ledger, self.evidence.ended_by_itself);
         for ((address, action), id) in &self.ledger.open {
             let objects = self.evidence.now.map(|now| now.at(address));
-            let new = objects.into_iter().flatten().find(|object| self.is_new(address, object));
+            // A replacement that has failed half-way can have the old object's id, where that is a name.
+            let is_this_runs = |object: &&inventory::Object| {
+                self.is_new(address, object) || (object.tainted && !self.is_old_taint(address, object))
+            };
+            let new = objects.into_iter().flatten().find(is_this_runs);
             let (shown, superseded) = match (action, new) {
                 (Action::Create, Some(_)) if self.may_be_the_replaced_object(address) => (false, false),
                 // An object that a refresh found gone is created again, and the state may still have the old one.
-                (Action::Create, Some(object)) if self.is_blind() && !object.tainted => {
+                (Action::Create, Some(object)) if self.is_blind(address) && !object.tainted => {
                     (false, !self.evidence.fresh)
                 }
                 // An unfinished create is saved only as tainted. Any other object came later.
@@ -174,17 +194,16 @@ impl<'a> Comparison<'a> {
 
     /// An engine that saved has recorded its updates. Otherwise only an object's content can show one.
     fn check_finished_updates(&self, losses: &mut Losses) {
-        let (Some(now), true) = (self.evidence.now, self.evidence.unsaved) else { return };
-        for address in &self.ledger.updated {
-            let Some(before) = self.evidence.before else {
-                losses.uncertain.push(Change::new(address, Action::Update, None));
-                continue;
-            };
+        let Some(now) = self.evidence.now else { return };
+        for address in self.ledger.updated.iter().filter(|address| self.may_be_unsaved(address)) {
             let is_unchanged = |object: &inventory::Object| {
-                object.has_content() && before.holds(self.origin(address), object)
+                object.has_content()
+                    && self.evidence.before.is_some_and(|it| it.holds(self.origin(address), object))
             };
             if now.at(address).iter().any(is_unchanged) {
                 losses.unrecorded.push(Change::new(address, Action::Update, None));
+            } else if !self.evidence.knows_the_start() {
+                losses.uncertain.push(Change::new(address, Action::Update, None));
             }
         }
     }
@@ -192,13 +211,13 @@ impl<'a> Comparison<'a> {
     fn check_finished_deletes(&self, losses: &mut Losses) {
         let Some(now) = self.evidence.now else { return };
         for (address, id) in &self.ledger.deleted {
-            if (id.is_none() && !self.evidence.unsaved) || self.ledger.created.contains_key(address) {
+            if (id.is_none() && !self.may_be_unsaved(address)) || self.ledger.created.contains_key(address) {
                 continue;
             }
             let objects = now.at(address);
             // A deposed object can have the id of the current one.
-            let as_before =
-                self.evidence.before.is_none_or(|before| before.at(address).len() == objects.len());
+            let as_before = self.is_blind(address)
+                || self.evidence.before.is_none_or(|before| before.at(address).len() == objects.len());
             if as_before && objects.iter().any(|object| object.label == *id) {
                 losses.unrecorded.push(Change::new(address, Action::Delete, id.clone()));
             }
@@ -221,8 +240,11 @@ impl<'a> Comparison<'a> {
     /// The run set out to replace this tainted object, and the state does not show that it did.
     fn is_old_taint(&self, address: &str, object: &inventory::Object) -> bool {
         let is_same = |old: &inventory::Object| old.tainted && old.identity == object.identity;
-        let was_there = self.evidence.before.is_some_and(|before| before.at(address).iter().any(is_same));
-        was_there && (self.evidence.unsaved || !self.ledger.deleted.contains_key(address))
+        let was_there =
+            self.evidence.before.is_some_and(|before| before.at(self.origin(address)).iter().any(is_same));
+        // A plain create at its address shows that the refresh found it gone.
+        let has_gone = self.ledger.deleted.contains_key(address) || self.ledger.to_create.contains(address);
+        was_there && (self.may_be_unsaved(address) || !has_gone)
     }
 
     fn find_half_done(&self, losses: &mut Losses) {
@@ -261,38 +283,48 @@ impl<'a> Comparison<'a> {
     }
 
     fn tracks(&self, now: &Inventory, address: &str, id: Option<&str>) -> bool {
-        let only_ours_can_be_new = self.evidence.fresh && self.evidence.before.is_some();
+        let only_ours_can_be_new =
+            self.evidence.fresh && self.evidence.before.is_some() && !self.is_blind(address);
         now.at(address).iter().any(|object| match id {
             Some(id) => {
                 object.label.as_deref().is_some_and(|label| shows(id, label))
                     || (only_ours_can_be_new && self.is_new(address, object))
             }
-            // A replacement can be just like the old object, so a finished apply is believed.
-            None => self.ledger.completed || self.is_new(address, object),
+            // A replacement can be just like the old object, so an engine that finished or saved is believed.
+            None => self.ledger.completed || !self.may_be_unsaved(address) || self.is_new(address, object),
         })
     }
 
     fn is_as_before(&self, now: &Inventory, address: &str, id: &Option<String>) -> bool {
-        let Some(before) = self.evidence.before else {
-            let old_had_another_id = self
-                .ledger
-                .deleted
-                .get(address)
-                .is_some_and(|old| old.is_some() && id.is_some() && old != id);
-            return self.may_be_the_replaced_object(address) && !old_had_another_id;
-        };
+        let old_had_another_id =
+            self.ledger.deleted.get(address).is_some_and(|old| old.is_some() && id.is_some() && old != id);
+        if self.may_be_the_replaced_object(address) && !old_had_another_id {
+            return true;
+        }
+        let Some(before) = self.evidence.before else { return false };
         let objects = now.at(address);
         !objects.is_empty() && objects.iter().all(|object| before.holds(self.origin(address), object))
     }
 
     /// The state may lack the run's work, and what it held before is not known. Any object in it may be an old one.
-    fn is_blind(&self) -> bool {
-        self.evidence.before.is_none() && self.evidence.unsaved
+    fn is_blind(&self, address: &str) -> bool {
+        !self.evidence.knows_the_start() && self.may_be_unsaved(address)
+    }
+
+    fn may_be_unsaved(&self, address: &str) -> bool {
+        self.evidence.may_be_unsaved(self.ledger, address)
     }
 
     fn may_be_the_replaced_object(&self, address: &str) -> bool {
-        self.is_blind()
-            && (self.ledger.to_replace.contains(address) || self.ledger.deleted.contains_key(address))
+        let (is_replaced, is_deleted) =
+            (self.ledger.to_replace.contains(address), self.ledger.deleted.contains_key(address));
+        if self.is_blind(address) {
+            return is_replaced || is_deleted;
+        }
+        // An engine that creates first saves an unfinished object as tainted, and beside the old one.
+        let objects = self.evidence.now.map_or(&[][..], |now| now.at(address));
+        let has_successor = objects.len() > 1 && objects.iter().any(|object| object.tainted);
+        !self.evidence.knows_the_start() && is_replaced && !is_deleted && !has_successor
     }
 
     fn is_new(&self, address: &str, object: &inventory::Object) -> bool {
@@ -317,7 +349,9 @@ struct MovedObjects<'a>(HashMap<(String, &'a str), usize>);
 impl<'a> MovedObjects<'a> {
     fn new(ledger: &Ledger, now: &'a Inventory, evidence: Evidence) -> Self {
         let mut counts = HashMap::new();
-        let Some(before) = evidence.before.filter(|_| !evidence.fresh) else { return Self(counts) };
+        let Some(before) = evidence.before.filter(|_| !evidence.fresh && evidence.knows_the_start()) else {
+            return Self(counts);
+        };
         let known = |address: &str| {
             let open = ledger.open.contains_key(&(address.to_owned(), Action::Create));
             open || ledger.created.contains_key(address) || !before.at(address).is_empty()
@@ -354,8 +388,8 @@ mod tests {
             now: Some(&now),
             before: Some(&before),
             ended_by_itself,
-            fresh: false,
             unsaved: !ended_by_itself,
+            ..Evidence::default()
         };
         let losses = Losses::find(&ledger::of(output), evidence);
         let untracked = losses.untracked.iter().map(|object| format!("!{}", object.address));
@@ -371,6 +405,13 @@ mod tests {
         assert_eq!(named(&made.replace("new", "n***"), &old, &new, false), "");
         assert_eq!(named(&made.replace(" [id=new]", ""), &old, &old, false), "!x.a");
         assert_eq!(named(&made.replace(" [id=new]", ""), &old, &new, false), "");
+    }
+
+    #[test]
+    fn an_equal_object_with_no_id_counts_as_made_again_only_if_the_engine_saved() {
+        let (made, same) = ("x.a: Creation complete after 1s\n", [("a", r#"{"size":1}"#)]);
+        assert_eq!(named(made, &same, &same, true), "");
+        assert_eq!(named(made, &same, &same, false), "!x.a");
     }
 
     #[test]
@@ -419,14 +460,45 @@ mod tests {
         assert_eq!(finished.untracked.len(), 1);
     }
 
+    #[test]
+    fn an_outdated_baseline_shows_what_is_old_and_not_what_is_new() {
+        let (theirs, empty) = (holding(&[("a", r#"{"id":"theirs"}"#)]), holding(&[]));
+        let losses = |output: &str, before, unsaved| {
+            let evidence = Evidence {
+                now: Some(&theirs),
+                before: Some(before),
+                before_is_outdated: true,
+                fresh: true,
+                unsaved,
+                ..Evidence::default()
+            };
+            Losses::find(&ledger::of(output), evidence)
+        };
+        let replacing = "  # x.a must be replaced\nx.a: Creating...\n";
+        for unsaved in [false, true] {
+            assert_eq!(losses(replacing, &empty, unsaved).uncertain.len(), 1);
+            assert_eq!(losses("x.a: Creating...\n", &theirs, unsaved).uncertain.len(), 1);
+        }
+        assert_eq!(losses("x.a: Creation complete after 0s [id=ours]\n", &empty, true).untracked.len(), 1);
+        let saved = losses("x.a: Creation complete after 0s [name=no-id]\n", &empty, false);
+        assert_eq!((saved.untracked.len(), saved.uncertain.len()), (0, 0));
+        let updated = "x.a: Modifications complete after 0s [id=theirs]\n";
+        assert_eq!(losses(updated, &empty, true).uncertain.len(), 1);
+        assert_eq!(losses(updated, &theirs, true).unrecorded.len(), 1);
+    }
+
     fn after_a_stop(output: &str, before: &Inventory, now: &Inventory) -> Losses {
         let evidence = Evidence { now: Some(now), before: Some(before), fresh: true, ..Evidence::default() };
         Losses::find(&ledger::of(output), evidence)
     }
 
     fn with_instances(instances: &str) -> Inventory {
+        with_instances_at("a", instances)
+    }
+
+    fn with_instances_at(name: &str, instances: &str) -> Inventory {
         let state = format!(
-            r#"{{"resources":[{{"mode":"managed","type":"x","name":"a","instances":[{instances}]}}]}}"#
+            r#"{{"resources":[{{"mode":"managed","type":"x","name":"{name}","instances":[{instances}]}}]}}"#
         );
         Inventory::of(state.as_bytes(), inventory::Detail::Content).unwrap()
     }
@@ -441,6 +513,13 @@ mod tests {
         assert_eq!(tainted(&holding(&[]), &open)[0].id.as_deref(), Some("1"));
         assert_eq!(tainted(&holding(&[]), &secret)[0].id, None);
         assert_eq!(tainted(&open, &open), []);
+    }
+
+    #[test]
+    fn an_old_taint_that_was_only_moved_does_not_answer_for_its_replacement() {
+        let tainted_at = |name| with_instances_at(name, r#"{"status":"tainted","attributes":{"id":"1"}}"#);
+        let losses = after_a_stop("x.new: Creating...\n", &tainted_at("old"), &tainted_at("new"));
+        assert_eq!(losses.uncertain, [Change::new("x.new", Action::Create, None)]);
     }
 
     #[test]

@@ -69,7 +69,7 @@ impl<'a> FailedCalls<'a> {
             Some(error) => action == Action::Delete && did_nothing(error),
             // Every failed call is another change's. The engine announced this one, and then saw that it had
             // been told to halt.
-            None => self.ledger.saw(ProblemKind::Halted),
+            None => self.ledger.saw(ProblemKind::Halted) && !self.ledger.failed_creates.contains(address),
         }
     }
 
@@ -91,6 +91,7 @@ mod tests {
     fn only_an_error_that_is_known_to_be_its_own_clears_a_change() {
         let dead_provider = format!("Error: Plugin did not respond\n{HALTED}");
         let anothers = format!("Error: Plugin did not respond\n\n  with x.b,\n{HALTED}");
+        let cancelled = format!("Error: 1 error occurred:\n\t* context canceled\n\n  with x.a,\n{HALTED}");
         let cases = [
             ("", Action::Create, false),
             (HALTED, Action::Create, true),
@@ -100,6 +101,13 @@ mod tests {
             ("Error: AccessDenied\n\n  with x.a,\n", Action::Create, true),
             ("Interrupt received.\nError: gave up\n\n  with x.a,\n", Action::Create, false),
             ("Error: AccessDenied\n", Action::Create, false),
+            ("Error: 1 error occurred:\n\t* AccessDenied\n\n  with x.a,\n", Action::Create, true),
+            (&cancelled, Action::Create, false),
+            (
+                "Error: 1 error occurred:\n\n* x.a: 1 error occurred:\n\n* x.a: AccessDenied\n",
+                Action::Create,
+                true,
+            ),
             ("Error: deleting a bucket: BucketNotEmpty\n", Action::Delete, true),
             ("Error: deleting a bucket: StatusCode: 503\n", Action::Delete, false),
             ("Error: Failed to save state\n", Action::Delete, false),
@@ -116,6 +124,13 @@ mod tests {
         assert!(!FailedCalls::new(&ledger, true).prove_no_effect("x.a", Action::Create));
         ledger.failed_before_stop.insert("x.a".into());
         assert!(FailedCalls::new(&ledger, true).prove_no_effect("x.a", Action::Create));
+    }
+
+    #[test]
+    fn a_create_that_the_journal_shows_failed_was_not_halted_before_its_call() {
+        let mut ledger = ledger::of(HALTED);
+        ledger.failed_creates.insert("x.a".into());
+        assert!(!FailedCalls::new(&ledger, true).prove_no_effect("x.a", Action::Create));
     }
 
     #[test]

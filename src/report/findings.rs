@@ -201,7 +201,10 @@ fn add_words(finding: &Finding, wording: &Wording, report: &mut Report) {
         Finding::LockLapses { seconds } => report.note(format!(
             "The run may have left its lock. The backend frees it by itself, at most {seconds}s after the engine's end."
         )),
-        Finding::Needs(repair) => report.add(super::backends::repair(repair, &wording.recover(&[]))),
+        Finding::Needs(repair) => {
+            let run = report.run.as_deref().unwrap_or("RUN_ID");
+            report.add(super::backends::repair(repair, &wording.recover(&[]), run));
+        }
         Finding::UntestedBackend { kind } => report.note(format!(
             "tfbelay has not been tested on the `{kind}` backend, so it took the most careful way. Check the lock and \
              the state yourself."

@@ -64,7 +64,10 @@ pub fn advice(report: &Report, place: Option<RunPlace>) -> Vec<Todo> {
     let step = |(why, (hindrance, addresses)): (String, (Hindrance, Vec<&str>))| {
         let takes_an_id = matches!(
             hindrance,
-            Hindrance::NotPrintedInFull | Hindrance::SecretUnchecked | Hindrance::Failed { .. }
+            Hindrance::NotPrintedInFull
+                | Hindrance::SecretUnchecked
+                | Hindrance::MayBeAnother { .. }
+                | Hindrance::Failed { .. }
         );
         // The step for the uncertain creates has their command.
         let has_command = takes_an_id && report.untracked.iter().any(|it| it.address == addresses[0]);
@@ -101,6 +104,11 @@ fn explain(hindrance: &Hindrance) -> String {
         Hindrance::SettingsUnchecked => "an import brings the generated value back without its keepers, prefix or \
             set of characters. Import it only if it has none. Otherwise the next apply makes a new value."
             .to_owned(),
+        Hindrance::MayBeAnother { attributes } => format!(
+            "not imported, since the object with this id has another {} than the configuration gives it, so the next \
+             apply would destroy it. If it is the run's own all the same, import it by hand.",
+            attributes.join(" and ")
+        ),
         Hindrance::NotPrintedInFull => "the id or the address was not printed in full. Look the object up at its \
             provider, and import it by hand."
             .to_owned(),
@@ -146,6 +154,13 @@ pub fn stopped(failure: &Failure, report: &Report) -> Todo {
         Some(RunPlace::of(report).command("recover", &words)),
     )
     .or_elsewhere(what, None)
+}
+
+/// A whole file of import blocks. With no word of its gaps, a short or an empty one would pass for complete.
+pub fn file(report: &Report) -> String {
+    let gaps =
+        report.incomplete.iter().map(|why| comment(&format!("This list may be incomplete: {why}.")) + "\n");
+    gaps.chain(blocks(report)).collect()
 }
 
 /// Pieces of HCL, each ending in a blank line. An object that must not be imported gets a comment.

@@ -57,7 +57,8 @@ fn with_the_run(report: &Report, place: RunPlace, reader: Reader) -> Vec<Todo> {
     }
 
     if imports::has_untried(report) {
-        let text = "Import the untracked objects, so that no apply creates them again:";
+        let text = "Import the untracked objects, so that no apply creates them again. If the run or its plan had \
+                    variables, add them as in `-- -var-file=FILE`:";
         steps.push(Todo::coded("import-untracked", text, Some(place.command("recover", &["--import"]))));
     }
     steps.extend(imports::advice(report, Some(place)));
@@ -123,7 +124,8 @@ fn find_uncertain(report: &Report, place: Option<RunPlace>) -> Vec<Todo> {
     let creates: Vec<&Change> = report.uncertain.iter().filter(|it| duplicates::may_exist(it)).collect();
     let mut steps = Vec::new();
     for of_unit in creates.chunk_by(|a, b| a.unit == b.unit) {
-        let (look, in_unit) = ("Look for each uncertain create at its provider.", in_unit(&of_unit[0].unit));
+        let (look, in_unit) =
+            ("Look for each uncertain create at its provider.", in_unit(of_unit[0].unit.as_ref()));
         let addresses: Vec<&str> = of_unit.iter().map(|it| &*it.address).collect();
         let text = match place {
             Some(_) => {
@@ -139,16 +141,17 @@ fn find_uncertain(report: &Report, place: Option<RunPlace>) -> Vec<Todo> {
 
 fn invoke_actions(report: &Report) -> impl Iterator<Item = Todo> {
     report.half_done.iter().filter(|it| it.needs_person()).take(NAMED).map(|action| {
-        let (address, in_unit) = (&action.address, in_unit(&action.unit));
+        let (address, in_unit) = (&action.address, in_unit(action.unit.as_ref().or(report.unit.as_ref())));
         let text =
             format!("The next apply may not invoke {address} again. If it has to finish, do that{in_unit}:");
         Todo::coded("invoke-action", text, action.invoke.clone())
     })
 }
 
-/// Only a report of several units names the unit of each item.
-fn in_unit(unit: &Option<String>) -> String {
-    unit.as_ref().map(|unit| format!(", in {unit}")).unwrap_or_default()
+/// Only a report of several units names the unit of each item. An engine's command always needs its unit, since the
+/// job may have got there by `-chdir`.
+fn in_unit(unit: Option<&String>) -> String {
+    unit.map(|unit| format!(", in {unit}")).unwrap_or_default()
 }
 
 /// `None` if the steps before it close the run by themselves.
@@ -199,7 +202,7 @@ fn untaint(report: &Report, may_be_kept: bool) -> Vec<Todo> {
     }
     for tainted in replaced.chunk_by(|a, b| a.object.unit == b.object.unit) {
         let names = some_of(tainted.iter().map(|it| &it.object.address), NAMED);
-        let place = in_unit(&tainted[0].object.unit);
+        let place = in_unit(tainted[0].object.unit.as_ref().or(report.unit.as_ref()));
         let text = format!(
             "The next apply replaces {names}. To keep one that has come up whole, untaint it{place}:"
         );

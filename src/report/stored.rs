@@ -28,9 +28,9 @@ pub fn alive(run: &str) -> String {
 pub fn not_recognised(run: &str, url: &str) -> String {
     let recover = command_line(["tfbelay", "recover", "--store", url]);
     format!(
-        "run {run} in the store has not finished. It had this backend's address, but neither its lock nor its state \
-         is here, so it may be another project's, and is left alone. If it is this project's, run `{recover}` \
-         yourself, or in CI with --import. If not, give each project a store URL of its own."
+        "run {run} in the store has not finished. Nothing here shows that it ran on this state, so it may be \
+         another project's, and is left alone. If it is this project's, run `{recover}` yourself, or in CI with \
+         --import. If not, give each project a store URL of its own."
     )
 }
 
@@ -52,8 +52,16 @@ pub fn unusable(why: &str) -> String {
     format!("the store cannot be used: {why}.")
 }
 
+pub fn cannot_leave(why: &str) -> String {
+    format!("{} Nothing was destroyed. Run the command again, or run it without a store.", unusable(why))
+}
+
 pub fn going_on_without(why: &str) -> String {
     format!("going on without the store, so this run cannot be repaired if its machine is lost: {why}.")
+}
+
+pub fn may_destroy_its_access(object: &str, bucket: &str) -> String {
+    format!("{object} names {bucket}, so destroying it may end this job's access to the store")
 }
 
 pub fn not_renewed(why: &str) -> String {
@@ -62,6 +70,14 @@ pub fn not_renewed(why: &str) -> String {
 
 pub fn changes_wait(why: &str) -> String {
     format!("{} No new change starts until it is.", not_renewed(why))
+}
+
+pub fn denied(why: &str) -> String {
+    format!(
+        "{} Another job could soon take this run over, so the engine is stopped while it may still save and unlock. \
+         To finish the work, run the command again with credentials that the store accepts.",
+        not_renewed(why)
+    )
 }
 
 pub fn paused(why: &str, limit: Duration) -> String {
@@ -81,8 +97,8 @@ pub fn not_taken(run: &str, why: &str) -> String {
     format!("run {run} on this state has not finished, and cannot be repaired: {why}. It is kept.")
 }
 
-pub fn how_to_give_up(url: &str) -> String {
-    let dismiss = command_line(["tfbelay", "recover", "--store", url, "--dismiss"]);
+pub fn how_to_give_up(url: &str, run: &str) -> String {
+    let dismiss = command_line(["tfbelay", "recover", "--store", url, "--dismiss", run]);
     format!("To delete it, and with it the record of what it created, run `{dismiss}`.")
 }
 

@@ -1,6 +1,6 @@
 //! `--converge`: after a successful apply, a new plan must have nothing left to do.
 
-use super::replan::{self, Planner, Replanned};
+use super::replan::{self, Blocked, Planner};
 use crate::{
     engine::plan::Plan,
     exit,
@@ -14,28 +14,18 @@ const NOT_CONVERGED: &str =
     "The apply succeeded but has not converged. Mend the configuration, or use ignore_changes.";
 
 pub fn check(session: &mut Session, planner: &Planner, apply: &EngineCall, report: Report) -> Report {
-    let approved = planner.saved_plan();
     // Such an apply changes no resource, so it has nothing to converge on.
-    if apply.invocation.value("invoke").is_some() || approved.is_some_and(Plan::only_invokes) {
+    if apply.invocation.value("invoke").is_some() || planner.saved_plan().is_some_and(Plan::only_invokes) {
         return report;
     }
-    let replanned = replan::continued(apply)
-        .and_then(|invocation| planner.invocation(session, &invocation, &|_| true))
-        .and_then(|invocation| planner.plan(session, apply, invocation));
     let unproved = |why: &str| format!("The apply succeeded, but it is not known to have converged: {why}.");
-    let (unsettled, text, plan_report) = match replanned {
-        Ok(Replanned::Planned(_, false)) => return report,
-        Ok(Replanned::Planned(file, true)) => {
-            match replan::show(session, apply, &file).map(|plan| unsettled(&plan, approved)) {
-                Ok(nothing) if nothing.is_empty() => return report,
-                Ok(unsettled) => (unsettled, NOT_CONVERGED.to_owned(), None),
-                Err(why) => (Vec::new(), unproved(&why), None),
-            }
-        }
-        Ok(Replanned::Failed(finished)) => {
+    let (unsettled, text, plan_report) = match plan_again(session, planner, apply) {
+        Ok(nothing) if nothing.is_empty() => return report,
+        Ok(unsettled) => (unsettled, NOT_CONVERGED.to_owned(), None),
+        Err(Blocked::PlanFailed(finished)) => {
             (Vec::new(), unproved("the second plan did not finish"), Some(finished.report))
         }
-        Err(why) => (Vec::new(), unproved(&why), None),
+        Err(Blocked::Unsafe(why)) => (Vec::new(), unproved(&why), None),
     };
     let (outcome, command) = (report.outcome, report.command.clone());
     let runs = [report].into_iter().chain(plan_report).collect();
@@ -43,6 +33,19 @@ pub fn check(session: &mut Session, planner: &Planner, apply: &EngineCall, repor
         Report { outcome, command, exit_code: Some(exit::NEEDS_PERSON), unsettled, ..Report::gather(runs) };
     report.add(Todo::coded("not-converged", text, None));
     report.with_needs_person()
+}
+
+fn plan_again(
+    session: &mut Session,
+    planner: &Planner,
+    apply: &EngineCall,
+) -> Result<Vec<Unsettled>, Blocked> {
+    let invocation = planner.invocation(session, &replan::continued(apply)?, &|_| true)?;
+    let (file, has_changes) = planner.plan(session, apply, invocation)?;
+    if !has_changes {
+        return Ok(Vec::new());
+    }
+    Ok(unsettled(&replan::show(session, apply, &file)?, planner.saved_plan()))
 }
 
 /// A saved plan does not show its targets, so only the addresses in it are judged.

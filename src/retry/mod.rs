@@ -1,10 +1,11 @@
 //! The user's engine command as a whole: its attempts, and then `--converge`.
 
 mod approval;
-pub mod converge;
+mod converge;
 mod decision;
 mod next_call;
-pub mod replan;
+mod replan;
+mod rivals;
 
 use crate::{
     engine::args::Invocation,
@@ -16,8 +17,8 @@ use crate::{
 };
 use approval::Done;
 use decision::Situation;
-use next_call::Blocked;
-use replan::Planner;
+use replan::{Blocked, Planner};
+use rivals::LeftState;
 
 const RETRIED: [&str; 5] = ["init", "plan", "apply", "destroy", "refresh"];
 const DEFAULT_PARALLELISM: u32 = 10;
@@ -33,7 +34,13 @@ pub fn run(session: &mut Session, call: EngineCall) -> Result<Report, Refusal> {
     }
 
     let first = call.run(session, &planner.root, &planner.patterns)?;
-    let mut series = Series { planner: &planner, call, done: Done::default(), attempts: Vec::new() };
+    let mut series = Series {
+        planner: &planner,
+        call,
+        done: Done::default(),
+        left: LeftState::default(),
+        attempts: Vec::new(),
+    };
     let mut report = if retries { series.retry_until_done(session, first) } else { first.report };
     if converges && report.exit_code == Some(0) {
         report = converge::check(session, &planner, &series.call, report);
@@ -50,6 +57,7 @@ struct Series<'a> {
     /// The command as the next attempt would run it.
     call: EngineCall,
     done: Done,
+    left: LeftState,
     attempts: Vec<Attempt>,
 }
 
@@ -98,6 +106,10 @@ impl Series<'_> {
         let retry = decision::decide(&session.options, failed, &situation)?;
 
         self.call = self.call.with(replan::continued(&self.call)?);
+        let applies = self.call.invocation.applies();
+        if applies {
+            self.left.note(session, &self.call, failed)?;
+        }
         let mut slower = String::new();
         if retry.throttled && self.call.invocation.command != "init" {
             slower = format!(" with -parallelism={}", halve_parallelism(&mut self.call.invocation));
@@ -108,7 +120,12 @@ impl Series<'_> {
             return Err(Blocked::Unsafe("a stop was requested".to_owned()));
         }
 
-        let next = next_call::prepare(session, self.planner, &self.call, &self.done)?;
+        let mut next = next_call::prepare(session, self.planner, &self.call, &self.done)?;
+        if applies {
+            self.left.check(session, &self.call)?;
+            // Behind another job in the queue, it would meet a state that has not been checked.
+            next.invocation.remove("lock-timeout", |_| true);
+        }
         next.run(session, &self.planner.root, &self.planner.patterns)
             .map_err(|refusal| refusal.message.into())
     }

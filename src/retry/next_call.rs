@@ -2,27 +2,9 @@
 
 use super::{
     approval::Done,
-    replan::{self, Planner, Replanned},
+    replan::{self, Blocked, Planner},
 };
-use crate::{
-    engine::{address, args::Invocation, plan::Plan},
-    process::session::Session,
-    run::{EngineCall, Finished},
-};
-use std::path::PathBuf;
-
-/// Why the next attempt did not start.
-pub enum Blocked {
-    /// Its plan failed, which counts as the attempt.
-    PlanFailed(Box<Finished>),
-    Unsafe(String),
-}
-
-impl From<String> for Blocked {
-    fn from(why: String) -> Self {
-        Self::Unsafe(why)
-    }
-}
+use crate::{engine::address, process::session::Session, run::EngineCall};
 
 pub fn prepare(
     session: &mut Session,
@@ -44,7 +26,8 @@ pub fn prepare(
 
     let is_replaced = |name: &str| done.created.contains(name);
     let whole = planner.invocation(session, &call.invocation, &is_replaced)?;
-    let (mut file, new_plan) = plan(session, planner, call, whole.clone())?;
+    let (mut file, _) = planner.plan(session, call, whole.clone())?;
+    let new_plan = replan::show(session, call, &file)?;
     let Some(approved) = approved else {
         done.check_harmless(&new_plan)?;
         next.invocation.remove("replace", |name| is_replaced(&address::canonical(name)));
@@ -61,25 +44,9 @@ pub fn prepare(
         for entry in left {
             narrow.add("target", &entry.address);
         }
-        let (narrow_file, narrow_plan) = plan(session, planner, call, narrow)?;
-        done.check_approved(&approved.plan, &narrow_plan)?;
-        file = narrow_file;
+        (file, _) = planner.plan(session, call, narrow)?;
+        done.check_approved(&approved.plan, &replan::show(session, call, &file)?)?;
     }
     next.invocation.operands = vec![file.to_string_lossy().into_owned()];
     Ok(next)
-}
-
-fn plan(
-    session: &mut Session,
-    planner: &Planner,
-    call: &EngineCall,
-    invocation: Invocation,
-) -> Result<(PathBuf, Plan), Blocked> {
-    match planner.plan(session, call, invocation)? {
-        Replanned::Failed(finished) => Err(Blocked::PlanFailed(finished)),
-        Replanned::Planned(file, _) => {
-            let plan = replan::show(session, call, &file)?;
-            Ok((file, plan))
-        }
-    }
 }

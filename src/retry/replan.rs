@@ -5,8 +5,8 @@ use crate::{
         address,
         args::{Invocation, VARIABLES},
         client::CallLimits,
+        location::OTHER_BACKEND,
         plan::Plan,
-        plan_file,
     },
     process::session::Session,
     run::{EngineCall, Finished},
@@ -50,28 +50,37 @@ pub struct Planner {
     pub approved: Option<Result<Approved, String>>,
 }
 
-pub enum Replanned {
-    /// The plan's file, and whether it has changes.
-    Planned(PathBuf, bool),
-    Failed(Box<Finished>),
+/// Why a plan could not be made, or the next attempt did not start.
+pub enum Blocked {
+    /// For a retry, this counts as the attempt.
+    PlanFailed(Box<Finished>),
+    Unsafe(String),
+}
+
+impl From<String> for Blocked {
+    fn from(why: String) -> Self {
+        Self::Unsafe(why)
+    }
 }
 
 impl Planner {
     pub fn read_saved_plan(&mut self, session: &mut Session, call: &EngineCall) {
-        let Some(path) = call.locate().saved_plan else { return };
-        let plan = show(session, call, &path);
-        let mode_flag = plan_file::read(&path).and_then(|file| file.mode_flag);
+        let location = call.locate();
+        let Some(path) = location.saved_plan else { return };
+        let plan = if location.other_backend {
+            // The engine applies it to its own backend, but would make a new plan for the directory's.
+            Err(OTHER_BACKEND.to_owned())
+        } else {
+            show(session, call, &path).map_err(|why| format!("the saved plan cannot be read: {why}"))
+        };
+        let mode_flag = location.mode.flag();
         // An encrypted plan, or one from 0.12, does not tell its mode.
         let mode_of = |plan: &Plan| mode_flag.or(plan.destroys_everything().then_some("-destroy"));
         self.approved = Some(plan.map(|plan| Approved { mode_flag: mode_of(&plan), plan }));
     }
 
     pub fn approved(&self) -> Result<Option<&Approved>, String> {
-        self.approved
-            .as_ref()
-            .map(Result::as_ref)
-            .transpose()
-            .map_err(|why| format!("the saved plan cannot be read: {why}"))
+        self.approved.as_ref().map(Result::as_ref).transpose().map_err(String::clone)
     }
 
     /// The saved plan that is being applied, if there is one and it could be read.
@@ -107,26 +116,27 @@ impl Planner {
         Ok(plan.with_words(words))
     }
 
+    /// Returns the plan's file, and whether it has changes.
     pub fn plan(
         &self,
         session: &mut Session,
         like: &EngineCall,
         mut invocation: Invocation,
-    ) -> Result<Replanned, String> {
+    ) -> Result<(PathBuf, bool), Blocked> {
         let file = session.scratch()?.join("next.tfplan");
         invocation.add("out", file.to_string_lossy());
         let mut call = like.with(invocation);
         call.quiet = true;
         let finished = call.run(session, &self.root, &self.patterns).map_err(|refusal| refusal.message)?;
-        Ok(match finished.end.filter(|end| end.succeeded() && session.stop.is_none()) {
-            Some(end) => Replanned::Planned(file, end.exit_code != 0),
-            None => Replanned::Failed(Box::new(finished)),
-        })
+        match finished.end.filter(|end| end.succeeded() && session.stop.is_none()) {
+            Some(end) => Ok((file, end.exit_code != 0)),
+            None => Err(Blocked::PlanFailed(Box::new(finished))),
+        }
     }
 }
 
 pub fn show(session: &mut Session, call: &EngineCall, plan: &Path) -> Result<Plan, String> {
-    let client = call.client(&call.locate(), call.invocation.words_of(VARIABLES), &session.id);
+    let client = call.client(&call.locate(), &call.invocation.words_of(VARIABLES), &session.id);
     let limits = CallLimits { kill_on: Some(session.halt()), ..CallLimits::default() };
     let show = || client.call(&["show", "-json", &plan.to_string_lossy()], &[], &limits);
     Plan::parse(&session.run_in_thread(show)?.into_json()?)
@@ -135,7 +145,7 @@ pub fn show(session: &mut Session, call: &EngineCall, plan: &Path) -> Result<Pla
 /// The same command, starting from the state that it has written.
 pub fn continued(call: &EngineCall) -> Result<Invocation, String> {
     let (mut next, location) = (call.invocation.clone(), call.locate());
-    if let Some(pipe) = call.piped_file() {
+    if let Some(pipe) = call.piped_file(&location) {
         return Err(format!("the file {pipe} cannot be read a second time"));
     }
     if let Some(output) = next.value("state-out").filter(|_| !location.files.is_empty()).map(str::to_owned) {

@@ -3,18 +3,26 @@
 
 use super::{
     earlier_runs::{self, Blocker},
-    prepare, refusals,
+    prepare,
     resolve::NewRun,
 };
 use crate::{
-    engine::{address, args::Role},
+    engine::{
+        address,
+        args::{Mode, Role},
+    },
     exit::{OrRefuse, Refusal},
-    process::{session::Session, wire::Purpose},
+    process::session::Session,
     repair::{self, RepairOptions, RepairPurpose, death, remote::rescue},
     report::{self, duplicates},
     rundir::{
         Run,
-        format::{finding::Finding, record::Record, report::Report},
+        format::{
+            finding::{Finding, Pending},
+            record::Record,
+            report::Report,
+        },
+        transcript,
     },
     sys::{debug::debug, say::say},
 };
@@ -31,6 +39,8 @@ enum Repaired {
     /// It needs a person, and an earlier report has said why.
     AsAlreadyTold,
     Quietly,
+    /// Its supervisor is dead, but some of its processes may not be, so nothing was done.
+    OutOfReach,
 }
 
 impl NewRun<'_> {
@@ -70,14 +80,15 @@ impl NewRun<'_> {
     }
 
     fn user_of_the_files(&self) -> Option<String> {
+        if let Some(holder) = prepare::holder(&self.location.files) {
+            return Some(holder);
+        }
         // The file is free for a moment between an engine's end and its supervisor's repair.
-        prepare::holder(&self.location.files).or_else(|| {
-            let repair = self
-                .earlier_runs()
-                .into_iter()
-                .find(|run| !run.record.files.is_empty() && run.is_claimed())?;
-            Some(format!("the state is in use by run {}", repair.record.id))
-        })
+        let mut users = self.earlier_runs();
+        users.retain(|run| !run.record.files.is_empty() && run.is_claimed());
+        // An `init` uses the state only to move it, and its engine then holds the file's lock.
+        users.retain(|run| run.record.role != Role::Migrates);
+        users.first().map(|run| format!("the state is in use by run {}", run.record.id))
     }
 
     /// The runs on the same state that are under way or still need something, newest first.
@@ -88,6 +99,15 @@ impl NewRun<'_> {
         runs
     }
 
+    pub fn note_ended_runs(&self) {
+        let ended = self.earlier_runs().into_iter().filter(|run| !run.is_claimed());
+        *self.ended_runs.lock() = ended.map(|run| run.record.id).collect();
+    }
+
+    pub fn had_ended_before_admission(&self, earlier: &Run) -> bool {
+        self.ended_runs.lock().contains(&earlier.record.id)
+    }
+
     /// Finishes what dead runs on this state have left, and refuses to go on over what cannot be finished.
     pub fn recover_earlier_runs(
         &self,
@@ -96,13 +116,14 @@ impl NewRun<'_> {
     ) -> Result<(), Refusal> {
         let options = options.with_purpose(RepairPurpose::BeforeNewRun);
         self.refuse_if_unreadable()?;
+        self.note_ended_runs();
         let (mut blockers, mut paths_to_take, mut already_told) = (Vec::new(), Vec::new(), 0);
         for run in self.earlier_runs() {
             if !session.pause(Duration::ZERO) {
                 return Ok(());
             }
             let outcome = session.run_in_thread(|| self.repair(&run, &options));
-            match self.blocker(&run, &options) {
+            match self.blocker(&run, &options, &outcome) {
                 None => {}
                 Some(Blocker::TakesOverPath) => paths_to_take.push(run),
                 // The refusal prints this run's report.
@@ -117,21 +138,20 @@ impl NewRun<'_> {
                     report::tell_of_other_run(&report);
                 }
                 Repaired::AsAlreadyTold => already_told += 1,
-                Repaired::Quietly => {}
+                Repaired::Quietly | Repaired::OutOfReach => {}
             }
         }
-        match already_told {
-            0 => {}
-            1 => say(
-                "earlier-run-needs-attention",
-                "an earlier run on this state still needs attention. See `tfbelay report`.",
-            ),
-            count => say(
-                "earlier-run-needs-attention",
-                format!("{count} earlier runs on this state still need attention. See `tfbelay report`."),
-            ),
+        if already_told > 0 {
+            let runs = match already_told {
+                1 => "an earlier run on this state still needs".to_owned(),
+                count => format!("{count} earlier runs on this state still need"),
+            };
+            say("earlier-run-needs-attention", format!("{runs} attention. See `tfbelay report`."));
         }
         refuse_if_blocked(session, &blockers, &options)?;
+        if self.is_made_up {
+            return Ok(());
+        }
         for run in paths_to_take {
             repair::local::give_up_path(&run).or_refuse(format_args!("write to {}", run.dir.display()))?;
         }
@@ -143,8 +163,12 @@ impl NewRun<'_> {
             return Repaired::AsAlreadyTold;
         }
         let before = run.history();
-        // With `None`, it is alive or someone else is seeing to it. What it has left bars the way all the same.
-        let Some(mut report) = death::repair_if_dead(run, options) else { return Repaired::Quietly };
+        let mut report = match death::repair_if_dead(run, options) {
+            Ok(Some(report)) => report,
+            Err(Pending::EngineOutOfReach) if !options.halt.is_raised() => return Repaired::OutOfReach,
+            // It is alive, or someone else is seeing to it. What it has left bars the way all the same.
+            _ => return Repaired::Quietly,
+        };
         if options.dismissal.names(&run.record.id)
             && report.needs_person
             && let Ok(Some(_claim)) = run.claim()
@@ -155,7 +179,7 @@ impl NewRun<'_> {
         // The engine needs the lock that was kept for the objects that it is about to import, even to plan that.
         if run.history().found(|it| matches!(it, Finding::LockKept { .. })) && self.imports_all_lost_by(run) {
             let options = options.with_purpose(RepairPurpose::BeforeImport);
-            report = death::repair_if_dead(run, &options).unwrap_or(report);
+            report = death::repair_if_dead(run, &options).ok().flatten().unwrap_or(report);
         }
         let after = run.history();
         let has_acted = after.actions.iter().any(|done| done.earlier.is_none());
@@ -175,35 +199,37 @@ impl NewRun<'_> {
     fn refuse_if_unreadable(&self) -> Result<(), Refusal> {
         for (record, unreadable) in self.root.unreadable_open_runs() {
             if self.record.applies() && self.state.is_state_in(&record) {
-                return Err(Refusal::because(
-                    "unreadable-run",
-                    refusals::of_unreadable_run(&record.id, &unreadable),
-                ));
+                let text = format!(
+                    "run {} on this state is unfinished, and {unreadable}. It may hold objects that the state lacks.\n\
+                     Recover it with the tfbelay that made it. To go on without it, move its directory away.",
+                    record.id
+                );
+                return Err(Refusal::because("unreadable-run", text));
             }
         }
         Ok(())
     }
 
-    /// Whether this is an `init` that may copy the state to another backend.
-    pub(super) fn moves_state(&self) -> bool {
-        let invocation = &self.call.invocation;
-        self.record.role == Role::Migrates
-            && (invocation.is_on("migrate-state") || invocation.is_on("force-copy"))
+    pub fn may_create(&self) -> bool {
+        self.record.applies() && self.location.mode == Mode::Normal
     }
 
-    fn blocker(&self, run: &Run, options: &RepairOptions) -> Option<Blocker> {
-        let invocation = &self.call.invocation;
-        let may_create = self.record.applies()
-            && Purpose::of(invocation) == Purpose::Create
-            && !invocation.is_on("refresh-only");
+    fn blocker(&self, run: &Run, options: &RepairOptions, outcome: &Repaired) -> Option<Blocker> {
+        // Such an apply waits for the other engine's lock, as it would bare, and then `queue.rs` judges that run.
+        let queues = !self.is_made_up
+            && self.record.remote.is_some()
+            && self.record.locking
+            && run.record.locking
+            && !self.call.lock_timeout().is_zero();
         let left = earlier_runs::Left {
+            has_unrepaired_changes: matches!(outcome, Repaired::OutOfReach)
+                && !queues
+                && earlier_runs::may_have_left_objects(&run.record, &transcript::replay(run)),
             rescue_pending: rescue::is_pending(run),
             has_state_file: self.location.files.iter().any(|files| files.input.exists()),
-            block_on_loss: options.block_on_loss
-                && (self.moves_state() || (may_create && !self.imports_all_lost_by(run))),
+            block_on_loss: options.block_on_loss && self.may_create() && !self.imports_all_lost_by(run),
         };
-        let history = run.history();
-        let blocker = earlier_runs::blocker(&history, &self.record, left).filter(|_| !history.dismissed)?;
+        let blocker = earlier_runs::blocker(&run.history(), &self.record, left)?;
         debug(format_args!("run {} stands in the way: {blocker:?}", run.record.id));
         Some(blocker)
     }
@@ -230,10 +256,16 @@ impl NewRun<'_> {
             return Ok(());
         }
         let mut runs = self.root.runs().into_iter().flatten();
-        match runs.find(|run| run.record.plan == self.record.plan && run.history().plan_spent) {
-            Some(run) => Err(Refusal::because("spent-plan", refusals::of_spent_plan(&run.record.id))),
-            None => Ok(()),
-        }
+        let Some(run) = runs.find(|run| run.record.plan == self.record.plan && run.history().plan_spent)
+        else {
+            return Ok(());
+        };
+        let text = format!(
+            "run {} has applied part of this saved plan, and applying it again could create objects twice. \
+             Make a new plan.",
+            run.record.id
+        );
+        Err(Refusal::because("spent-plan", text))
     }
 }
 
@@ -253,7 +285,7 @@ fn refuse_if_blocked(
     let mut causes = Vec::new();
     for (run, blocker) in blockers {
         session.blocked_by.push(repair::report_of(run, options));
-        causes.push(refusals::of_blocker(blocker, &run.record.id, &repair::wording(run, options)));
+        causes.push(blocker.explain(&run.record.id, &repair::wording(run, options)));
     }
     Err(Refusal::because(newest.code(), causes.join("\n")))
 }

@@ -6,7 +6,7 @@ use super::{
     storing::{Revisit, RunStore},
 };
 use crate::{
-    engine::args::{Role, VARIABLES},
+    engine::args::Role,
     exit::Refusal,
     process::{environment, session::Session},
     repair::RepairOptions,
@@ -21,52 +21,33 @@ const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// Returns the store, if the run is to have one.
 pub fn admit(session: &mut Session, new_run: &NewRun) -> Result<Option<RunStore>, Refusal> {
-    if new_run.moves_state() && !new_run.location.backend.is_local() {
-        admit_migration(session, new_run)?;
-    }
     if new_run.location.uses_remote_state {
         let command = new_run.record.command.clone();
         session.report_at_deadline = Some(Box::new(move || never_started(&command)));
     }
     new_run.check_paths()?;
     let mut store = RunStore::open(session, new_run)?;
-    // Later calls of the same command follow its own runs, which it has dealt with.
+    // Later calls of the same command follow its own runs, which it has dealt with. Their plans are new, though one
+    // can equal the last byte for byte.
     if new_run.call.is_typed() {
-        wait_for_stopping_runs(session, new_run);
-        new_run.wait_for_turn(session, new_run.call.lock_timeout())?;
-        let repair =
-            |session: &mut Session, options: &RepairOptions| new_run.recover_earlier_runs(session, options);
-        let revisit = Revisit::ThoseWithWorkLeft;
-        RunStore::with_earlier_runs(&mut store, session, new_run, &new_run.options, revisit, repair)?;
+        deal_with_earlier_runs(session, new_run, &mut store)?;
+        new_run.check_plan()?;
+    } else {
+        new_run.note_ended_runs();
     }
-    new_run.check_plan()?;
     Ok(store)
 }
 
-/// Runs are found by their backend, so none would stand in the way once the state has moved. A remote state may
-/// therefore not move while a run blocks its applies.
-fn admit_migration(session: &mut Session, init: &NewRun) -> Result<(), Refusal> {
-    let mut apply = init.call.clone();
-    apply.invocation = init.call.invocation.derive("apply", VARIABLES);
-    let apply = NewRun::resolve(&apply, session, init.root);
-    let admitted = admit(session, &apply);
-    session.report_at_deadline = None;
-    match admitted {
-        Ok(_) => Ok(()),
-        // Some pipelines give these flags to every `init`, also in jobs that cannot use the store.
-        Err(refusal) if refusal.reason == "store-unusable" => {
-            say("store-not-searched", refusal.message);
-            Ok(())
-        }
-        Err(refusal) => {
-            let message = format!(
-                "the state is not migrated, because an apply could not start on it. If you have changed the \
-                 backend block, put it back while you deal with this:\n{}",
-                refusal.message
-            );
-            Err(Refusal { message, ..refusal })
-        }
-    }
+pub fn deal_with_earlier_runs(
+    session: &mut Session,
+    new_run: &NewRun,
+    store: &mut Option<RunStore>,
+) -> Result<(), Refusal> {
+    wait_for_stopping_runs(session, new_run);
+    new_run.wait_for_turn(session, new_run.call.lock_timeout())?;
+    let repair =
+        |session: &mut Session, options: &RepairOptions| new_run.recover_earlier_runs(session, options);
+    RunStore::with_earlier_runs(store, session, new_run, &new_run.options, Revisit::ThoseWithWorkLeft, repair)
 }
 
 /// A cancelled step can end before its run has, and the job's clean-up step then starts at once. It would fail

@@ -7,6 +7,7 @@ use crate::{
         args::{Invocation, VARIABLES},
         client::EngineClient,
         location::Location,
+        variables,
     },
     process::{
         environment::{self, RecursionGuard},
@@ -69,13 +70,15 @@ impl EngineCall {
         given.and_then(|text| humantime::parse_duration(text).ok()).unwrap_or_default()
     }
 
-    /// A file of its arguments that the engine empties as it reads it. A second engine would go on without those
+    /// A file of its variables or targets that the engine empties as it reads it. A second engine would go on without those
     /// variables or targets, and could then destroy what the first would have left.
-    pub fn piped_file(&self) -> Option<&str> {
-        let work_dir = self.locate().work_dir;
+    pub fn piped_file(&self, location: &Location) -> Option<String> {
         let flags = ["var-file", "target-file", "exclude-file"];
         let mut named = flags.into_iter().flat_map(|flag| self.invocation.values(flag));
-        named.find(|file| !files::is_rereadable(&work_dir.join(file)))
+        match named.find(|file| !files::is_rereadable(&location.work_dir.join(file))) {
+            Some(file) => Some(file.to_owned()),
+            None => Some(variables::automatic_pipe(&location.work_dir)?.display().to_string()),
+        }
     }
 
     fn variable(&self, name: &str) -> Option<String> {
@@ -88,14 +91,14 @@ impl EngineCall {
     }
 
     /// For tfbelay's own calls of this engine at `location`. Their processes are marked with `run`.
-    pub fn client(&self, location: &Location, variables: Vec<String>, run: &str) -> EngineClient {
+    pub fn client(&self, location: &Location, variables: &[String], run: &str) -> EngineClient {
         EngineClient {
             program: self.program.clone(),
             cwd: self.cwd.clone(),
             work_dir: location.work_dir.clone(),
             data_dir: location.data_dir.clone(),
             workspace: location.workspace.clone(),
-            variables,
+            variables: variables::without_pipes(variables, &location.work_dir),
             run: run.to_owned(),
         }
     }
@@ -124,7 +127,8 @@ impl EngineCall {
             lock_identity: None,
             locking: self.invocation.locks(),
             concise: self.invocation.is_on("concise") && !self.invocation.is_on("json"),
-            had_variables: !self.invocation.words_of(VARIABLES).is_empty(),
+            had_variables: !self.invocation.words_of(VARIABLES).is_empty()
+                || location.plan_has_own_variables(),
             plan: location.saved_plan.as_ref().and_then(|plan| fs::read(plan).ok()).map(engine::digest),
             files: Vec::new(),
             remote,

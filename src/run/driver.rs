@@ -74,6 +74,9 @@ pub fn drive(
     driver.signaller.resume_providers();
     if let Some(journalling) = &journalling {
         driver.let_changes_finish(journalling);
+        if !matches!(ended, Ended::Code(0)) {
+            journalling.tell_of_crashes();
+        }
     }
     let ended_by_itself = matches!(ended, Ended::Code(0..=2)) && driver.session.stop.is_none();
     if !ended_by_itself && !driver.signaller.kill_all() {
@@ -134,6 +137,8 @@ impl Driver<'_> {
         }
         self.run.mark(Mark::Stopping);
         self.signaller.note_running_processes();
+        let Ledger { open, created, updated, deleted, .. } = &*self.ledger.lock();
+        self.ladder.allow_for_changes(open.len() + created.len() + updated.len() + deleted.len());
     }
 
     fn tend_the_relay(&mut self) {

@@ -120,7 +120,8 @@ fn look_at_earlier_runs_again(session: &mut Session, new_run: &NewRun, mut store
     let options = new_run.options.with_purpose(RepairPurpose::Unattended);
     let repair = |session: &mut Session, options: &RepairOptions| {
         for earlier in new_run.earlier_runs() {
-            session.run_in_thread(|| death::repair_if_dead(&earlier, options));
+            // A run that cannot be repaired now stays as it is, for the next job.
+            let _ = session.run_in_thread(|| death::repair_if_dead(&earlier, options));
         }
         Ok(())
     };

@@ -1,11 +1,11 @@
 //! A wrapper can pass the rehearsal, and then keep the apply's engine from the relay or give it other rights. That
 //! engine fails as it loads its providers. It has done nothing by then, so the call is made again with no journal.
 
-use super::{call::EngineCall, finished::Finished};
+use super::{finished::Finished, resolve::NewRun};
 use crate::{engine::errors::Retryability, process::session::Session, sys::say::say};
 
 /// For a call whose engine was given a relay. Turns the journal off and returns true if the call is to be made again.
-pub fn turn_journal_off_if_unusable(session: &mut Session, call: &EngineCall, finished: &Finished) -> bool {
+pub fn turn_journal_off_if_unusable(session: &mut Session, new_run: &NewRun, finished: &Finished) -> bool {
     let Finished { report, ledger, end } = finished;
     // Silence at the relay would prove nothing, since an engine that lacks the variable starts its own providers.
     let has_failed_at_relay =
@@ -14,7 +14,8 @@ pub fn turn_journal_off_if_unusable(session: &mut Session, call: &EngineCall, fi
         && !ledger.has_unread_steps
         && end.is_some_and(|end| end.saved() && !end.succeeded())
         && !report.needs_person;
-    if !has_failed_at_relay || !has_done_nothing || session.stop.is_some() || call.piped_file().is_some() {
+    let has_read_a_pipe = new_run.call.piped_file(&new_run.location).is_some();
+    if !has_failed_at_relay || !has_done_nothing || session.stop.is_some() || has_read_a_pipe {
         return false;
     }
     say(

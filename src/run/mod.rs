@@ -5,18 +5,18 @@ mod admit;
 mod call;
 mod checkpoint;
 mod driver;
-pub mod earlier_runs;
+mod earlier_runs;
 mod ending;
 mod fallback;
 mod finished;
 mod journalling;
 mod keep;
 mod last_resort;
+mod migration;
 mod piped_variables;
 mod prepare;
 mod queue;
 mod record;
-pub mod refusals;
 mod resolve;
 mod start;
 mod storing;
@@ -43,6 +43,7 @@ impl EngineCall {
 
         // 2. Admit: repair this state's dead runs, and refuse if one is still in the way. Then keep the slow
         // objects whose create their stop cut short.
+        migration::admit(session, &new_run)?;
         let store = admit::admit(session, &new_run)?;
         keep::keep(session, &new_run, store.as_ref())?;
 
@@ -75,7 +76,7 @@ impl EngineCall {
         let finished = ending::report(session, &new_run, &recorded, store, finished);
         drop(recorded);
 
-        if had_relay && fallback::turn_journal_off_if_unusable(session, self, &finished) {
+        if had_relay && fallback::turn_journal_off_if_unusable(session, &new_run, &finished) {
             return self.run(session, root, patterns);
         }
         Ok(finished)

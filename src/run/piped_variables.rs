@@ -1,7 +1,11 @@
 //! Variable files that are pipes, as in `-var-file=<(sops -d secrets)`. A pipe can be read only once, so tfbelay
 //! writes what it has read back into the same pipe, and the engine finds it as it would have.
 
-use crate::{engine::variables, process::session::Session};
+use crate::{
+    engine::{config::load, variables},
+    process::session::Session,
+    sys::files,
+};
 use nix::{
     libc::O_NONBLOCK,
     unistd::{AccessFlags, access},
@@ -9,7 +13,7 @@ use nix::{
 use std::{
     fs::{self, File},
     io::Write,
-    os::unix::fs::{FileTypeExt, OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     path::Path,
     thread,
     time::Duration,
@@ -23,7 +27,11 @@ pub fn expand(session: &mut Session, work_dir: &Path, words: Vec<String>) -> Vec
     for word in words {
         let name = word.strip_prefix("-var-file=");
         match name.and_then(|name| Some((name, read_and_put_back(session, &work_dir.join(name))?))) {
-            Some((name, content)) => expanded.extend(variables::from_file(name, &content)),
+            Some((name, content)) => {
+                // A project with `.tofu` files declares the same variables for both engines.
+                let root = load::root_module(work_dir, true).ok();
+                expanded.extend(variables::from_file(name, &content, root.as_ref()));
+            }
             None => expanded.push(word),
         }
     }
@@ -34,10 +42,7 @@ pub fn expand(session: &mut Session, work_dir: &Path, words: Vec<String>) -> Vec
 fn read_and_put_back(session: &mut Session, path: &Path) -> Option<Vec<u8>> {
     // Only on Linux does `/dev/fd/N` lead to both ends of a pipe.
     let has_both_ends = cfg!(target_os = "linux") || !path.starts_with("/dev");
-    if !has_both_ends
-        || !path.metadata().ok()?.file_type().is_fifo()
-        || access(path, AccessFlags::W_OK).is_err()
-    {
+    if !has_both_ends || !files::is_pipe(path) || access(path, AccessFlags::W_OK).is_err() {
         return None;
     }
     let pipe = path.to_owned();

@@ -2,7 +2,11 @@
 //! and some backends then hand the lock on. So once the engine has the lock, this looks at the earlier runs again, and
 //! stops the engine before it makes their objects a second time.
 
-use super::{earlier_runs, resolve::NewRun, storing::RunStore};
+use super::{
+    earlier_runs::{self, HOW_TO_END_PROCESSES},
+    resolve::NewRun,
+    storing::RunStore,
+};
 use crate::{
     engine::{family::ProcessQuery, ledger::Ledger},
     process::{
@@ -10,7 +14,12 @@ use crate::{
         suspended::Suspended,
         wire::StopRequest,
     },
-    rundir::{Run, StateId, format::record::Cause, root::Root, transcript},
+    rundir::{
+        Run, StateId,
+        format::{history::RunEvent, record::Cause},
+        root::Root,
+        transcript,
+    },
     sys::{flag::Flag, say::say},
 };
 use parking_lot::Mutex;
@@ -43,6 +52,8 @@ pub struct Queue {
     store: Option<RunStore>,
     /// The runs that step 2 has judged, and this one.
     judged: BTreeSet<String>,
+    /// The runs that step 2 could not repair, though they had no supervisor.
+    unrepaired: BTreeSet<String>,
     met_a_live_run: bool,
     block_on_loss: bool,
     processes: ProcessQuery,
@@ -66,19 +77,26 @@ impl Queue {
         if !record.applies() || record.remote.is_none() || !record.locking || new_run.call.only_imports {
             return None;
         }
-        let (judged, alive): (Vec<_>, Vec<_>) =
-            new_run.earlier_runs().into_iter().partition(|earlier| !earlier.is_claimed());
+        let (judged, alive): (Vec<_>, Vec<_>) = new_run
+            .earlier_runs()
+            .into_iter()
+            .partition(|earlier| new_run.had_ended_before_admission(earlier));
         let met_a_live_run = !alive.is_empty() || store.is_some_and(|store| store.met_a_live_run.is_raised());
         if !met_a_live_run && new_run.call.lock_timeout().is_zero() {
             return None;
         }
-        let judged = judged.into_iter().filter(|earlier| earlier.history().assessment.is_some());
+        let (judged, unrepaired): (Vec<_>, Vec<_>) =
+            judged.into_iter().partition(|earlier| earlier.history().assessment.is_some());
+        // A run whose processes have outlived its supervisor may have lost its lock, so that this one never waits.
+        let may_duplicate = session.options.block_on_loss && new_run.may_create();
+        let met_a_live_run = met_a_live_run || (may_duplicate && !unrepaired.is_empty());
         Some(Self {
             run: run.clone(),
             root: new_run.root.clone(),
             state: StateId::of(&new_run.location),
             store: store.cloned(),
-            judged: judged.map(|earlier| earlier.record.id).chain([record.id.clone()]).collect(),
+            judged: judged.into_iter().map(|earlier| earlier.record.id).chain([record.id.clone()]).collect(),
+            unrepaired: unrepaired.into_iter().map(|earlier| earlier.record.id).collect(),
             met_a_live_run,
             block_on_loss: session.options.block_on_loss,
             processes: ProcessQuery { command: Some(record.command.clone()), ..session.family(&record.id) },
@@ -107,6 +125,10 @@ impl Queue {
                 }
             }
             if self.met_a_live_run || transcript::has_waited_for_lock(&self.run) {
+                // The engine refuses a saved plan if the state has changed since it was made.
+                if self.run.record.plan.is_none() {
+                    self.run.log(RunEvent::BaselineOutdated);
+                }
                 let _suspended = (!is_at_gate()).then(|| Suspended::engines_of(&self.processes));
                 if let Some(id) = self.wait_for_verdict() {
                     self.stop_for(&id);
@@ -163,13 +185,11 @@ impl Queue {
 
     fn judge(&self, other: &Run, may_be_supervised: bool) -> Verdict {
         let (history, ledger) = (other.history(), transcript::replay(other));
-        // With `-concise`, or lines that tfbelay cannot read, the plan is the last sign of what an engine has done.
-        let may_have_changed_objects = other.record.applies() && ledger.is_past_planning();
-        if !other.record.locking || !may_have_changed_objects || ledger.completed {
+        if !other.record.locking || !earlier_runs::may_have_left_objects(&other.record, &ledger) {
             Verdict::Harmless
         } else if history.assessment.is_none() && may_be_supervised {
             Verdict::Unfinished
-        } else if earlier_runs::is_worth_repairing(&history, &self.run.record, self.block_on_loss) {
+        } else if earlier_runs::has_left_work(&history, &self.run.record, self.block_on_loss) {
             Verdict::InTheWay
         } else {
             Verdict::Harmless
@@ -177,11 +197,16 @@ impl Queue {
     }
 
     fn stop_for(&self, id: &str) {
+        let way_on = if self.unrepaired.contains(id) {
+            format!("Run this job again once none of its processes is alive. {HOW_TO_END_PROCESSES}")
+        } else {
+            "Run this job again: it will repair that run first.".to_owned()
+        };
         say(
             "predecessor-died",
             format!(
                 "run {id} had the lock before this job, and did not finish. The state may lack its objects, \
-                 so this apply could create them twice. Run this job again: it will repair that run first."
+                 so this job could create them twice, or leave them behind. {way_on}"
             ),
         );
         self.sender.request_stop(StopRequest::new(Cause::PredecessorDied, self.grace));

@@ -14,7 +14,8 @@ use crate::{
     repair::{RepairOptions, RepairPurpose},
     rundir::{StateId, format::record::Record, root::Root},
 };
-use std::sync::OnceLock;
+use parking_lot::Mutex;
+use std::{collections::BTreeSet, sync::OnceLock};
 
 /// A run that has not started yet.
 pub struct NewRun<'a> {
@@ -25,6 +26,10 @@ pub struct NewRun<'a> {
     pub record: Record,
     /// For the repair of this run. They hold the variables that tfbelay's own calls of the engine need.
     pub options: RepairOptions,
+    /// It will never start. It only finds out whether an apply could.
+    pub is_made_up: bool,
+    /// The earlier runs that had no supervisor when step 2 began to judge them. Any other may have left more since.
+    pub(super) ended_runs: Mutex<BTreeSet<String>>,
     config: OnceLock<Result<Config, config::Error>>,
 }
 
@@ -33,13 +38,23 @@ impl<'a> NewRun<'a> {
         let location = call.locate();
         let record = call.record(session, root, &location);
         let mut given = call.invocation.words_of(VARIABLES);
-        if call.is_typed() && (record.applies() || location.uses_remote_state) {
+        if call.is_typed() {
             given = piped_variables::expand(session, &location.work_dir, given);
         }
-        let variables = [location.planned_variables.clone(), given].concat();
+        let variables = [location.planned_variables(), given].concat();
         let options = RepairOptions::of(session, variables).with_purpose(RepairPurpose::AfterRun);
         let state = StateId::of(&location);
-        Self { call, root, location, state, record, options, config: OnceLock::new() }
+        Self {
+            call,
+            root,
+            location,
+            state,
+            record,
+            options,
+            is_made_up: false,
+            ended_runs: Mutex::default(),
+            config: OnceLock::new(),
+        }
     }
 
     /// Asks the engine what it is, the first time that a step needs to know.
@@ -62,6 +77,6 @@ impl<'a> NewRun<'a> {
     }
 
     pub fn client(&self) -> EngineClient {
-        self.call.client(&self.location, self.options.variables.clone(), &self.record.id)
+        self.call.client(&self.location, &self.options.variables, &self.record.id)
     }
 }

@@ -54,7 +54,9 @@ pub fn engine(
 ) -> Result<Option<Started>, Refusal> {
     let (call, run) = (new_run.call, &recorded.run);
     let lease = match recorded.holding.take() {
-        Some(holding) => storing::watch_lease(session, run, holding, &mut recorded.options)?,
+        Some(holding) => {
+            storing::watch_lease(session, new_run, run, baseline.as_deref(), holding, &mut recorded.options)?
+        }
         None => None,
     };
     if !session.pause(Duration::ZERO) {
@@ -117,7 +119,7 @@ pub fn engine(
     Ok(Some(Started { first, journalling, watchers: Watchers { follower, checkpoints, lock, queue, lease } }))
 }
 
-/// Sends an event when the engine first prints that it was interrupted, and tells the store of a change.
+/// Sends an event when the engine first prints that it was interrupted, and tells the store what it has printed.
 fn pass_on_news(sender: Sender, lease: Option<Arc<LeaseWatchdog>>) -> impl FnMut(&Ledger) + Send {
     let mut was_interrupted = false;
     move |ledger| {
@@ -125,10 +127,8 @@ fn pass_on_news(sender: Sender, lease: Option<Arc<LeaseWatchdog>>) -> impl FnMut
             sender.send(Event::EngineInterrupted);
         }
         was_interrupted = ledger.interrupted;
-        if let Some(lease) = &lease
-            && (ledger.started_a_change() || ledger.has_unread_steps)
-        {
-            lease.change_has_begun();
+        if let Some(lease) = &lease {
+            lease.hear_output(ledger);
         }
     }
 }

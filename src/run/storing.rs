@@ -2,7 +2,10 @@
 
 use super::{admission, resolve::NewRun};
 use crate::{
-    engine::args::Role,
+    engine::{
+        args::{Mode, Role},
+        location::OTHER_BACKEND,
+    },
     exit::Refusal,
     process::session::Session,
     repair::RepairOptions,
@@ -20,7 +23,10 @@ use crate::{
         recognition::{self, Doubt},
     },
 };
-use std::sync::{Arc, Once};
+use std::{
+    fs,
+    sync::{Arc, Once},
+};
 
 #[derive(Clone)]
 pub struct RunStore {
@@ -65,6 +71,10 @@ impl RunStore {
             return Ok(None);
         };
         if !location.uses_remote_state && !record.applies() {
+            return Ok(None);
+        }
+        if location.other_backend && store::is_auto(&url) {
+            say("going-on-without-store", words::going_on_without(OTHER_BACKEND));
             return Ok(None);
         }
         let place = Place::of_location(Some(&record.program), &record.cwd, location);
@@ -118,7 +128,6 @@ impl RunStore {
             place: &self.place,
             options,
             may_wait,
-            assume_dead: false,
             is_vouched_for: &|_| false,
         };
         for run in new_run.earlier_runs() {
@@ -183,45 +192,39 @@ impl RunStore {
 
     /// All local states share one name in the store, so only the lineage shows that a run was this project's.
     fn has_lineage_of_local_state(&self, id: &str) -> bool {
-        let mut is_so = false;
-        if let Some(ours) = self.place.state_file.as_deref().and_then(recognition::lineage_in) {
-            self.peek_at_runs(
-                |stored| stored == id,
-                |run| is_so = recognition::lineage_in(&run.path(RunFile::Input(0))).as_ref() == Some(&ours),
-            );
-        }
-        is_so
+        let Some(ours) = self.place.state_file.as_deref().and_then(recognition::lineage_in) else {
+            return false;
+        };
+        self.peek(id, |run| recognition::lineage_in(&run.path(RunFile::Input(0)))) == Some(Some(ours))
     }
 
     /// For a run that this job may read and cannot take over: whether it has made changes, and no lock of its
     /// own is known to keep the new run from making them again.
     fn may_be_duplicated(&self, id: &str, new: &Record, options: &RepairOptions) -> bool {
-        let mut is_so = false;
-        if new.applies() && !options.halt.is_raised() {
-            self.peek_at_runs(
-                |stored| stored == id,
-                |run| {
-                    let history = run.history();
-                    let holds_a_lock = history.lock_id.is_some() && !history.lock_gone;
-                    is_so = !holds_a_lock
-                        && transcript::replay(run).started_a_change()
-                        && admission::has_work_left(run, new, options);
-                },
-            );
-        }
-        is_so
+        let is_so = |run: &Run| {
+            let history = run.history();
+            let holds_a_lock = history.lock_id.is_some() && !history.lock_gone;
+            !holds_a_lock
+                && transcript::replay(run).started_a_change()
+                && admission::has_work_left(run, new, options)
+        };
+        new.applies() && !options.halt.is_raised() && self.peek(id, is_so) == Some(true)
     }
 
-    /// Shows each of the wanted runs to `look`, as it is stored now. One that cannot be fetched is passed over, since
-    /// trouble in the store must not end a run.
+    /// Shows each of the wanted runs to `look`.
     pub fn peek_at_runs(&self, is_wanted: impl Fn(&str) -> bool, mut look: impl FnMut(&Run)) {
-        let (Ok(stored), Ok(scratch)) = (self.store.contents(), tempfile::tempdir()) else { return };
-        let root = Root { path: scratch.path().to_owned(), named: false };
-        for id in stored.runs.keys().filter(|id| is_wanted(id)) {
-            if let Ok(Some((run, _))) = takeover::peek(&self.store, id, &root, &self.place) {
-                look(&run);
-            }
+        for id in self.store.contents().unwrap_or_default().runs.keys().filter(|id| is_wanted(id)) {
+            self.peek(id, &mut look);
         }
+    }
+
+    /// Shows a run to `look` as it is stored now. One that cannot be fetched is passed over, since trouble in the
+    /// store must not end a run.
+    fn peek<T>(&self, id: &str, look: impl FnOnce(&Run) -> T) -> Option<T> {
+        let scratch = tempfile::tempdir().ok()?;
+        let root = Root { path: scratch.path().to_owned(), named: false };
+        let (run, _) = takeover::peek(&self.store, id, &root, &self.place).ok()??;
+        Some(look(&run))
     }
 
     pub fn store(&self) -> &Store {
@@ -249,17 +252,55 @@ pub fn has_unrelayed_resources(new_run: &NewRun) -> bool {
 /// Waits until the run is stored, and adds its lease to `options`. `None` if it goes on without a store.
 pub fn watch_lease(
     session: &mut Session,
+    new_run: &NewRun,
     run: &Run,
+    baseline: Option<&[u8]>,
     holding: Holding,
     options: &mut RepairOptions,
 ) -> Result<Option<Arc<LeaseWatchdog>>, Refusal> {
     if let Err(error) = session.run_in_thread(|| asking_the_store(|| holding.wait_until_stored())) {
         return refuse_or_warn(&run.record, options, &error).map(|()| None);
     }
+    if let Some(why) =
+        session.run_in_thread(|| why_it_may_lose_its_store(new_run, run, baseline, holding.store()))
+    {
+        match session.run_in_thread(|| asking_the_store(|| holding.mark_closed())) {
+            Ok(()) => {
+                // The pieces of a closed run harm nobody, and the next job deletes them.
+                let _ = session.run_in_thread(|| asking_the_store(|| holding.delete()));
+                say("going-on-without-store", words::going_on_without(&why));
+            }
+            Err(_) if options.halt.is_raised() => {}
+            // The run may still be in the store, where another job would take it for dead while it works.
+            Err(error) => {
+                return Err(Refusal::because("store-unusable", words::cannot_leave(&error.to_string())));
+            }
+        }
+        return Ok(None);
+    }
     run.log(RunEvent::Stored { url: holding.store().url() });
     let holding = Arc::new(holding);
     options.leases.add(&run.record.id, holding.clone());
     Ok(Some(LeaseWatchdog::start(session, run, holding)))
+}
+
+/// A stored run has to stop when it loses its store, and a destroy might then lack the rights to start again. A
+/// destroy creates nothing, so without a store it risks only what the bare engine does: a lock that stays.
+fn why_it_may_lose_its_store(
+    new_run: &NewRun,
+    run: &Run,
+    baseline: Option<&[u8]>,
+    store: &Store,
+) -> Option<String> {
+    if !new_run.record.applies() || new_run.location.mode != Mode::Destroy {
+        return None;
+    }
+    let bucket = store.resource_name.as_ref()?;
+    let object = match baseline {
+        Some(state) => store::object_that_names(bucket, state),
+        None => store::object_that_names(bucket, &fs::read(run.path(RunFile::Input(0))).ok()?),
+    };
+    Some(words::may_destroy_its_access(&object?, bucket))
 }
 
 /// Tells the store that the run has changes which will not wait for it.

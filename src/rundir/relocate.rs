@@ -1,8 +1,8 @@
 //! Finds a run's files again after its volumes have been moved or mounted elsewhere.
 
-use super::run::Run;
+use super::{run::Run, state_id::StateId};
 use crate::{
-    engine::{binary, client::EngineClient},
+    engine::{backend::Backend, binary, client::EngineClient, variables},
     sys::files,
 };
 use std::{
@@ -20,14 +20,10 @@ impl Run {
             Err(_) => self.find_directory(&record.data_dir),
         };
         let cwd = self.find_directory(&record.cwd);
-        // A variable file that is a pipe can be read only once, and that is for the engine.
-        let rereadable = |word: &&String| {
-            word.strip_prefix("-var-file=").is_none_or(|file| files::is_rereadable(&work_dir.join(file)))
-        };
         EngineClient {
             program: self.find_program(),
             cwd: if cwd.is_dir() { cwd } else { work_dir.clone() },
-            variables: variables.iter().filter(rereadable).cloned().collect(),
+            variables: variables::without_pipes(variables, &work_dir),
             workspace: record.workspace.clone(),
             run: record.id.clone(),
             work_dir,
@@ -48,9 +44,30 @@ impl Run {
             [Some(self.moved(recorded)), Some(recorded.to_owned()), here].into_iter().flatten();
         // If only the run directory has moved, its new neighbours are not the configuration.
         let data_dir = self.record.data_dir.strip_prefix(recorded).ok();
-        let initialised =
-            candidates.clone().find(|path| data_dir.is_some_and(|inside| path.join(inside).is_dir()));
-        initialised.or_else(|| candidates.find(|path| path.is_dir())).unwrap_or_else(|| recorded.to_owned())
+        let mut initialised: Vec<PathBuf> = candidates
+            .clone()
+            .filter(|path| data_dir.is_some_and(|inside| path.join(inside).is_dir()))
+            .collect();
+        initialised.dedup();
+        // Another job may have initialised the run's own checkout for another backend since. Mostly there is only one.
+        if initialised.len() > 1
+            && let Some(path) = initialised.iter().find(|path| self.has_its_backend_in(path, recorded))
+        {
+            return path.clone();
+        }
+        initialised
+            .into_iter()
+            .next()
+            .or_else(|| candidates.find(|path| path.is_dir()))
+            .unwrap_or_else(|| recorded.to_owned())
+    }
+
+    /// `candidate` stands in for the `recorded` directory.
+    fn has_its_backend_in(&self, candidate: &Path, recorded: &Path) -> bool {
+        let shifted = |directory| shift(directory, recorded, candidate);
+        let backend = Backend::of_data_dir(&shifted(&self.record.data_dir))
+            .in_directory(&shifted(&self.record.work_dir));
+        StateId::in_backend(Some(&backend), &self.record.workspace).is_remote_state_of(&self.record)
     }
 
     fn find_program(&self) -> PathBuf {

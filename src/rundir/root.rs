@@ -140,14 +140,9 @@ impl Root {
 
     /// Logs a report that covers several runs with the last of them.
     pub fn log_command_report(&self, report: &Report) -> io::Result<()> {
-        let last = report.run_ids().into_iter().max();
-        match last {
-            Some(id) if !report.runs.is_empty() => match self.run(id) {
-                Some(run) => run.log_first(RunEvent::CommandEnded(report.clone().into())),
-                None => Ok(()),
-            },
-            _ => Ok(()),
-        }
+        let last = report.run_ids().into_iter().max().filter(|_| !report.runs.is_empty());
+        let Some(run) = last.and_then(|id| self.run(id)) else { return Ok(()) };
+        run.log_first(RunEvent::CommandEnded(report.clone().into()))
     }
 
     /// Removes old runs, except those that are open or keep a file.

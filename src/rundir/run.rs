@@ -100,11 +100,7 @@ impl Run {
             let stored = |file| read_json(&self.path(file), report::VERSION).ok();
             let changing = read_json(&self.path(RunFile::Record), 1)?;
             let (report, summary) = (stored(RunFile::ReportOfVersion1), stored(RunFile::SummaryOfVersion1));
-            for event in version_1::events(changing, report, summary) {
-                history.add(Entry { at: self.record.started, event }, Source::Stored);
-            }
-            // Version 1 did not record when anything happened.
-            history.seen_dead_at = None;
+            history = version_1::history(changing, report, summary);
         }
         let path = self.path(RunFile::Log);
         let entries = log::read(&path).map_err(|error| match error.kind() {

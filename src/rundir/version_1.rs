@@ -1,14 +1,15 @@
 //! Runs of format version 1 had no log. They rewrote `run.json` as they went, and stored their report.
-//! This reads both as the events that a log would hold. Later events go into a log beside them.
+//! This reads both as the history that a log would give. Later events go into a log beside them.
 
 use super::format::{
-    history::{Assessment, Conclusion, Death, RunEvent},
+    history::{Assessment, Conclusion, Death, History},
     losses::Losses,
     record::Cause,
     report::Report,
 };
 use crate::{engine::state::Summary, sys::child::Ended};
 use serde::Deserialize;
+use std::sync::Arc;
 
 /// The fields of `run.json` that changed during a run.
 #[derive(Deserialize)]
@@ -36,36 +37,32 @@ struct Progress {
     plan_spent: bool,
 }
 
-pub fn events(record: Changing, report: Option<Report>, summary: Option<Report>) -> Vec<RunEvent> {
-    let mut events = vec![RunEvent::PushBegan { over: record.last_own_state }];
-    events.extend(record.lock_id.map(|id| RunEvent::LockLearnt { id, after_baseline: false }));
-    if let Some(Ending { engine, stop }) = record.ended {
-        events.push(RunEvent::EngineDied(engine.map_or(Death::Proved, Death::Seen)));
-        events.extend(stop.map(RunEvent::StopRequested));
+pub fn history(record: Changing, report: Option<Report>, summary: Option<Report>) -> History {
+    let Changing { lock_id, last_own_state, ended, progress } = record;
+    History {
+        lock_id,
+        last_own_state,
+        death: ended.as_ref().map(|ended| ended.engine.map_or(Death::Proved, Death::Seen)),
+        stop: ended.and_then(|ended| ended.stop),
+        files_repaired: progress.files_settled,
+        rescue_saved: progress.rescue_settled,
+        lock_gone: progress.lock_settled,
+        plan_spent: progress.plan_spent,
+        assessment: report.map(|report| Arc::new(assessment(report, progress.losses_known))),
+        command_report: summary.map(Arc::new),
+        ..History::default()
     }
-    let steps = [
-        (record.progress.files_settled, RunEvent::FilesRepaired),
-        (record.progress.rescue_settled, RunEvent::RescueSaved),
-        (record.progress.lock_settled, RunEvent::LockGone),
-        (record.progress.plan_spent, RunEvent::PlanSpent),
-    ];
-    for (done, event) in steps {
-        if done {
-            events.push(event);
-        }
+}
+
+fn assessment(report: Report, losses_known: bool) -> Assessment {
+    let Report { outcome, exit_code, state, lock, untracked, uncertain, unrecorded, .. } = report.clone();
+    Assessment {
+        end: exit_code.map(|exit_code| Conclusion { outcome, exit_code }),
+        state,
+        lock,
+        losses: Losses { untracked, uncertain, unrecorded, ..Losses::default() },
+        losses_known,
+        findings: Vec::new(),
+        stored_report: Some(Box::new(report)),
     }
-    if let Some(report) = report {
-        let Report { untracked, uncertain, unrecorded, .. } = report.clone();
-        events.push(RunEvent::Assessed(Box::new(Assessment {
-            end: report.exit_code.map(|exit_code| Conclusion { outcome: report.outcome, exit_code }),
-            state: report.state.clone(),
-            lock: report.lock.clone(),
-            losses: Losses { untracked, uncertain, unrecorded, ..Losses::default() },
-            losses_known: record.progress.losses_known,
-            findings: Vec::new(),
-            stored_report: Some(Box::new(report)),
-        })));
-    }
-    events.extend(summary.map(|summary| RunEvent::CommandEnded(Box::new(summary))));
-    events
 }

@@ -1,8 +1,8 @@
 //! Waits for a script, and after a stop request brings it down in order.
 //!
 //! The engines stop first, so that a `tee` or a Terragrunt is still there for their last lines. Then the
-//! script gets SIGTERM and may clean up. Whatever is left at the end of the grace period is killed. A script
-//! that ends while one of its engines still runs counts as a stop request too.
+//! script gets SIGTERM, or a person's Ctrl-C, and may clean up. After that its daemons get SIGTERM. Whatever is left at the end
+//! of the grace period is killed. A script that ends while one of its engines still runs counts as a stop request too.
 
 use super::{
     clean_up::{CleanUp, Refused},
@@ -60,6 +60,7 @@ pub fn drive(session: &mut Session, pid: i32, cwd: &Path) -> ScriptEnd {
         cwd,
         request: None,
         clean_up: CleanUp::default(),
+        daemons: Vec::new(),
         out_of_patience: false,
         left_an_engine: false,
         session,
@@ -88,6 +89,8 @@ struct Script<'a> {
     /// The latest stop request.
     request: Option<StopRequest>,
     clean_up: CleanUp,
+    /// These have been spared, since the clean-up may need them.
+    daemons: Vec<i32>,
     /// A person has pressed Ctrl-C again while only the script itself was left.
     out_of_patience: bool,
     left_an_engine: bool,
@@ -172,6 +175,7 @@ impl Script<'_> {
             if engines_have_stopped && !self.clean_up.has_begun() {
                 self.terminate(&family);
             }
+            self.end_daemons_if_nothing_needs_them();
             if self.has_all_ended(&family) {
                 return;
             }
@@ -286,23 +290,47 @@ impl Script<'_> {
 
     /// Tells the script to end, and lets its engine calls return to it.
     fn terminate(&mut self, family: &ProcessSet) {
-        let others = self.unguarded.others().find();
+        self.daemons = family.daemons(self.pid, &self.inners.callers());
+        let others = self.without_daemons();
         debug(format_args!(
-            "the engines have stopped, so the script gets SIGTERM: processes {:?}",
+            "the engines have stopped, so the script is told to end: processes {:?}",
             others.pids()
         ));
         // Where the process table cannot be read, the script's group is all there is to go by.
         let table_is_unreadable = family.pids().is_empty() && self.ended.is_none();
-        for signal in [Signal::SIGTERM, Signal::SIGCONT] {
-            if table_is_unreadable {
-                signals::send_to_group(self.pid, signal);
+        let is_ctrl_c = self.session.streams.console.is_some()
+            && self.session.stop == Some(Cause::Signal(Signal::SIGINT as i32));
+        if table_is_unreadable {
+            signals::send_to_group(self.pid, Signal::SIGTERM);
+            signals::send_to_group(self.pid, Signal::SIGCONT);
+        } else {
+            if is_ctrl_c {
+                others.interrupt();
             } else {
-                others.signal(signal);
+                others.signal(Signal::SIGTERM);
             }
+            others.signal(Signal::SIGCONT);
         }
         self.inners.tell(&ToInner::Release);
         self.clean_up.begin(self.session.leave_at(), Instant::now());
         self.unguarded.start_over();
+    }
+
+    /// The script's processes, without its engines and its daemons.
+    fn without_daemons(&self) -> ProcessSet {
+        let mut search = self.unguarded.others();
+        search.except.extend(&self.daemons);
+        search.find()
+    }
+
+    fn end_daemons_if_nothing_needs_them(&mut self) {
+        if self.daemons.is_empty() || self.any_engine_runs() || !self.without_daemons().pids().is_empty() {
+            return;
+        }
+        self.daemons.clear();
+        let daemons = self.unguarded.others().find();
+        daemons.signal(Signal::SIGTERM);
+        daemons.signal(Signal::SIGCONT);
     }
 
     /// Starts the ladder for the calls of the clean-up.

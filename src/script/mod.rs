@@ -93,7 +93,7 @@ fn repair_lost_runs(session: &mut Session, root: &Root) -> Vec<Report> {
     for run in root.open_runs() {
         if run.record.job == session.job
             && run.history().assessment.is_none()
-            && let Some(report) = session.run_in_thread(|| death::repair_if_dead(&run, &options))
+            && let Ok(Some(report)) = session.run_in_thread(|| death::repair_if_dead(&run, &options))
         {
             report::tell(&report);
             reports.push(report);

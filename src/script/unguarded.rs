@@ -185,5 +185,9 @@ fn has_gone(pid: i32) -> bool {
 
 fn purpose_of(engine: &Process) -> Purpose {
     let invocation = Invocation::parse(engine.args.get(1..).unwrap_or_default(), &process_env);
-    if invocation.role() == Role::NoState { Purpose::Other } else { Purpose::of(&invocation) }
+    if invocation.role() == Role::NoState {
+        Purpose::Other
+    } else {
+        Purpose::of(&invocation, invocation.mode())
+    }
 }

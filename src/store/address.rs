@@ -48,6 +48,17 @@ impl Cloud {
     }
 }
 
+impl BucketAddress {
+    /// The name by which the cloud's permissions know the bucket. On Azure that is its storage account's.
+    pub fn resource_name(&self, settings: &Settings) -> Option<String> {
+        if self.cloud != Cloud::Azure {
+            return Some(self.bucket.clone());
+        }
+        let given = self.parameters.get("account").cloned();
+        given.or(settings.for_backend("azurerm").text("storage_account_name", &["AZURE_STORAGE_ACCOUNT"]))
+    }
+}
+
 /// Whether the value of `--store` has a form that tfbelay accepts. Any other may hold a password.
 pub fn is_safe_to_print(text: &str) -> bool {
     is_auto(text) || Address::parse(text.trim()).is_ok()
@@ -111,7 +122,8 @@ impl Address {
         let (cloud, bucket, state) = match (settings.kind.as_str(), workspace) {
             ("s3", "default") => (Cloud::S3, text("bucket"), text("key")),
             ("s3", _) => {
-                let parent = folder(settings.text_or_empty("workspace_key_prefix").or(Some("env:".into())));
+                let parent =
+                    folder(settings.get::<Option<_>>("workspace_key_prefix").or(Some("env:".into())));
                 (Cloud::S3, text("bucket"), format!("{parent}/{workspace}/{}", text("key")))
             }
             ("azurerm", "default") => (Cloud::Azure, text("container_name"), text("key")),

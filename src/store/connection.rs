@@ -29,6 +29,8 @@ const DEFAULT_LEASE: Duration = Duration::from_secs(120);
 #[derive(Clone)]
 pub struct Store {
     pub(super) bucket: Arc<Bucket>,
+    /// The name of the bucket, or of an Azure storage account. A directory has none.
+    pub resource_name: Option<String>,
     former: Option<Arc<FormerPlace>>,
     pub(super) key: Option<Key>,
     pub(super) lease: Duration,
@@ -58,6 +60,10 @@ impl Store {
         let settings = Settings::read(work_dir, data_dir);
         let address = Address::resolve(url, &settings, &state.workspace)?;
         let former = address.former_auto(&settings).filter(|_| address::is_auto(url));
+        let resource_name = match &address {
+            Address::Bucket(bucket) => bucket.resource_name(&settings),
+            Address::Directory(_) => None,
+        };
         let runtime = RUNTIME.clone()?;
         let name = state.name_in_store();
         let connect = Bucket::connect(address, &settings, &name);
@@ -65,6 +71,7 @@ impl Store {
         let former = former.map(|address| bucket.at(address)).transpose()?;
         Ok(Self {
             bucket: Arc::new(bucket),
+            resource_name,
             former: former
                 .map(|bucket| Arc::new(FormerPlace { bucket: bucket.into(), runs: Mutex::default() })),
             key,

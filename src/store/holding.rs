@@ -14,6 +14,9 @@ use crate::sys::clock;
 use std::{path::Path, sync::Arc, thread, time::Duration};
 use tokio::task::AbortHandle;
 
+/// A proxy in trouble can answer 403 among its other errors, so a denial counts only this often in a row.
+const TIMES_DENIED: u32 = 5;
+
 /// While this lives, the lease is renewed and the run's files are kept stored. If it is dropped
 /// without [`Holding::close`] or [`Holding::release`], the lease runs out as after a kill.
 pub struct Holding {
@@ -101,7 +104,7 @@ impl Holding {
     }
 
     pub fn has_stored(&self, file: &str) -> bool {
-        self.shared.state().stored_files.contains(file)
+        self.standing() != Standing::Unneeded && self.shared.state().stored_files.contains(file)
     }
 
     pub fn standing(&self) -> Standing {
@@ -111,6 +114,12 @@ impl Holding {
     /// False once the shipper has ended, when the lease can only run out.
     pub fn is_being_renewed(&self) -> bool {
         !self.shared.state().ended
+    }
+
+    /// What is left of the lease, if the store keeps denying its renewal.
+    pub fn time_left_if_denied(&self) -> Option<Duration> {
+        let state = self.shared.state();
+        (state.denials >= TIMES_DENIED).then(|| state.lease.time_left(clock::uptime()))
     }
 
     /// Why the lease is not held.
@@ -131,8 +140,17 @@ impl Holding {
 
     /// Deletes the run, which needs nothing more.
     pub fn close(&self) -> Result<(), Error> {
+        self.mark_closed()?;
+        self.delete()
+    }
+
+    /// After this no job takes the run over, and any job may delete its pieces.
+    pub fn mark_closed(&self) -> Result<(), Error> {
         *self.shared.mirror.lock() = None;
-        self.finish(Status::Closed)?;
+        self.finish(Status::Closed)
+    }
+
+    pub fn delete(&self) -> Result<(), Error> {
         if self.standing() == Standing::Unneeded {
             return Ok(());
         }

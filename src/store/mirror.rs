@@ -97,31 +97,27 @@ impl Mirror {
     ) -> io::Result<(Vec<Change>, bool)> {
         self.track()?;
         let mut waiting = Vec::new();
-        for (name, tracked) in &self.files {
+        for (name, tracked) in &mut self.files {
             let length = tracked.file.metadata()?.len();
             if is_wanted(name) && tracked.sent.is_none_or(|sent| sent < length) {
-                waiting.push((length - tracked.sent.unwrap_or(0), name));
+                waiting.push((length - tracked.sent.unwrap_or(0), name, tracked));
             }
         }
         // The smallest go first, so that a large state cannot hold up the record or the events.
-        waiting.sort_unstable();
-        let everything = waiting.iter().map(|(unsent, _)| unsent).sum::<u64>() <= room;
+        waiting.sort_by_key(|(unsent, ..)| *unsent);
+        let everything = waiting.iter().map(|(unsent, ..)| unsent).sum::<u64>() <= room;
 
         let mut changes = Vec::new();
-        for (unsent, name) in waiting {
+        for (unsent, name, tracked) in waiting {
             if room == 0 && unsent > 0 {
                 break;
             }
-            let tracked = &self.files[name];
             let (offset, size) = (tracked.sent.unwrap_or(0), unsent.min(room));
             let mut bytes = vec![0; size as usize];
             tracked.file.read_exact_at(&mut bytes, offset)?;
             changes.push(Change { file: name.clone(), offset, complete: size == unsent, bytes });
+            tracked.sent = Some(offset + size);
             room -= size;
-        }
-        for change in &changes {
-            let sent = change.offset + change.bytes.len() as u64;
-            self.files.entry(change.file.clone()).and_modify(|tracked| tracked.sent = Some(sent));
         }
         Ok((changes, everything))
     }

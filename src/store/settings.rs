@@ -2,6 +2,7 @@
 //! credentials. They are read from what `init` recorded, and are never stored or shown.
 
 use crate::engine::backend::recorded_by_init;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::{
     collections::HashMap,
@@ -56,9 +57,9 @@ impl Settings {
         }
     }
 
-    /// For a setting whose empty value means something.
-    pub fn text_or_empty(&self, name: &str) -> Option<String> {
-        self.config[name].as_str().map(str::to_owned)
+    /// A setting as it is, even if it is empty. One that is absent or of another type gives the default.
+    pub fn get<T: DeserializeOwned + Default>(&self, name: &str) -> T {
+        T::deserialize(&self.config[name]).unwrap_or_default()
     }
 
     pub fn variable(&self, names: &[&str]) -> Option<String> {
@@ -90,17 +91,7 @@ impl Settings {
     }
 
     pub fn list(&self, name: &str) -> Vec<String> {
-        serde_json::from_value(self.config[name].clone()).unwrap_or_default()
-    }
-
-    pub fn pairs(&self, name: &str) -> Vec<(String, String)> {
-        let map: HashMap<String, String> =
-            serde_json::from_value(self.config[name].clone()).unwrap_or_default();
-        map.into_iter().collect()
-    }
-
-    pub fn number(&self, name: &str) -> Option<u64> {
-        self.config[name].as_u64()
+        self.get(name)
     }
 
     /// The settings inside a nested block. The engines record one as an object or as a list of one.

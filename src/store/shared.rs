@@ -38,6 +38,8 @@ pub struct State {
     /// The files of which a whole version is in the store.
     pub stored_files: BTreeSet<String>,
     pub failures: u64,
+    /// How many of the latest requests in a row the store has denied.
+    pub denials: u32,
     pub last_error: Option<Error>,
     /// The shipper has ended, so nothing more will be stored.
     pub ended: bool,
@@ -57,6 +59,7 @@ impl Shared {
             must_renew: false,
             stored_files: BTreeSet::new(),
             failures: 0,
+            denials: 0,
             last_error: None,
             ended: false,
             finished: false,

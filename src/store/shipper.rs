@@ -51,7 +51,6 @@ impl Shipper {
         self.shared.update(|state| {
             if result == Err(Error::Removed) {
                 state.lease.withdraw();
-                state.stored_files.clear();
             }
             state.last_error = result.err();
             state.ended = true;
@@ -149,7 +148,7 @@ impl Shipper {
                 Ok(answer) => {
                     let now = clock::uptime();
                     let (stored, standing) = self.shared.update(|state| {
-                        state.last_error = None;
+                        (state.last_error, state.denials) = (None, 0);
                         (state.lease.answer(answer, sent, now), state.lease.standing(now))
                     });
                     if standing == Standing::Lost {
@@ -177,6 +176,7 @@ impl Shipper {
                 Error::Removed => Err(Error::Removed),
                 error if !state.lease.has_begun() && !may_pass => Err(error),
                 error => {
+                    state.denials = if matches!(error, Error::Denied { .. }) { state.denials + 1 } else { 0 };
                     state.last_error = Some(error);
                     state.failures += 1;
                     Ok(())
@@ -188,10 +188,7 @@ impl Shipper {
     /// Lets the run go on with no lease, as when it has destroyed its own bucket. Should the bucket come back
     /// with the run's pieces, a job could take them over, so this goes on looking. Returns how that has ended.
     async fn do_without_bucket(&self, number: u64, bytes: &Bytes) -> Error {
-        self.shared.update(|state| {
-            state.lease.withdraw();
-            state.stored_files.clear();
-        });
+        self.shared.update(|state| state.lease.withdraw());
         loop {
             sleep((self.store.lease / 64).min(LONGEST_PAUSE)).await;
             match self.remove_what_has_come_back(number, bytes).await {

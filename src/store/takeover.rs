@@ -35,10 +35,8 @@ pub enum Takeover {
     Alive,
     /// Another job is still repairing it, after a long wait.
     Busy,
-    /// It has been finished.
-    Gone,
-    /// The wait was given up.
-    Stopped,
+    /// It has been finished, or the wait was given up.
+    Left,
 }
 
 /// Tells the user about a wait, and can end it.
@@ -76,11 +74,8 @@ pub struct Sighting {
 }
 
 enum Look {
-    Gone,
-    /// What is left of a finished run, or a late write into one.
+    /// What is left of a finished run, if anything, or a late write into one.
     Leftovers(Pieces),
-    /// A piece went while it was being read.
-    Changing,
     Open(Pieces, Header),
 }
 
@@ -109,12 +104,10 @@ impl Store {
         loop {
             let (pieces, header) = match self.ask(async || self.look(id).await)? {
                 Look::Open(pieces, header) => (pieces, header),
-                Look::Changing => continue,
-                Look::Gone => return Ok(Takeover::Gone),
                 Look::Leftovers(pieces) => {
                     // They harm nobody, so credentials that may only read are no reason to fail.
                     let _ = self.ask(async || self.delete_pieces(id, pieces.keys().copied()).await);
-                    return Ok(Takeover::Gone);
+                    return Ok(Takeover::Left);
                 }
             };
             let (last, written) = last_of(&pieces);
@@ -134,7 +127,7 @@ impl Store {
                 if !remaining.is_zero() {
                     let pause = (header.lease / 16).clamp(Duration::from_millis(100), Duration::from_secs(2));
                     if !waiter.wait(pause.min(remaining), remaining, header.status == Status::Repairing) {
-                        return Ok(Takeover::Stopped);
+                        return Ok(Takeover::Left);
                     }
                     continue;
                 }
@@ -149,7 +142,7 @@ impl Store {
                 }
             }
             if !waiter.wait(Duration::from_millis(100), Duration::ZERO, true) {
-                return Ok(Takeover::Stopped);
+                return Ok(Takeover::Left);
             }
         }
     }
@@ -184,16 +177,20 @@ impl Store {
     }
 
     async fn look(&self, id: &str) -> Result<Look, Error> {
-        let pieces = self.list_pieces(id).await?;
-        if pieces.is_empty() {
-            return Ok(Look::Gone);
-        }
-        let name = layout::piece(id, last_of(&pieces).0);
-        let Some(bytes) = self.bucket.read(&name).await? else {
-            if self.list_pieces(id).await? == pieces {
+        let mut pieces = self.list_pieces(id).await?;
+        let (name, bytes) = loop {
+            if pieces.is_empty() {
+                return Ok(Look::Leftovers(pieces));
+            }
+            let name = layout::piece(id, last_of(&pieces).0);
+            if let Some(bytes) = self.bucket.read(&name).await? {
+                break (name, bytes);
+            }
+            // Someone may be deleting the run.
+            let earlier = std::mem::replace(&mut pieces, self.list_pieces(id).await?);
+            if earlier == pieces {
                 return Err(self.bucket.unreadable(&name, Fault::Missing));
             }
-            return Ok(Look::Changing);
         };
         let piece = Piece::decode(&self.bucket.full_name(&name), &bytes);
         let piece = piece.map_err(|fault| self.bucket.unreadable(&name, fault))?;

@@ -3,10 +3,13 @@
 //! When the lease expires, the engine is paused and not ended. The providers go on, so changes in flight
 //! finish into the local journal. The next write that reaches the store shows whether anyone has taken the
 //! run over meanwhile, and only then is it ended.
+//!
+//! A denial, unlike an outage, seldom passes. So a run that is denied is stopped while its lease still lets the
+//! engine save and unlock, unless that would cut a create short.
 
 use super::{error::Error, fence::Fence, holding::Holding, lease::Standing, leases::asking_the_store};
 use crate::{
-    engine::family::ProcessQuery,
+    engine::{family::ProcessQuery, ledger::Ledger, output::Action},
     process::{
         session::{Sender, Session},
         signaller::DYING_TIME,
@@ -21,7 +24,15 @@ use crate::{
     sys::{clock, debug::debug, say::say, signals::Signal},
 };
 use parking_lot::Mutex;
-use std::{collections::BTreeSet, sync::Arc, thread, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::Duration,
+};
 
 /// A pause lasts for at most this many leases.
 const LONGEST_PAUSE: u32 = 15;
@@ -39,12 +50,12 @@ enum Verdict {
 }
 
 /// `may_wait` is false once there is a stop request, or the pause has reached its limit.
-fn verdict(standing: Standing, is_being_renewed: bool, may_wait: bool) -> Verdict {
+fn verdict(standing: Standing, expects_renewal: bool, may_wait: bool) -> Verdict {
     match standing {
         Standing::Unneeded => Verdict::Work,
-        Standing::Held | Standing::Lapsing if is_being_renewed => Verdict::Work,
+        Standing::Held | Standing::Lapsing if expects_renewal => Verdict::Work,
         Standing::Held | Standing::Lapsing => Verdict::Stop,
-        Standing::Expired if is_being_renewed && may_wait => Verdict::Pause,
+        Standing::Expired if expects_renewal && may_wait => Verdict::Pause,
         // Even a stop in good order would write the state, which another job may own by now.
         Standing::Expired | Standing::Lost => Verdict::Kill,
     }
@@ -56,6 +67,10 @@ pub struct LeaseWatchdog {
     family: ProcessQuery,
     sender: Sender,
     watch: Mutex<Watch>,
+    /// Whether a provider is creating something, by the relay's word.
+    relay_has_creates: AtomicBool,
+    /// Whether one may be, by the engine's output. That also shows the creates which the relay holds back.
+    output_has_creates: AtomicBool,
 }
 
 struct Watch {
@@ -87,7 +102,15 @@ impl LeaseWatchdog {
             paused: Suspended::default(),
         };
         let (family, sender) = (session.family(&run.record.id), session.sender.clone());
-        let watchdog = Arc::new(Self { holding, run: run.clone(), family, sender, watch: Mutex::new(watch) });
+        let watchdog = Arc::new(Self {
+            holding,
+            run: run.clone(),
+            family,
+            sender,
+            watch: Mutex::new(watch),
+            relay_has_creates: AtomicBool::new(false),
+            output_has_creates: AtomicBool::new(true),
+        });
 
         let weak = Arc::downgrade(&watchdog);
         let check = move || weak.upgrade().is_some_and(|watchdog| watchdog.check());
@@ -111,9 +134,19 @@ impl LeaseWatchdog {
         self.instruct_fence(&mut watch);
     }
 
-    /// For a change that shows in the engine's output, whether or not it has waited for the store.
-    pub fn change_has_begun(&self) {
-        self.holding.send_bulk();
+    /// Call it each time that the engine has printed something.
+    pub fn hear_output(&self, ledger: &Ledger) {
+        // A change shows here whether or not it has waited for the store.
+        if ledger.started_a_change() || ledger.has_unread_steps {
+            self.holding.send_bulk();
+        }
+        let is_blind = self.run.record.concise || ledger.has_unread_steps || !ledger.working;
+        let has_creates = is_blind || ledger.open.keys().any(|(_, action)| *action == Action::Create);
+        self.output_has_creates.store(has_creates, Ordering::Relaxed);
+    }
+
+    pub fn hear_relay(&self, has_creates: bool) {
+        self.relay_has_creates.store(has_creates, Ordering::Relaxed);
     }
 
     /// For an apply with changes that pass no relay, and so wait for nothing. Whoever takes it over must
@@ -142,11 +175,13 @@ impl LeaseWatchdog {
             self.run.log(RunEvent::NothingWrittenAhead);
         }
         self.holding.send_bulk();
-        asking_the_store(|| self.holding.write_ahead()).map_err(|error| {
-            // The engine answers a refusal by saving its state, so it must be dealt with before it hears one.
+        let stored = asking_the_store(|| self.holding.write_ahead());
+        // The engine answers a refusal by saving its state, so it must be dealt with before it hears one. And a run that
+        // has left the store must log that before it changes anything more.
+        if stored.is_err() || self.holding.standing() == Standing::Unneeded {
             self.check();
-            words::not_renewed(&error.to_string())
-        })
+        }
+        stored.map_err(|error| words::not_renewed(&error.to_string()))
     }
 
     /// Does what the lease's standing calls for. Returns whether there is still an engine to watch.
@@ -161,14 +196,24 @@ impl LeaseWatchdog {
         // In this order, a shipper that has just ended is not judged by the standing from before its end.
         let is_being_renewed = self.holding.is_being_renewed();
         let (standing, now) = (self.holding.standing(), clock::uptime());
+        let begins_to_lapse = (watch.standing, standing) == (Standing::Held, Standing::Lapsing);
+        if watch.verdict == Verdict::Work
+            && let Some(grace) = self.grace_for_a_denied_run()
+        {
+            say("run-denied", words::denied(&self.holding.error().to_string()));
+            // This also shortens the grace period of a stop that is under way.
+            self.sender.request_stop(StopRequest::new(Cause::LeaseLapsed, grace));
+            watch.verdict = Verdict::Stop;
+        }
+        let expects_renewal = is_being_renewed && watch.verdict != Verdict::Stop;
         let has_paused_too_long = watch.verdict == Verdict::Pause && now > watch.since + self.longest_pause();
         let may_wait = !self.holding.store().halt.is_raised() && !has_paused_too_long;
         let verdict = match watch.verdict {
             Verdict::Kill => Verdict::Kill,
-            _ => verdict(standing, is_being_renewed, may_wait),
+            _ => verdict(standing, expects_renewal, may_wait),
         };
 
-        let earlier_standing = std::mem::replace(&mut watch.standing, standing);
+        watch.standing = standing;
         self.instruct_fence(&mut watch);
         if verdict != watch.verdict {
             self.announce(verdict);
@@ -182,19 +227,33 @@ impl LeaseWatchdog {
                 self.enforce(&mut watch);
             }
         }
-        match (earlier_standing, standing) {
-            (Standing::Held, Standing::Lapsing) if verdict == Verdict::Work => {
-                say("lease-not-renewed", words::changes_wait(&self.holding.error().to_string()));
-            }
-            (earlier, Standing::Unneeded)
-                if earlier != standing && self.run.history().stored_in.is_some() =>
-            {
-                self.run.log(RunEvent::LeftStore);
-                say("run-left-store", words::LEFT_STORE);
-            }
-            _ => {}
+        if begins_to_lapse && verdict == Verdict::Work {
+            say("lease-not-renewed", words::changes_wait(&self.holding.error().to_string()));
+        }
+        if standing == Standing::Unneeded && self.run.history().stored_in.is_some() {
+            self.run.log(RunEvent::LeftStore);
+            say("run-left-store", words::LEFT_STORE);
         }
         true
+    }
+
+    /// `None` unless the run is to be stopped now. The store gets as long as it can to relent, and with less than an
+    /// eighth of the lease left the engine might be killed as it saves.
+    fn grace_for_a_denied_run(&self) -> Option<Duration> {
+        let (left, lease) = (self.holding.time_left_if_denied()?, self.holding.store().lease);
+        let is_time = self.holding.standing() == Standing::Lapsing && lease / 8 < left && left <= lease / 4;
+        (is_time && !self.may_be_creating()).then_some(left)
+    }
+
+    /// A stop could leave such an object outside the state, with the lock free and no word of it in the store. The
+    /// next job would then create it again.
+    fn may_be_creating(&self) -> bool {
+        let history = self.run.history();
+        let relay_sees_all = history.journal.why_none.is_none()
+            && !history.nothing_written_ahead
+            && !self.run.path(RunFile::JournalCut).exists();
+        let has_creates = if relay_sees_all { &self.relay_has_creates } else { &self.output_has_creates };
+        has_creates.load(Ordering::Relaxed)
     }
 
     fn announce(&self, verdict: Verdict) {
@@ -246,11 +305,11 @@ mod tests {
     #[test]
     fn an_engine_works_only_under_a_lease_and_is_ended_only_if_waiting_cannot_help() {
         for standing in [Unneeded, Held, Lapsing, Expired, Lost] {
-            for (is_being_renewed, may_wait) in [(true, true), (true, false), (false, true), (false, false)] {
-                let verdict = verdict(standing, is_being_renewed, may_wait);
+            for (expects_renewal, may_wait) in [(true, true), (true, false), (false, true), (false, false)] {
+                let verdict = verdict(standing, expects_renewal, may_wait);
                 let can_write = matches!(verdict, Verdict::Work | Verdict::Stop);
                 assert_eq!(can_write, standing < Expired, "{standing:?}");
-                if is_being_renewed && may_wait && standing != Lost {
+                if expects_renewal && may_wait && standing != Lost {
                     assert!(matches!(verdict, Verdict::Work | Verdict::Pause), "{standing:?}");
                 }
             }

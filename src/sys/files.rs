@@ -9,8 +9,9 @@ use nix::{
 };
 use std::{
     fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions},
-    io::{self, Read, Seek},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+    io::{self, Read, Seek, Write},
+    os::fd::IntoRawFd,
+    os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
     time::UNIX_EPOCH,
 };
@@ -145,6 +146,10 @@ pub fn names_in(directory: &Path) -> Vec<String> {
     names
 }
 
+pub fn is_pipe(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.file_type().is_fifo())
+}
+
 /// False for a pipe, and for a path that means another file in each process.
 pub fn is_rereadable(path: &Path) -> bool {
     path.is_file() && !["/dev/stdin", "/dev/fd", "/proc/self"].iter().any(|own| path.starts_with(own))
@@ -224,6 +229,14 @@ pub fn disk_is_full(file: &File) -> bool {
 pub fn size_limit() -> u64 {
     #[allow(clippy::useless_conversion, reason = "the types differ between systems")]
     getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _hard)| u64::from(soft))
+}
+
+/// Returns a path at which this user's processes can read `content`, until this one ends. It takes Linux's `/proc`.
+pub fn in_memory(content: &[u8]) -> io::Result<PathBuf> {
+    let own = fs::canonicalize("/proc/self")?;
+    let mut copy = anonymous()?;
+    copy.write_all(content)?;
+    Ok(own.join("fd").join(copy.into_raw_fd().to_string()))
 }
 
 /// A file with no name. On Linux it is in memory, so it works on a full disk and leaves no trace.

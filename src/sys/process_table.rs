@@ -11,6 +11,10 @@ pub struct Process {
     pub pid: i32,
     pub parent: i32,
     pub group: i32,
+    /// Known only on Linux.
+    pub session: i32,
+    /// It does not ignore SIGINT, as a shell's background job does. Known only on Linux.
+    pub hears_interrupt: bool,
     pub args: Vec<String>,
     /// The value of [`MARK`] in its environment.
     pub mark: Option<String>,
@@ -61,7 +65,15 @@ fn read_one(process: &procfs::process::Process) -> Option<Process> {
         String::from_utf8_lossy(&bytes).into_owned()
     };
     let args = text("cmdline").split_terminator('\0').map(str::to_owned).collect();
-    let found = Process { pid: stat.pid, parent: stat.ppid, group: stat.pgrp, args, ..Process::default() };
+    let found = Process {
+        pid: stat.pid,
+        parent: stat.ppid,
+        group: stat.pgrp,
+        session: stat.session,
+        hears_interrupt: stat.sigignore & (1 << (nix::libc::SIGINT - 1)) == 0,
+        args,
+        ..Process::default()
+    };
     Some(found.with_environment(text("environ").split('\0')))
 }
 

@@ -59,6 +59,12 @@ pub fn suspend_self() {
     let _ = signal::raise(Signal::SIGSTOP);
 }
 
+/// Ends this process by the signal's default action.
+pub fn die_of(signal: Signal) {
+    restore_default(signal);
+    let _ = signal::raise(signal);
+}
+
 pub fn name(signal: i32) -> String {
     Signal::try_from(signal).map_or_else(|_| format!("signal {signal}"), |known| known.as_str().to_owned())
 }

@@ -5,11 +5,14 @@ use crate::{
     engine::binary,
     repair::remote::rescue::{self, ERRORED},
     rundir::{
-        Run, RunFile, Unreadable,
-        format::record::{LocalFile, Record},
+        Mark, Run, RunFile, Unreadable,
+        format::{
+            history::RunEvent,
+            record::{LocalFile, Record},
+        },
         root::{self, Root},
     },
-    store::{Error, STORED_FILES, Sighting, Store},
+    store::{Error, Growth, STORED_FILES, Sighting, Store},
     sys::files::{self, Durability},
 };
 use std::{fs, io, path::PathBuf};
@@ -126,6 +129,9 @@ fn local_files(stored: &Record, place: &Place) -> Result<Vec<LocalFile>, Error> 
 /// For a run that this machine has a copy of. If a job elsewhere has worked on it since, that job's
 /// history replaces ours, or its work would be done again.
 pub(super) fn catch_up(run: &Run, fetched: &Fetched) -> Result<(), Error> {
+    if !run.lock_is_original() {
+        take_what_the_disk_lost(run, fetched)?;
+    }
     let stored_log = fs::read(fetched.file(&RunFile::Log)).unwrap_or_default();
     if fs::read(run.path(RunFile::Log))?.starts_with(&stored_log) {
         return Ok(());
@@ -138,5 +144,36 @@ pub(super) fn catch_up(run: &Run, fetched: &Fetched) -> Result<(), Error> {
             run.write(file, &bytes, Durability::PowerCut)?;
         }
     }
-    run.reload().map_err(|unreadable| Error::Local(unreadable.to_string()))
+    run.reload().map_err(|unreadable| Error::Local(unreadable.to_string()))?;
+    // Changes in flight finish into the local journal while the store is out of reach.
+    let length = |path: PathBuf| fs::metadata(path).map_or(0, |file| file.len());
+    let has_more = length(run.path(RunFile::Journal)) > length(fetched.file(&RunFile::Journal));
+    if has_more && run.history().journal.is_written {
+        run.log_first(RunEvent::JournalGrew)?;
+    }
+    Ok(())
+}
+
+/// A run's files are not flushed as they grow. After a power cut they can be shorter than the store's, or end in zeroes.
+fn take_what_the_disk_lost(run: &Run, fetched: &Fetched) -> io::Result<()> {
+    for (file, growth) in STORED_FILES {
+        let Ok(stored) = fs::read(fetched.file(&file)) else { continue };
+        let path = run.path(file.clone());
+        let ours = fs::read(&path).ok();
+        let has_lost = match (&file, growth) {
+            // These follow the log, which may be another job's.
+            (RunFile::Log | RunFile::Rescued, _) => false,
+            // A supervisor that sees the output to its end removes this mark, and the store never learns of that.
+            (RunFile::Mark(Mark::OutputLost), _) if run.history().seen_end().is_some() => false,
+            (_, Growth::Appended) => ours.is_none_or(|ours| !ours.starts_with(&stored)),
+            (_, Growth::Fixed | Growth::Replaced) => ours.is_none_or(|ours| ours.is_empty()),
+        };
+        if has_lost {
+            // A repair tells the run's own work from later work by the times of its files.
+            let written = path.metadata().or_else(|_| run.path(RunFile::Record).metadata())?.modified()?;
+            run.write(file, &stored, Durability::PowerCut)?;
+            fs::File::options().write(true).open(&path)?.set_modified(written)?;
+        }
+    }
+    Ok(())
 }

@@ -25,8 +25,6 @@ pub struct Rescuer<'a> {
     pub options: &'a RepairOptions,
     /// Whether to wait until a silent run's lease is renewed or runs out.
     pub may_wait: bool,
-    /// A person has said that the runs in this machine's run directory are dead.
-    pub assume_dead: bool,
     /// Whether a person has asked for this run to be dealt with here, and so vouches that it is of this state.
     pub is_vouched_for: &'a dyn Fn(&str) -> bool,
 }
@@ -50,23 +48,19 @@ impl Rescuer<'_> {
         if local.as_ref().is_some_and(Run::is_claimed) {
             return Ok(Taken::Alive);
         }
-        let is_known_dead = |run: &Run| self.assume_dead || run.lock_is_original() || !run.is_open();
+        let is_known_dead = |run: &Run| self.options.assume_dead || run.lock_is_original() || !run.is_open();
         let supervisor_is_dead = local.as_ref().is_some_and(is_known_dead);
 
         let fetched = Fetched::prepare(self.root)?;
-        let holding = match self.store.place_of(id).take_over(
-            id,
-            &fetched.path(),
-            supervisor_is_dead,
-            self.may_wait,
-        )? {
+        let store = self.store.place_of(id);
+        let holding = match store.take_over(id, &fetched.path(), supervisor_is_dead, self.may_wait)? {
             Takeover::Won(holding) => holding,
             Takeover::Alive => {
                 say("stored-run-alive", words::alive(id));
                 return Ok(Taken::Alive);
             }
             Takeover::Busy => return Ok(Taken::Busy),
-            Takeover::Gone | Takeover::Stopped => return Ok(Taken::No),
+            Takeover::Left => return Ok(Taken::No),
         };
         debug(format_args!("run {id}: took its lease"));
         let taken = self.bring_here(id, &fetched, &holding);
@@ -87,7 +81,7 @@ impl Rescuer<'_> {
             None => {
                 let run = adopt::create(id, fetched, self.root, self.place)?;
                 if !(self.is_vouched_for)(id)
-                    && let Some(doubt) = recognition::doubt(&run, &self.options.variables)
+                    && let Some(doubt) = recognition::doubt(&run, &fetched.path(), self.options)
                 {
                     run.discard();
                     return Ok(Taken::NotRecognised(doubt));
@@ -123,7 +117,7 @@ impl Rescuer<'_> {
 pub fn why_not_taken(store: &Store, url: &str, id: &str, error: &Error) -> String {
     let why = words::not_taken(id, &error.to_string());
     if error.is_damage() {
-        format!("{why} {}", words::how_to_give_up(url))
+        format!("{why} {}", words::how_to_give_up(url, id))
     } else if matches!(error, Error::Unreadable { .. } | Error::Record(_)) {
         format!("{why} {}", words::how_to_delete_by_hand(&store.place_of(id).url_of_run(id)))
     } else {

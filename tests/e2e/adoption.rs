@@ -68,6 +68,38 @@ fn an_imported_object_hides_what_its_configuration_takes_from_a_secret(engine: E
 crate::cases!(an_imported_object_hides_what_its_configuration_takes_from_a_secret:
     terraform(Terraform), opentofu(OpenTofu));
 
+/// The configuration's own `import` block rules a plan of imports out, and an encrypted plan cannot be cut down.
+fn an_object_that_is_imported_by_itself_hides_its_secrets_too(engine: Engine, is_encrypted: bool) {
+    let (mut project, backend) = (Project::new(engine), Backend::start());
+    let (address, id) = ("random_integer.n", "5,1,987654321");
+    let resource = r#"resource "random_integer" "n" {
+                        min     = 1
+                        max     = sensitive(987654321)
+                        keepers = { open = "x", hidden = sensitive("y") }
+                      }"#;
+    project.set_env("TF_VAR_passphrase", "correct-horse-battery-staple");
+    let encryption =
+        blocks::ENCRYPTION.replace("state {", "plan { method = method.aes_gcm.method }\nstate {");
+    let storage = if is_encrypted { encryption } else { backend.config() };
+    lost(&project, &[resource, &storage].join("\n"), address, "");
+    if !is_encrypted {
+        project.write("imports.tf", format!("import {{\n to = {address}\n id = {id:?}\n}}\n"));
+    }
+
+    let recovered = project.recover(&format!("--import {address}={id}")).run();
+    recovered.expect_told("importing").expect_not_told("secrets-not-marked");
+
+    project.write("main.tf", storage);
+    project.write("imports.tf", "");
+    project.bare("plan").run().expect_code(0).expect_text("1 to destroy").expect_no_text("987654321");
+    let state = State::parse(&project.bare("state pull").run().stdout);
+    let marks = state.instances()[address]["sensitive_attributes"].to_string();
+    assert!(marks.contains("hidden") && !marks.contains("open"), "{marks}");
+    assert!(!is_encrypted || project.read("terraform.tfstate").contains("encrypted_data"));
+}
+crate::cases!(an_object_that_is_imported_by_itself_hides_its_secrets_too:
+    beside_an_import_block(Terraform, false), under_encryption(OpenTofu, true));
+
 #[test]
 fn what_the_provider_will_not_import_is_listed_and_the_rest_is_adopted() {
     let project = Project::new(OpenTofu);
@@ -202,7 +234,9 @@ crate::cases!(many_objects_are_adopted_in_one_apply_that_does_nothing_else:
 fn a_missing_variable_is_blamed_on_no_id() {
     let (project, backend) = (Project::new(Terraform), Backend::start());
     let config = "variable \"n\" {}\nresource \"random_uuid\" \"u\" { count = var.n }";
-    lost(&project, &[config, &backend.config()].join("\n"), "random_uuid.u", "-var n=2");
+    project.write("terraform.tfvars", "n = 2");
+    lost(&project, &[config, &backend.config()].join("\n"), "random_uuid.u", "");
+    project.write("terraform.tfvars", "");
 
     let finished = project.recover("--import").run().expect_code(123);
 
@@ -211,6 +245,42 @@ fn a_missing_variable_is_blamed_on_no_id() {
     project.recover("--import -- -var n=2").run();
     assert_eq!(backend.state().addresses().len(), 2);
 }
+
+#[test]
+fn nothing_is_imported_on_the_defaults_of_variables_that_the_run_was_given() {
+    let project = Project::new(OpenTofu);
+    let config = "variable \"n\" { default = 1 }\nresource \"random_uuid\" \"u\" { count = var.n }";
+    lost(&project, config, "random_uuid.u", "-var n=2");
+
+    for args in ["--import", "--import -- -var-file=misspelt.tfvars"] {
+        let refused = project.recover(args).run().expect_code(123).expect_told("import-stopped");
+        assert_eq!(refused.report().untracked().len(), 2);
+    }
+
+    project.shell("tfbelay recover --import -- -var-file=<(echo 'n = 2'; echo 'undeclared = 1')").run();
+    assert_eq!(project.state("terraform.tfstate").addresses().len(), 2);
+}
+
+fn a_saved_plans_variables_are_asked_for_unless_the_checkout_has_them(
+    engine: Engine,
+    flags: &str,
+    is_asked: bool,
+) {
+    let (project, backend) = (Project::new(engine), Backend::start());
+    let config = "variable \"n\" {}\nvariable \"unset\" { default = 1 }\nvariable \"tags\" { type = map(string) }\n\
+                  resource \"random_uuid\" \"u\" { count = var.n }";
+    let config = &[config, &backend.config()].join("\n");
+    project.write("terraform.tfvars", "n = 1\ntags = { team = \"web\", share = 0.1 }");
+    project.configure(&[config, &blocks::script_after("wait", "random_uuid.u", WAIT)]);
+    project.bare(&format!("plan -out=saved {flags}")).run().expect_code(0);
+    kill_at_the_end(&project, config, "saved");
+
+    let report = project.recover("--import").run().report();
+    assert_eq!(report.has_code("import-stopped"), is_asked, "{report}");
+    assert_eq!(report.untracked().is_empty(), !is_asked, "{report}");
+}
+crate::cases!(a_saved_plans_variables_are_asked_for_unless_the_checkout_has_them:
+    from_a_flag(Terraform, "-var n=2", true), terraform(Terraform, "", false), opentofu(OpenTofu, "", false));
 
 #[test]
 fn a_module_outside_the_directory_is_found_and_the_checkout_is_left_alone() {

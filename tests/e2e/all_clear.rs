@@ -30,6 +30,10 @@ fn a_tainted_object_is_named_and_its_printed_command_keeps_it() {
     assert_eq!(report["tainted"][0]["id"], project.state("terraform.tfstate").ids()["terraform_data.cut"]);
 
     assert_eq!(report.step_codes(), ["untaint"]);
+    assert!(
+        report["steps"][0]["text"].as_str().unwrap().contains(report["unit"].as_str().unwrap()),
+        "{report}"
+    );
     project.shell(report["steps"][0]["command"].as_str().unwrap()).run().expect_code(0);
     project.belay("", APPLY).run().expect_code(0).expect_text("0 added");
 }
@@ -99,7 +103,7 @@ fn progress_behind_a_wrappers_prefix_is_a_blind_spot_only_if_the_apply_is_cut_sh
 
     stack.recover("--dismiss").run().expect_code(0);
     stack.stuck.release();
-    stack.belay("--no-journal", APPLY).run().expect_code(0).expect_no_text("tfbelay:");
+    stack.belay("--no-journal", APPLY).run().expect_code(0).expect_silence();
 }
 
 #[test]

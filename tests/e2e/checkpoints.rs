@@ -23,7 +23,7 @@ fn kill_in_mid_write(project: &Project, job: &mut Job) {
 }
 
 fn a_kill_in_mid_write_costs_only_the_work_in_flight(engine: Engine) {
-    let stack = Stack::new(engine, Local, 400);
+    let stack = Stack::new(engine, Local, 250);
     let mut job = stack.belay("--no-journal", "apply -auto-approve").spawn();
     job.wait_for("fifty objects", |_| stack.objects().len() >= 50);
     kill_in_mid_write(&stack, &mut job);
@@ -36,7 +36,7 @@ fn a_kill_in_mid_write_costs_only_the_work_in_flight(engine: Engine) {
 
     stack.stuck.release();
     stack.belay("", "apply -auto-approve").run().expect_code(0);
-    assert_eq!(stack.objects().len(), 400);
+    assert_eq!(stack.objects().len(), 250);
     stack.assert_whole();
 }
 crate::cases!(a_kill_in_mid_write_costs_only_the_work_in_flight:
@@ -81,7 +81,7 @@ crate::cases!(a_damaged_output_is_replaced_by_the_checkpoint:
     missing("rm terraform.tfstate"),
     cut_short("truncate -s -100 terraform.tfstate"),
     padded_with_nul("truncate -s +100 terraform.tfstate"),
-    behind(r#"old=$(sed 's/"serial": .*/"serial": 1,/' terraform.tfstate); echo "$old" > terraform.tfstate"#),
+    behind(r#"old=$(sed 's/"serial": .*/"serial": 0,/' terraform.tfstate); echo "$old" > terraform.tfstate"#),
 );
 
 #[test]

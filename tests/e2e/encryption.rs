@@ -1,5 +1,9 @@
 //! OpenTofu's encrypted state, whose passphrase comes from the command line.
 
+use std::fs;
+
+use serde_json::json;
+
 use crate::support::{Engine::*, Storage::*, *};
 
 const PASSPHRASE: &str = "correct-horse-battery-staple";
@@ -22,7 +26,7 @@ fn decrypted(stack: &Stack) -> State {
 #[test]
 fn the_envelope_is_valid_state_and_is_restored() {
     let stack = encrypted(Local);
-    apply(&stack, "-target=local_file.f").run().expect_code(0).expect_no_text("tfbelay:");
+    apply(&stack, "-target=local_file.f").run().expect_code(0).expect_silence();
     let envelope = stack.read("terraform.tfstate");
     assert!(envelope.contains("encrypted_data"));
     stack.command("tfbelay check terraform.tfstate").run().expect_code(0);
@@ -61,7 +65,7 @@ fn recover_takes_the_variables_again_since_they_are_not_stored() {
 #[test]
 fn rescued_state_is_pushed_and_stays_encrypted() {
     let stack = encrypted(Http);
-    apply(&stack, "-target=local_file.f[0]").run().expect_code(0).expect_no_text("tfbelay:");
+    apply(&stack, "-target=local_file.f[0]").run().expect_code(0).expect_silence();
     let mut job = stack.start_with(apply(&stack, ""));
     stack.backend().set_fault(Fault::Forbidden);
     stack.stuck.release();
@@ -89,4 +93,34 @@ fn an_encrypted_plan_is_applied_under_guard() {
     // The serial outside must match the one inside, so it cannot be raised to make the plan stale.
     assert_eq!(project.read("terraform.tfstate"), envelope);
     project.belay("", &format!("apply {VAR} saved")).run().expect_code(125);
+}
+
+/// Only the AWS provider leaves a note of a create that was cut short, and it is slow to start. So the test writes
+/// the note, and has the engine take that provider for one that is running already.
+#[test]
+fn keeping_reads_the_encrypted_state_that_the_call_names() {
+    let project = Project::new(OpenTofu);
+    project.write("main.tf", [&blocks::script("slow", "false"), blocks::ENCRYPTION].join("\n"));
+    project.belay("", &format!("apply -auto-approve {VAR}")).run().expect_code(1);
+    let state = State::parse(&project.bare(&format!("state pull {VAR}")).run().expect_code(0).stdout);
+    fs::rename(project.path("terraform.tfstate"), project.path("other.tfstate")).unwrap();
+
+    let (record, text) = project.run_files("run.json").pop_first().unwrap();
+    fs::write(&record, String::from_utf8(text).unwrap().replace("terraform.tfstate", "other.tfstate"))
+        .unwrap();
+    let (address, (log, events)) =
+        ("terraform_data.slow", project.run_files("events.jsonl").pop_first().unwrap());
+    let object = json!({"address": address, "type_name": "terraform_data", "id": state.ids()[address], "may_keep": true});
+    let note = json!({"at": "2030-01-01T00:00:00Z", "event": {"cut-short": {"serial": state.serial(), "objects": [object]}}});
+    fs::write(log, format!("{}\n{note}\n", String::from_utf8(events).unwrap().trim_end())).unwrap();
+    fs::write(record.with_file_name("cut-short"), "").unwrap();
+    let aws = "registry.opentofu.org/hashicorp/aws";
+    project.write(".terraform.lock.hcl", format!("provider {aws:?} {{\n version = \"6.0.0\"\n}}\n"));
+    let unused = json!({"Network": "unix", "String": project.outside("unused")});
+    let running = json!({aws: {"Protocol": "grpc", "Test": true, "Addr": unused}});
+
+    let plan = project.belay("", &format!("plan -refresh=false -state=other.tfstate {VAR}"));
+    let plan = plan.env("TF_REATTACH_PROVIDERS", running.to_string()).run().expect_code(0);
+    plan.expect_told("not-kept").expect_text("untaint -state=other.tfstate terraform_data.slow");
+    assert!(record.with_file_name("cut-short").exists());
 }

@@ -63,6 +63,17 @@ crate::cases!(the_ledger_is_the_same:
     without_a_last_newline(COLOURED.trim_end()),
 );
 
+#[test]
+fn non_breaking_spaces_change_nothing() {
+    let as_printed = read(&*COLOURED);
+    assert!(as_printed["uncertain"][0]["name"].is_string(), "{as_printed}");
+    for (spaces, copied) in [(" ", "\u{a0}"), ("  ", "\u{a0} ")] {
+        let report = read(COLOURED.replace(spaces, copied));
+        assert_eq!(report["uncertain"], as_printed["uncertain"]);
+        assert_eq!(report.untracked_ids(), as_printed.untracked_ids());
+    }
+}
+
 /// Each log in `saved_logs/` was written for this test. What is expected of it is model-labelled.
 #[test]
 fn each_kind_of_saved_log_is_read() {
@@ -179,4 +190,12 @@ fn missing_and_unusable_files_are_named() {
             .expect_code(125)
             .expect_said(named);
     }
+}
+
+#[test]
+fn the_imports_of_an_empty_log_say_why_there_are_none() {
+    let project = Project::new(Terraform);
+    project.write("job.log", "");
+    let file = project.command("tfbelay report --from-log job.log --format imports").run().stdout;
+    assert!(file.starts_with("# This list may be incomplete: the log has no progress lines"), "{file}");
 }

@@ -170,6 +170,24 @@ fn an_ordinary_failure_is_no_news(engine: Engine) {
 }
 crate::cases!(an_ordinary_failure_is_no_news: terraform(Terraform), opentofu(OpenTofu));
 
+/// A `local_file` is named by its content, so each replacement has the id of the last.
+#[test]
+fn a_replacement_that_fails_again_with_the_same_id_blocks_nothing() {
+    let project = Project::new(Terraform);
+    project.configure(&[r#"resource "local_file" "checked" {
+                             filename = "checked"
+                             content  = "x"
+                             provisioner "local-exec" { command = "echo timed out; exit 1" }
+                           }"#]);
+    // With its file gone, the old object is not destroyed first.
+    for (before, flags) in [("true", ""), ("true", ""), ("rm checked", ""), ("rm checked", "-json")] {
+        project.command(before).run().expect_code(0);
+        let failed = project.belay("--no-journal", &format!("apply -auto-approve {flags}")).run();
+        assert_eq!(failed.expect_code(1).report().uncertain(), set([]));
+    }
+    project.recover("").run().expect_code(0);
+}
+
 #[test]
 fn a_create_whose_provider_crashed_is_uncertain() {
     let stack = Stack::new(Terraform, Local, 2);

@@ -108,6 +108,26 @@ fn the_supervisor_is_killed_and_the_run_still_comes_down() {
     stack.assert_whole();
 }
 
+/// Every user of the machine can read a command line, and a saved plan's values were on none.
+#[test]
+fn the_recover_that_follows_a_killed_supervisor_has_no_variable_on_its_command_line() {
+    let stack = Stack::new(OpenTofu, Http, 1);
+    stack.write("variable.tf", "variable \"password\" {}");
+    stack.bare("plan -out=saved -var password=hunter2").run().expect_code(0);
+    let mut job = stack.start_with(stack.belay("--no-journal --grace 2", "apply saved"));
+    stack.backend().from_nth("PULL", 1, Mishap::Hang);
+    let entry = job.pid();
+    job.processes()
+        .iter()
+        .filter(|it| it.name == "tfbelay" && it.pid != entry)
+        .for_each(|it| it.signal(SIGKILL));
+    stack.backend().wait_until_hanging(&mut job);
+
+    let processes = job.processes();
+    assert!(processes.iter().any(|it| it.has_argument("recover")));
+    assert!(!processes.iter().any(|it| it.has_argument("-var=password=hunter2")));
+}
+
 /// The engine is dead, and the supervisor waits for a backend that does not answer.
 fn a_supervisor_with_no_engine_does_not_hold_the_pipes(signal: Signal) {
     let stack = Stack::new(OpenTofu, Http, 1);

@@ -131,3 +131,18 @@ fn the_run_directory_alone_may_move() {
     stack.shell("mkdir ../saved; mv runs ../saved").run().expect_code(0);
     stack.recover("--run-dir ../saved/runs").run().report().expect("/lock/status", "released");
 }
+
+#[test]
+fn a_run_is_repaired_from_another_checkout_when_its_own_has_got_another_backend() {
+    let (stack, other) = (Stack::new(Terraform, Http, 2), Backend::start());
+    stack.start("").kill_everything();
+    stack.stuck.release();
+    stack.command("cp -a . ../second").run().expect_code(0);
+    stack.write("main.tf", other.config());
+    stack.bare(&format!("{} -reconfigure", stack.init_args())).run().expect_code(0);
+
+    let retry = stack.belay("", "apply -auto-approve").dir("../second").run().expect_code(0);
+
+    retry.expect_text("1 added");
+    assert_eq!((stack.is_locked(), other.raw_state()), (false, None));
+}

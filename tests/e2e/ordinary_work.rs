@@ -13,7 +13,7 @@ fn applied(engine: Engine) -> Project {
 /// Runs a supervised command that succeeds without a word from tfbelay.
 #[track_caller]
 fn quietly(project: &Project, args: &str) -> Finished {
-    project.belay("", args).run().expect_code(0).expect_no_text("tfbelay:")
+    project.belay("", args).run().expect_code(0).expect_silence()
 }
 
 fn migrating_to_a_backend_and_back(engine: Engine) {
@@ -154,6 +154,6 @@ fn an_unlocked_plan_neither_blocks_an_apply_nor_mends_its_file() {
     quietly(&project, "apply -auto-approve -target=local_file.f");
     project.write(STATE, "");
     project.write("../pause", "go on");
-    plan.wait().expect_no_text("tfbelay:");
+    plan.wait().expect_silence();
     assert_eq!(project.read(STATE), "");
 }

@@ -101,11 +101,7 @@ fn a_timeout_of_zero_skips_the_check() {
 fn an_apply_that_changed_nothing_has_nothing_to_wait_for() {
     let (project, backend) = applied(OpenTofu);
     backend.set_fault(Fault::DropWrites);
-    project
-        .belay("--verify-timeout 1h", "apply -auto-approve")
-        .run()
-        .expect_code(0)
-        .expect_no_text("tfbelay:");
+    project.belay("--verify-timeout 1h", "apply -auto-approve").run().expect_code(0).expect_silence();
 }
 
 #[test]
@@ -133,7 +129,7 @@ fn an_output_that_comes_out_the_same_is_no_alarm() {
     project.write("more.tf", r#"output "same" { value = substr(timestamp(), 0, 1) }"#);
     project.bare("apply -auto-approve").run().expect_code(0);
     let again = project.belay("", "apply -auto-approve").run().expect_text("known after apply");
-    again.expect_code(0).expect_no_text("tfbelay:");
+    again.expect_code(0).expect_silence();
 }
 
 #[test]

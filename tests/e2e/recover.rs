@@ -76,7 +76,7 @@ fn a_valid_state_is_never_replaced_later(repair: String) {
     assert!(stack.run_files_with("", &written) > 0, "the only copy of the newer state is gone");
 }
 crate::cases!(a_valid_state_is_never_replaced_later:
-    with_a_lower_serial(blocks::state("SAME", 1)), of_another_lineage(blocks::state("other", 1)));
+    with_a_lower_serial(blocks::state("SAME", 0)), of_another_lineage(blocks::state("other", 1)));
 
 /// The state was mended and has moved on, so the old checkpoint would now be a roll-back.
 #[test]

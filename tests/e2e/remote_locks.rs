@@ -125,7 +125,7 @@ fn ours_is_learnt_after_waiting_for_someone_else_s() {
 /// Points the data directory at a second backend, on which a run of the same kind holds the lock.
 fn repoint(stack: &Stack, other: &Backend) -> Job {
     stack.write("main.tf", [stack.files("f", 2), other.config()].join("\n"));
-    stack.bare(&format!("{} -reconfigure", stack.init_args())).run().expect_code(0);
+    stack.init("-reconfigure");
     let mut theirs = stack.bare("apply").spawn();
     theirs.wait_for_text("Enter a value");
     theirs
@@ -145,6 +145,18 @@ fn a_saved_plan_for_another_backend_does_not_mix_their_locks_up() {
     assert_eq!((other.lock(), other.count("UNLOCK")), (lock, 0));
     stack.assert_accounted_for(&stack.saved_state(), &report);
     assert!(!stack.is_locked() || report["lock"]["status"] == "held", "{report}");
+}
+
+/// `auto` would put the run beside the directory's state, where no job on the plan's state looks.
+#[test]
+fn a_saved_plan_for_another_backend_goes_without_an_automatic_store() {
+    let (stack, other) = (Stack::new(Terraform, Http, 1), Backend::start());
+    stack.stuck.release();
+    stack.bare("plan -out=saved").run().expect_code(0);
+    let _theirs = repoint(&stack, &other);
+    let finished = stack.belay("--store auto", "apply saved").run().expect_code(0);
+    let says_why = |line: &str| line.contains("without the store") && line.contains("for another backend");
+    assert!(finished.stderr.lines().any(says_why), "{finished}");
 }
 
 #[test]

@@ -49,3 +49,16 @@ fn a_plan_that_never_started_may_be_tried_again() {
     backend.set_fault(Fault::None);
     project.belay("", "apply saved").run().expect_code(0);
 }
+
+#[test]
+fn a_plan_whose_only_create_was_refused_may_be_tried_again() {
+    let (project, backend) = (Project::new(Terraform), Backend::start());
+    let file = "resource \"local_file\" \"f\" {\n filename = \"directory/f\"\n content = \"x\"\n}";
+    project.configure(&[blocks::FIRST, file, &backend.config()]);
+    project.bare("apply -auto-approve -target=terraform_data.first").run().expect_code(0);
+    project.bare("plan -out=saved").run().expect_code(0);
+    project.write("directory", "a file that is in the way");
+    project.belay("", "apply saved").run().expect_code(1).expect_text("Creating...");
+    project.command("rm directory").run().expect_code(0);
+    project.belay("", "apply saved").run().expect_code(0);
+}

@@ -27,7 +27,7 @@ fn the_approval_prompt_works(engine: Engine, size: u16) {
     job.wait_for_text("Enter a value");
     // The terminal's own line editing works: this types "yes".
     job.send("yex\x7fs\r");
-    let finished = job.wait_for_all().expect_code(0).expect_no_text("tfbelay:");
+    let finished = job.wait_for_all().expect_code(0).expect_silence();
     assert_eq!(finished.stdout.matches("yex").count(), 1, "{finished}");
     assert_eq!(project.objects().len(), 1);
 }
@@ -95,7 +95,7 @@ fn the_first_ctrl_c_waits_for_as_long_as_the_engine_needs() {
     job.send(CTRL_C);
     job.wait_for_text("Interrupt received");
     // The engine's own clock shows that the grace period of a CI job has gone by.
-    job.wait_for_text("10s elapsed");
+    job.wait_for_text("stuck: Still creating");
     stack.stuck.release();
     job.wait_for_all().expect_code(130);
     assert!(stack.saved_state().addresses().contains(&stack.stuck.address()));

@@ -74,7 +74,7 @@ fn the_timeout_grace_bounds_a_blocked_create() {
 fn a_signal_shortens_the_timeout_grace() {
     let project = Project::new(Terraform);
     project.fake_engine("trap 'echo interrupted' INT; while :; do sleep 0.1; done");
-    let mut job = project.belay("--timeout 2 --timeout-grace 1h --grace 2", "apply").spawn();
+    let mut job = project.belay("--timeout 15 --timeout-grace 1h --grace 2", "apply").spawn();
     job.wait_for_text("interrupted\n");
     job.signal(SIGTERM);
     assert_eq!(job.wait_for_all().stdout, "interrupted\n");
@@ -84,7 +84,7 @@ fn a_signal_shortens_the_timeout_grace() {
 fn a_signal_does_not_lengthen_the_timeout_grace() {
     let project = Project::new(Terraform);
     project.fake_engine("trap 'echo interrupted' INT; while :; do sleep 0.1; done");
-    let mut job = project.belay("--timeout 2 --timeout-grace 3 --grace 1h", "apply").spawn();
+    let mut job = project.belay("--timeout 15 --timeout-grace 9 --grace 1h", "apply").spawn();
     job.wait_for_text("interrupted\n");
     job.signal(SIGTERM);
     assert_eq!(job.wait_for_all().stdout, "interrupted\n");

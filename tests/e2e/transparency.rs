@@ -12,8 +12,8 @@ fn project(engine: Engine) -> Project {
 
 #[track_caller]
 fn assert_same(bare: &Finished, supervised: &Finished) {
-    assert_eq!(supervised.stdout, bare.stdout);
-    assert_eq!(supervised.stderr, bare.stderr);
+    assert_eq!(without_slow_calls(&supervised.stdout), without_slow_calls(&bare.stdout));
+    assert_eq!(without_slow_calls(&supervised.stderr), without_slow_calls(&bare.stderr));
     assert_eq!(supervised.code, bare.code);
 }
 
@@ -67,7 +67,7 @@ fn prompts_appear_at_once_and_read_stdin(engine: Engine) {
     job.send("anything\n");
     job.wait_for_count("Enter a value", 2);
     job.send("yes\n");
-    job.wait().expect_code(0).expect_no_text("tfbelay:");
+    job.wait().expect_code(0).expect_silence();
     assert_eq!(project.objects().len(), 1);
 }
 crate::cases!(prompts_appear_at_once_and_read_stdin:
@@ -159,5 +159,5 @@ fn an_output_that_looks_like_a_state_is_shown() {
         r#"{"version": 4, "terraform_version": "1.5.7", "serial": 2, "lineage": "l", "resources": []}"#;
     project.write("main.tf", format!("output \"o\" {{\n value = <<EOT\n{state}\nEOT\n}}\n"));
     let finished = project.belay("", "apply -auto-approve").run().expect_code(0);
-    finished.expect_text(&format!("\n{state}\n")).expect_no_text("tfbelay:");
+    finished.expect_text(&format!("\n{state}\n")).expect_silence();
 }

@@ -171,7 +171,7 @@ const S3: Behaviour = Behaviour {
         text(&["workspace_key_prefix"], &[]).or("env:"),
         S3_REGION,
         url(&["endpoints.s3", "endpoint"], &["AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT", "AWS_ENDPOINT_URL"]),
-        S3_LOCK_TABLE,
+        text(&["dynamodb_table", "lock_table"], &[]),
         url(
             &["endpoints.dynamodb", "dynamodb_endpoint"],
             &["AWS_ENDPOINT_URL_DYNAMODB", "AWS_DYNAMODB_ENDPOINT"],
@@ -179,7 +179,6 @@ const S3: Behaviour = Behaviour {
     ]),
     ..TESTED
 };
-pub(super) const S3_LOCK_TABLE: Part = text(&["dynamodb_table", "lock_table"], &[]);
 pub(super) const S3_REGION: Part = text(&["region"], &["AWS_REGION", "AWS_DEFAULT_REGION"]);
 
 /// The lock is a lease on the state's own blob, and only the process that took it sends its ID.

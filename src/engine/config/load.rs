@@ -43,20 +43,7 @@ impl Config {
     }
 
     pub fn from_plan(plan: &Path, opentofu: bool) -> Result<Self, Error> {
-        let mut archive = open_plan(plan)?;
-        let names: Vec<String> = (0..archive.len())
-            .filter_map(|index| Some(archive.by_index_raw(index).ok()?.name().ok()?.to_string()))
-            .collect();
-        Self::load(opentofu, |key| {
-            let prefix = format!("tfconfig/m-{key}/");
-            let mut files = Files::new();
-            for name in &names {
-                if let Some(file) = name.strip_prefix(&prefix) {
-                    files.insert(file.to_owned(), plan_member(&mut archive, name)?);
-                }
-            }
-            Ok(files)
-        })
+        Self::load(opentofu, files_in_plan(plan)?)
     }
 
     /// Follows the calls from the root, since a manifest also lists modules that are no longer called.
@@ -74,6 +61,34 @@ impl Config {
         }
         Ok(config)
     }
+}
+
+/// The root module alone, which can be read before `init` has installed the others.
+pub fn root_module(directory: &Path, opentofu: bool) -> Result<Module, Error> {
+    let unreadable = |source| Error::Unreadable { path: directory.to_owned(), source };
+    module(&files_in(directory).map_err(unreadable)?, opentofu)
+}
+
+pub fn root_module_of_plan(plan: &Path, opentofu: bool) -> Result<Module, Error> {
+    module(&files_in_plan(plan)?("")?, opentofu)
+}
+
+/// Gives the files of a module by its key.
+fn files_in_plan(plan: &Path) -> Result<impl FnMut(&str) -> Result<Files, Error>, Error> {
+    let mut archive = open_plan(plan)?;
+    let names: Vec<String> = (0..archive.len())
+        .filter_map(|index| Some(archive.by_index_raw(index).ok()?.name().ok()?.to_string()))
+        .collect();
+    Ok(move |key: &str| {
+        let prefix = format!("tfconfig/m-{key}/");
+        let mut files = Files::new();
+        for name in &names {
+            if let Some(file) = name.strip_prefix(&prefix) {
+                files.insert(file.to_owned(), plan_member(&mut archive, name)?);
+            }
+        }
+        Ok(files)
+    })
 }
 
 pub fn module_directories(directory: &Path, data_directory: &Path) -> ModuleDirectories {
@@ -136,7 +151,8 @@ fn module(files: &Files, opentofu: bool) -> Result<Module, Error> {
     Ok(module)
 }
 
-fn parse(name: &str, bytes: &[u8]) -> Result<Block, Error> {
+/// One file, as a block of no kind.
+pub fn parse(name: &str, bytes: &[u8]) -> Result<Block, Error> {
     let syntax = |line| Error::Syntax { file: name.to_owned(), line };
     let text = String::from_utf8_lossy(bytes);
     // The engine accepts a byte-order mark, and the parsers here do not.

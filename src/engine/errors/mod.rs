@@ -75,7 +75,10 @@ impl Text {
     }
 
     pub fn leaves_outcome_unclear(&self) -> bool {
-        rules::UNCLEAR.iter().any(|list| self.has_any(list))
+        let is_in = |lists: &[&[&str]]| lists.iter().any(|list| self.has_any(list));
+        is_in(rules::UNCLEAR)
+            || (is_in(rules::UNCLEAR_IF_THERE_WAS_ROOM) && !self.has_any(rules::NO_ROOM))
+            || (self.has_any(rules::LOOSE_WORDS) && !self.has_any(rules::VERDICT))
     }
 
     fn has_any(&self, phrases: &[&str]) -> bool {
@@ -124,5 +127,27 @@ mod tests {
         assert!(Text::new("creating queue: StatusCode: 503").leaves_outcome_unclear());
         assert!(!Text::new("creating role: AccessDenied").leaves_outcome_unclear());
         assert!(!Text::new("Throttling: Rate exceeded").leaves_outcome_unclear());
+    }
+
+    #[test]
+    fn a_refusal_may_mention_a_timeout_but_not_come_after_a_wait() {
+        for (text, is_unclear) in [
+            ("StatusCode: 400, Queue visibility timeout: 60 seconds is less than Function timeout", false),
+            ("creating queue (order-cancelled): StatusCode: 403, AccessDenied", false),
+            ("rpc error: code = InvalidArgument desc = no", false),
+            ("rpc error: code = PermissionDenied desc = no", true),
+            ("reading the queue after creation: StatusCode: 403", true),
+            ("rpc error: code = Internal desc = no", true),
+            ("waiting for instance to create: Quota 'CPUS' exceeded.  Limit: 8.0 in region", false),
+            ("StatusCode: 500, InsufficientInstanceCapacity: none in this zone", false),
+            ("InsufficientInstanceCapacity, and then context deadline exceeded", true),
+            ("timed out waiting for instance, last error: InsufficientInstanceCapacity", true),
+            ("creating queue: timeout", true),
+            ("timeout - last error: StatusCode: 404", true),
+            ("timeout while waiting for state to become 'success', last error: StatusCode: 400", true),
+            ("StatusCode: 409, and then context canceled", true),
+        ] {
+            assert_eq!(Text::new(text).leaves_outcome_unclear(), is_unclear, "{text}");
+        }
     }
 }

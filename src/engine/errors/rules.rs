@@ -82,7 +82,9 @@ pub const RULES: &[Rule] = &[
 ];
 
 /// After these, the request may have gone through although its answer was lost or doubted.
-pub const UNCLEAR: &[Phrases] = &[SERVER_ERROR, BROKEN_CONNECTION, NO_VERDICT];
+pub const UNCLEAR: &[Phrases] = &[BROKEN_CONNECTION, NO_VERDICT];
+/// The same, unless the error says that there was [`NO_ROOM`].
+pub const UNCLEAR_IF_THERE_WAS_ROOM: &[Phrases] = &[SERVER_ERROR, &["waiting for", "polling"]];
 
 const NO_CREDENTIALS: Phrases = &[
     "ExpiredToken",
@@ -266,23 +268,38 @@ const UNREACHABLE: Phrases = &[
     "registry service is unreachable",
 ];
 
+/// The cloud has turned the create down for lack of room, though with a 500 or while the provider was waiting.
+pub const NO_ROOM: Phrases =
+    &["InsufficientInstanceCapacity", "' exceeded. limit:", "does not have enough resources available"];
+
+/// These leave the outcome open too, unless the error has a [`VERDICT`]: a refusal can name a setting such as `timeout`,
+/// or an object such as `order-cancelled`.
+pub const LOOSE_WORDS: Phrases = &["timeout", "canceled", "cancelled", "interrupted", "eof", "rpc error"];
+
+/// The server has refused the request. 404 and gRPC's denials are left out, since a provider can meet those as it reads
+/// back a new object.
+pub const VERDICT: Phrases =
+    &["<400>", "<401>", "<403>", "<409>", "<422>", "code = AlreadyExists", "code = InvalidArgument"];
+
 const NO_VERDICT: Phrases = &[
-    "timeout",
+    "timeout while",
+    "timeout after",
+    "timeout exceeded",
     "timed out",
     "deadline exceeded",
-    "canceled",
-    "cancelled",
-    "interrupted",
-    "eof",
+    "context canceled",
+    "context cancelled",
+    "been cancelled",
+    "request canceled",
+    "after create",
+    "after creating",
+    "after creation",
     "did not respond",
     "plugin error",
-    "rpc error",
     "connection is shut down",
     "inconsistent result",
     "invalid result object",
     "invalid object",
-    "waiting for",
-    "polling",
     // The AWS SDK ran out of retries, and no longer says which error it was retrying.
     "retry quota exceeded",
 ];

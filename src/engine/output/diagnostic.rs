@@ -101,6 +101,8 @@ impl Collector {
         let boxed = line.strip_prefix('│').map(|inside| inside.strip_prefix(' ').unwrap_or(inside));
         let text = boxed.unwrap_or(line);
         if let Some(next) = self.heading(text).filter(|_| boxed.is_none() || self.open.is_none()) {
+            // A provider's own error can start in the same way, so only an item shows that this was a heading.
+            self.open.take_if(|open| open.is_list_heading() && next.subject.is_some());
             self.close(emit);
             self.open = Some(next);
         } else if let Some(open) = &mut self.open {
@@ -134,7 +136,7 @@ impl Collector {
     }
 
     pub fn close(&mut self, emit: &mut dyn FnMut(Event)) {
-        if let Some(open) = self.open.take().filter(|open| open.is_error && !open.is_list_heading()) {
+        if let Some(open) = self.open.take().filter(|open| open.is_error) {
             self.judge(&open.summary, &open.detail, open.subject, emit);
         }
     }

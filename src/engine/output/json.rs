@@ -98,8 +98,8 @@ pub(super) fn read(line: &str, diagnostics: &Collector, emit: &mut dyn FnMut(Eve
         "refresh_start" => Some(Event::Working),
         "log" | "change_summary" => progress::notice(record.message.trim_start()),
         "planned_change" => {
-            if let Some(address) = record.change.as_ref().and_then(replaced_address) {
-                emit(Event::ReplacementPlanned(address));
+            if let Some(event) = record.change.as_ref().and_then(planned_object) {
+                emit(event);
             }
             record.change.and_then(moved)
         }
@@ -124,9 +124,13 @@ fn action_address(hook: Option<Hook>) -> String {
     action["addr"].as_str().unwrap_or("an action").to_owned()
 }
 
-fn replaced_address(change: &Change) -> Option<String> {
-    let resource = change.resource.as_ref()?;
-    (change.action.as_ref()? == "replace").then(|| address::canonical(&resource.addr))
+fn planned_object(change: &Change) -> Option<Event> {
+    let address = address::canonical(&change.resource.as_ref()?.addr);
+    match change.action.as_ref()?.as_str()? {
+        "create" => Some(Event::CreationPlanned(address)),
+        "replace" => Some(Event::ReplacementPlanned(address)),
+        _ => None,
+    }
 }
 
 fn moved(change: Change) -> Option<Event> {

@@ -81,6 +81,7 @@ pub enum Event {
         address: String,
         name: String,
     },
+    CreationPlanned(String),
     /// The plan replaces the object at this address.
     ReplacementPlanned(String),
     /// The plan gives an object a new address.

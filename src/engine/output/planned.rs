@@ -44,6 +44,9 @@ impl PlanHeadings {
         }
         self.addresses.insert(heading.address.clone());
         self.last = Some(heading.address.clone());
+        if heading.rest.starts_with(" will be created") {
+            return Some(Event::CreationPlanned(heading.address));
+        }
         heading.rest.contains(" be replaced").then_some(Event::ReplacementPlanned(heading.address))
     }
 

@@ -116,11 +116,10 @@ fn counts(line: &str) -> Counts {
     }
 }
 
-/// Whether a line under `Changes to Outputs:` shows an output with a new value that is known.
+/// Whether a line under `Changes to Outputs:` shows an output with a new value that is known. A removal does not count:
+/// before 1.3.4, Terraform prints one when it destroys a state that is empty already.
 pub fn is_certain_change(line: &str) -> bool {
-    let shown = line.starts_with("  + ")
-        || line.starts_with("  - ")
-        || (line.starts_with("  ~ ") && line.contains(" -> "));
+    let shown = line.starts_with("  + ") || (line.starts_with("  ~ ") && line.contains(" -> "));
     shown && !line.contains("(known after apply)")
 }
 

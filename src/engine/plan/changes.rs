@@ -50,7 +50,7 @@ pub struct Selector {
     pub element_key: Encoded,
 }
 
-#[derive(Message)]
+#[derive(Message, PartialEq)]
 pub struct Encoded {
     #[prost(bytes = "vec", tag = "1")]
     pub msgpack: Vec<u8>,

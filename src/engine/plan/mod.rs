@@ -7,7 +7,7 @@ pub mod only_imports;
 use super::address;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default, Deserialize)]
 pub struct Plan {
@@ -48,6 +48,11 @@ pub struct Change {
     pub after: Value,
     #[serde(default)]
     pub after_unknown: Value,
+    /// These two have the shape of the value, with `true` for each part that is sensitive.
+    #[serde(default)]
+    pub before_sensitive: Value,
+    #[serde(default)]
+    pub after_sensitive: Value,
     #[serde(default)]
     replace_paths: Vec<Vec<Value>>,
     pub importing: Option<Value>,
@@ -146,6 +151,18 @@ impl Entry {
         }
     }
 
+    /// The attributes that force a replacement by going from one known value to another. Only top-level names.
+    pub fn conflicting_attributes(&self) -> Vec<String> {
+        let mut names = BTreeSet::new();
+        for path in &self.change.replace_paths {
+            let [before, after] = [&self.change.before, &self.change.after].map(|value| set_at(value, path));
+            if before.is_some() && after.is_some() && before != after {
+                names.extend(path.first().and_then(Value::as_str).map(str::to_owned));
+            }
+        }
+        names.into_iter().collect()
+    }
+
     /// The attributes that cause the change. Only top-level names: a key of a map is a value.
     pub fn attributes(&self) -> Vec<String> {
         let forcing = self.change.replace_paths.iter().filter_map(|path| path.first()?.as_str());
@@ -169,4 +186,15 @@ impl Entry {
         names.dedup();
         names.into_iter().map(str::to_owned).collect()
     }
+}
+
+/// The string or the number at this path. An import leaves empty what its provider cannot read back.
+fn set_at<'a>(value: &'a Value, path: &[Value]) -> Option<&'a Value> {
+    let part = path.iter().try_fold(value, |value, step| match step.as_u64() {
+        Some(index) => value.get(index as usize),
+        None => value.get(step.as_str()?),
+    })?;
+    let is_set = part.as_str().is_some_and(|text| !text.is_empty())
+        || part.as_f64().is_some_and(|number| number != 0.0);
+    is_set.then_some(part)
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use std::{
     fs, io,
     os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::Path,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -21,12 +21,6 @@ const LEAST_BYTES: u64 = 50 << 20;
 const TIME_TO_SETTLE: Duration = Duration::from_secs(2);
 const MOST_ENTRIES: usize = 100;
 
-pub struct KnownChecksums {
-    /// Each line is a stamp and a checksum, with the newest first.
-    file: PathBuf,
-    writing: Mutex<()>,
-}
-
 /// Stands for some files as they are at one moment.
 #[derive(PartialEq)]
 struct Stamp {
@@ -35,46 +29,35 @@ struct Stamp {
     changed: SystemTime,
 }
 
-impl KnownChecksums {
-    /// `root` is the private directory that holds the runs.
-    pub fn in_directory(root: &Path) -> Self {
-        Self { file: root.join("provider-checksums"), writing: Mutex::default() }
+/// The checksum of these files. `hash` is called unless it is known from before `now`. `root` is the private
+/// directory that holds the runs.
+pub fn get_or(
+    root: &Path,
+    directory: &Path,
+    names: &[String],
+    now: SystemTime,
+    hash: impl FnOnce() -> io::Result<String>,
+) -> io::Result<String> {
+    static WRITING: Mutex<()> = Mutex::new(());
+    let stamp = Stamp::of(directory, names)?;
+    if stamp.bytes < LEAST_BYTES || now < stamp.changed + TIME_TO_SETTLE {
+        return hash();
     }
-
-    /// The checksum of these files. `hash` is called unless it is known from before `now`.
-    pub fn get_or(
-        &self,
-        directory: &Path,
-        names: &[String],
-        now: SystemTime,
-        hash: impl FnOnce() -> io::Result<String>,
-    ) -> io::Result<String> {
-        let stamp = Stamp::of(directory, names)?;
-        if stamp.bytes < LEAST_BYTES || now < stamp.changed + TIME_TO_SETTLE {
-            return hash();
-        }
-        let key = format!("{} ", stamp.digest);
-        if let Some(known) = self.read().lines().find_map(|line| line.strip_prefix(&key)) {
-            return Ok(known.to_owned());
-        }
-        let checksum = hash()?;
-        if Stamp::of(directory, names)? == stamp {
-            self.add(&format!("{key}{checksum}"));
-        }
-        Ok(checksum)
+    // Each line is a stamp and a checksum, with the newest first.
+    let (file, key) = (root.join("provider-checksums"), format!("{} ", stamp.digest));
+    let read = || fs::read_to_string(&file).unwrap_or_default();
+    if let Some(known) = read().lines().find_map(|line| line.strip_prefix(&key)) {
+        return Ok(known.to_owned());
     }
-
-    fn read(&self) -> String {
-        fs::read_to_string(&self.file).unwrap_or_default()
+    let checksum = hash()?;
+    if Stamp::of(directory, names)? == stamp {
+        let _writing = WRITING.lock();
+        let all = format!("{key}{checksum}\n{}", read());
+        let newest: Vec<&str> = all.lines().take(MOST_ENTRIES).collect();
+        // An entry that is lost costs only time.
+        let _ = files::write_private(&file, newest.join("\n").as_bytes(), Durability::Kill);
     }
-
-    /// An entry that is lost costs only time.
-    fn add(&self, entry: &str) {
-        let _writing = self.writing.lock();
-        let earlier = self.read();
-        let entries: Vec<&str> = [entry].into_iter().chain(earlier.lines()).take(MOST_ENTRIES).collect();
-        let _ = files::write_private(&self.file, entries.join("\n").as_bytes(), Durability::Kill);
-    }
+    Ok(checksum)
 }
 
 impl Stamp {
@@ -101,11 +84,10 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let provider = File::create(directory.path().join("provider")).unwrap();
         provider.set_len(LEAST_BYTES).unwrap();
-        let known = KnownChecksums::in_directory(directory.path());
         let names = ["provider".to_owned()];
         let changed = || Stamp::of(directory.path(), &names).unwrap().changed;
         let get = |now, computed: &str| {
-            known.get_or(directory.path(), &names, now, || Ok(computed.to_owned())).unwrap()
+            get_or(directory.path(), directory.path(), &names, now, || Ok(computed.to_owned())).unwrap()
         };
         let (made, modified) = (changed(), provider.metadata().unwrap().modified().unwrap());
         let later = made + Duration::from_secs(3600);

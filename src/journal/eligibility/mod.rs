@@ -16,12 +16,15 @@ use super::relay::nested::REATTACH;
 use crate::{
     engine::config::{Config, lock_file},
     rundir::format::seal,
+    sys::flag::Flag,
 };
 use lock_file::Locked;
+use std::{sync::mpsc, time::Duration};
 
 /// A journal holds the state about three times over, and must leave the engine room to write that state.
 const LEAST_ROOM: u64 = 16 << 20;
 const ROOM_IN_STATES: u64 = 6;
+const LOOK_FOR_A_STOP: Duration = Duration::from_millis(20);
 
 /// Completes the sentence "This run has no journal: ...".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -91,6 +94,19 @@ impl NoJournal {
     }
 }
 
+pub fn wait_unless_stopped<T>(
+    result: &mpsc::Receiver<Result<T, NoJournal>>,
+    halt: &Flag,
+) -> Result<T, NoJournal> {
+    while !halt.is_raised() {
+        match result.recv_timeout(LOOK_FOR_A_STOP) {
+            Err(mpsc::RecvTimeoutError::Timeout) => {}
+            result => return result.map_err(|_| NoJournal::other("the relay ended as it started"))?,
+        }
+    }
+    Err(NoJournal::Stopping)
+}
+
 /// What is known without starting a process or reading a provider.
 pub struct EligibilityInput<'a> {
     pub runs_at_a_server: bool,
@@ -158,7 +174,7 @@ pub fn check_engine(version: &str) -> Result<(), NoJournal> {
 fn has_setting(config: &Config, kind: &str) -> bool {
     let mut settings = config.modules.get("").into_iter().flat_map(|root| root.blocks_of("terraform"));
     // In a JSON file it reads as an attribute.
-    settings.any(|block| block.blocks_of(kind).next().is_some() || block.attributes.contains_key(kind))
+    settings.any(|block| block.names().any(|name| name == kind))
 }
 
 #[cfg(test)]

@@ -1,7 +1,11 @@
 //! Finds an installed provider, and checks its files against the lock file as the engine would.
 
-use super::{NoJournal, known_checksums::KnownChecksums, lock_file::Locked};
-use crate::{journal::relay::control::Installed, sys::flag::Flag};
+use super::{
+    NoJournal, known_checksums,
+    lock_file::{self, Locked},
+    wait_unless_stopped,
+};
+use crate::{engine::location::Location, journal::relay::control::Installed, sys::flag::Flag};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{Context, SHA256};
 use std::{
@@ -9,36 +13,49 @@ use std::{
     fs::File,
     io::{self, Read},
     path::Path,
+    sync::mpsc,
     thread,
     time::SystemTime,
 };
 use walkdir::WalkDir;
 
-/// Checks all at once, since a large provider takes a second. Gives up when `halt` is raised.
-/// `root` is the directory that holds the runs.
-pub fn check_all(
-    locked: &[Locked],
-    data_dir: &Path,
-    root: &Path,
-    halt: &Flag,
-) -> Result<Vec<Installed>, NoJournal> {
-    let known = KnownChecksums::in_directory(root);
-    thread::scope(|scope| {
-        let checks: Vec<_> =
-            locked.iter().map(|provider| scope.spawn(|| check(provider, data_dir, &known, halt))).collect();
-        checks
-            .into_iter()
-            .map(|check| check.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
+/// The checks of all providers, side by side since a large one takes a second. They go on in the background until
+/// this is dropped.
+pub struct Checksums {
+    pub locked: Vec<Locked>,
+    results: Vec<mpsc::Receiver<Result<Installed, NoJournal>>>,
+    give_up: Flag,
 }
 
-fn check(
-    provider: &Locked,
-    data_dir: &Path,
-    known: &KnownChecksums,
-    halt: &Flag,
-) -> Result<Installed, NoJournal> {
+impl Checksums {
+    /// `root` is the directory that holds the runs.
+    pub fn begin(location: &Location, root: &Path) -> Result<Self, NoJournal> {
+        let locked = lock_file::read(&location.work_dir).map_err(NoJournal::other)?;
+        if locked.is_empty() {
+            return Err(NoJournal::NoProviders);
+        }
+        let (mut results, give_up) = (Vec::new(), Flag::default());
+        for provider in locked.clone() {
+            let (tell_result, result) = mpsc::channel();
+            let (data_dir, root, halt) = (location.data_dir.clone(), root.to_owned(), give_up.clone());
+            thread::spawn(move || tell_result.send(check(&provider, &data_dir, &root, &halt)).ok());
+            results.push(result);
+        }
+        Ok(Self { locked, results, give_up })
+    }
+
+    pub fn wait(&self, halt: &Flag) -> Result<Vec<Installed>, NoJournal> {
+        self.results.iter().map(|result| wait_unless_stopped(result, halt)).collect()
+    }
+}
+
+impl Drop for Checksums {
+    fn drop(&mut self) {
+        self.give_up.raise();
+    }
+}
+
+fn check(provider: &Locked, data_dir: &Path, root: &Path, halt: &Flag) -> Result<Installed, NoJournal> {
     let not_installed = || NoJournal::NotInstalled(provider.source.clone());
     let directory =
         data_dir.join("providers").join(&provider.source).join(&provider.version).join(platform());
@@ -48,9 +65,8 @@ fn check(
     // The engine accepts any files where the lock file has no checksum at all.
     if !provider.hashes.is_empty() {
         let read_them = || hash_files(&directory, &names, halt);
-        let hash =
-            known.get_or(&directory, &names, SystemTime::now(), read_them).map_err(|_| not_installed())?;
-        if !provider.hashes.contains(&hash) {
+        let hash = known_checksums::get_or(root, &directory, &names, SystemTime::now(), read_them);
+        if !provider.hashes.contains(&hash.map_err(|_| not_installed())?) {
             return Err(NoJournal::Checksum(provider.source.clone()));
         }
     }

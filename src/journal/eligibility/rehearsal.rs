@@ -13,6 +13,7 @@ use crate::{
         nested::REATTACH,
         peer::{self, Variables},
     },
+    rundir::format::record::Record,
     sys::{
         child::{self, Ended, Placement},
         files,
@@ -47,11 +48,10 @@ const RELIED_ON: [&str; 6] =
 pub struct Rehearsal<'a> {
     /// The run's own command, of which only the program and the variables are used.
     pub engine: &'a Command,
-    pub directory: &'a Path,
+    pub record: &'a Record,
     /// The `PATH` that the run's engine is to get.
     pub path: &'a OsStr,
     pub sockets: &'a Path,
-    pub run: &'a str,
 }
 
 /// An engine that the relay can stand in for.
@@ -71,14 +71,15 @@ impl Rehearsal<'_> {
             return if is_engine { Ok(seen) } else { Err(NoJournal::OpaqueWrapper) };
         }
         let cannot_try = |error| NoJournal::Other(format!("the engine cannot be tried out: {error}"));
-        let mut running = self.start(halt).map_err(cannot_try)?;
-        let engine = running.wait_for_reader(self.run)?;
-        let variables = self.compare(engine, &running.expected)?;
+        let (mut running, expected) = self.start(halt).map_err(cannot_try)?;
+        let engine = running.wait_for_reader(&self.record.id)?;
+        let variables = self.compare(engine, &expected)?;
         let is_wrapped = files::identity(&process::proc_file(engine, "exe")) != files::identity(program);
         Ok(SeenEngine { is_wrapped, path: variables.get(OsStr::new("PATH")).cloned().unwrap_or_default() })
     }
 
-    fn start<'a>(&self, halt: &'a Flag) -> io::Result<Running<'a>> {
+    /// Also returns what the relay would hand down.
+    fn start<'a>(&self, halt: &'a Flag) -> io::Result<(Running<'a>, Inheritance)> {
         let fifo = self.sockets.canonicalize()?.join("rehearsal.tfrc");
         mkfifo(&fifo, Mode::S_IRUSR | Mode::S_IWUSR)?;
         // A stdin of its own shows whether the wrapper passes that on, and leaves the run's input unread.
@@ -93,24 +94,20 @@ impl Rehearsal<'_> {
         for name in ["TF_LOG_PATH", "GITHUB_OUTPUT", "GITHUB_ACTIONS"] {
             command.env_remove(name);
         }
-        command.env(MARK, client::mark_for(self.run)).env("CHECKPOINT_DISABLE", "1").env("PATH", self.path);
+        command
+            .env(MARK, client::mark_for(&self.record.id))
+            .env("CHECKPOINT_DISABLE", "1")
+            .env("PATH", self.path);
         command.env("TF_CLI_CONFIG_FILE", &fifo).env(REATTACH, NO_PROVIDERS);
-        command.arg("version").current_dir(self.directory);
+        command.arg("version").current_dir(&self.record.cwd);
         command.stdin(stdin).stdout(Stdio::null()).stderr(Stdio::null());
 
         let (tell_end, end) = mpsc::channel();
         let placement = Placement { own_session: true, ..Placement::default() };
         let first = child::spawn(command, placement, move |ended| _ = tell_end.send(ended))?;
-        Ok(Running {
-            first,
-            end,
-            fifo,
-            writer: None,
-            expected,
-            started: Instant::now(),
-            must_say: true,
-            halt,
-        })
+        let running =
+            Running { first, end, fifo, writer: None, started: Instant::now(), must_say: true, halt };
+        Ok((running, expected))
     }
 
     /// Returns the engine's variables.
@@ -119,7 +116,7 @@ impl Rehearsal<'_> {
         if let Some(what) = Inheritance::of(engine).with_open_files_of(engine).difference_from(expected) {
             return differs(what);
         }
-        if files::identity(&process::proc_file(engine, "cwd")) != files::identity(self.directory) {
+        if files::identity(&process::proc_file(engine, "cwd")) != files::identity(&self.record.cwd) {
             return differs("directory");
         }
         let variables = peer::variables_of(engine).map_err(|_| NoJournal::OpaqueWrapper)?;
@@ -148,7 +145,6 @@ struct Running<'a> {
     fifo: PathBuf,
     /// The engine waits for as long as this is open.
     writer: Option<File>,
-    expected: Inheritance,
     started: Instant,
     must_say: bool,
     halt: &'a Flag,

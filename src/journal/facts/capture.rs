@@ -13,7 +13,7 @@ use crate::{
     ci::process_env,
     engine::config::{Block, Config, Error, load::ModuleDirectories, module_prefix},
 };
-use std::{collections::BTreeSet, path::Path};
+use std::{cell::LazyCell, collections::BTreeSet, path::Path};
 
 /// `plan` is the saved plan that the run applies, if any, and then `config` is the copy in it.
 pub fn capture(
@@ -21,20 +21,24 @@ pub fn capture(
     directories: &ModuleDirectories,
     plan: Option<&Path>,
 ) -> Result<Facts, Error> {
-    let mut facts = Facts { plan: plan.map(saved_plan::read).transpose()?, ..Facts::default() };
-    facts.encryption = encryption(config);
-    for (address, change) in facts.plan.iter().flat_map(|plan| &plan.changes) {
-        facts.planned_moves.extend(change.moved_from.clone().map(|from| (from, address.clone())));
-        facts.planned_creates.extend(change.creates.then(|| address.clone()));
+    let mut facts = Facts {
+        encryption: encryption(config),
+        not_understood: unknown::touched(config),
+        ..Facts::default()
+    };
+    if let Some(plan) = plan {
+        saved_plan::add_to(&mut facts, plan)?;
     }
-    facts.not_understood = unknown::touched(config);
     let (graph, mut tracer) = (Graph::of(config, Edges::All), Tracer::new(config, directories));
+    let is_built_in = |address: &String| address.rsplit('.').nth(1) == Some("terraform_data");
+    let values = LazyCell::new(|| Graph::of(config, Edges::Values));
     for (key, module) in &config.modules {
         let prefix = module_prefix(key);
         for block in module.blocks_of("resource") {
-            let resource = Resource {
+            let address = prefix.clone() + &block.name();
+            let mut resource = Resource {
                 provider: providers::find(config, key, block).and_then(|found| found.provider),
-                dependencies: graph.dependencies(key, &block.name()),
+                dependencies: graph.dependencies(&address),
                 create_before_destroy: lifecycle(block, "create_before_destroy") == Some(true),
                 never_destroyed: lifecycle(block, "destroy") == Some(false),
                 taints_unless_finished: block.blocks_of("provisioner").any(runs_after_create)
@@ -43,18 +47,23 @@ pub fn capture(
                 ignores_changes: block
                     .blocks_of("lifecycle")
                     .any(|it| it.attributes.contains_key("ignore_changes")),
+                ignored_arguments: ignored_arguments(block),
                 repetition: repetition(block),
                 sensitive: tracer.resource(key, block),
                 arguments: block.names().filter(|name| !is_meta_argument(name)).map(str::to_owned).collect(),
                 constants: built_in::constants(block),
                 built_in_inputs: BTreeSet::new(),
             };
+            if resource.dependencies.iter().any(is_built_in) {
+                resource.built_in_inputs =
+                    values.dependencies(&address).into_iter().filter(is_built_in).collect();
+            }
             for mark in &resource.sensitive {
                 if let Origin::Attribute { type_name, .. } = &mark.origin {
                     facts.traced_types.insert(type_name.clone());
                 }
             }
-            facts.resources.insert(prefix.clone() + &block.name(), resource);
+            facts.resources.insert(address, resource);
         }
         facts
             .calls
@@ -73,24 +82,7 @@ pub fn capture(
         }
     }
     inherit_create_before_destroy(&mut facts);
-    add_built_in_inputs(config, &mut facts);
     Ok(facts)
-}
-
-fn add_built_in_inputs(config: &Config, facts: &mut Facts) {
-    let is_built_in = |address: &String| address.rsplit('.').nth(1) == Some("terraform_data");
-    if !facts.resources.keys().any(is_built_in) {
-        return;
-    }
-    let graph = Graph::of(config, Edges::Values);
-    for (key, module) in &config.modules {
-        for name in module.blocks_of("resource").map(Block::name) {
-            if let Some(resource) = facts.resources.get_mut(&(module_prefix(key) + &name)) {
-                resource.built_in_inputs =
-                    graph.dependencies(key, &name).into_iter().filter(is_built_in).collect();
-            }
-        }
-    }
 }
 
 /// All that a `create_before_destroy` resource depends on is replaced in that order too.
@@ -106,9 +98,7 @@ fn encryption(config: &Config) -> Encryption {
     let settings = config.find("", "terraform");
     if config.opentofu && process_env("TF_ENCRYPTION").is_some() {
         Encryption::Environment
-    } else if settings
-        .is_some_and(|it| it.blocks_of("encryption").count() > 0 || it.attributes.contains_key("encryption"))
-    {
+    } else if settings.is_some_and(|settings| settings.names().any(|name| name == "encryption")) {
         Encryption::Configuration
     } else {
         Encryption::None
@@ -138,6 +128,15 @@ fn has_tainting_action(resource: &Block) -> bool {
 
 fn has_keyword(block: &Block, attribute: &str, word: &str) -> bool {
     block.attributes.get(attribute).and_then(references::keyword).as_deref() == Some(word)
+}
+
+fn ignored_arguments(block: &Block) -> BTreeSet<String> {
+    let lists = block.blocks_of("lifecycle").filter_map(|it| it.attributes.get("ignore_changes"));
+    let lists: Vec<String> = lists.map(ToString::to_string).collect();
+    let words: BTreeSet<&str> =
+        lists.iter().flat_map(|list| list.split(|it: char| !it.is_alphanumeric() && it != '_')).collect();
+    let is_ignored = |name: &&str| !is_meta_argument(name) && (words.contains("all") || words.contains(name));
+    block.names().filter(is_ignored).map(str::to_owned).collect()
 }
 
 fn repetition(block: &Block) -> Repetition {

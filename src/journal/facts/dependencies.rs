@@ -6,6 +6,7 @@ use super::{
     references::{self, Reference, Step},
 };
 use crate::engine::config::{Block, Config, child_key, module_prefix};
+use hcl_edit::expr::Expression;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// A module has these two nodes besides its blocks. All that is in it waits for its start, and its end for all.
@@ -19,151 +20,115 @@ pub enum Edges {
     Values,
 }
 
-pub struct Graph {
+/// A node is named like an address without keys, such as `module.a.local.b`.
+pub struct Graph<'a> {
+    config: &'a Config,
     edges: Edges,
-    /// By module and name.
-    numbers: HashMap<(String, String), usize>,
-    nodes: Vec<Node>,
+    needs: HashMap<String, HashSet<String>>,
+    resources: HashSet<String>,
 }
 
-#[derive(Default)]
-struct Node {
-    /// The address, if the node is a resource.
-    resource: Option<String>,
-    needs: Vec<usize>,
-}
-
-impl Graph {
-    pub fn of(config: &Config, edges: Edges) -> Self {
-        let mut graph = Self { edges, numbers: HashMap::new(), nodes: Vec::new() };
+impl<'a> Graph<'a> {
+    pub fn of(config: &'a Config, edges: Edges) -> Self {
+        let mut graph = Self { config, edges, needs: HashMap::new(), resources: HashSet::new() };
         for (key, module) in &config.modules {
-            graph.add_call(config, key);
+            graph.add_call(key);
             for block in &module.blocks {
-                graph.add_block(config, key, block);
+                graph.add_block(key, block);
             }
         }
         graph
     }
 
-    pub fn dependencies(&self, module: &str, name: &str) -> BTreeSet<String> {
-        let mut found = BTreeSet::new();
-        let mut pending = Vec::from_iter(self.numbers.get(&(module.to_owned(), name.to_owned())).copied());
-        let mut seen: HashSet<usize> = pending.iter().copied().collect();
-        while let Some(number) = pending.pop() {
-            for &needed in &self.nodes[number].needs {
-                if seen.insert(needed) {
-                    found.extend(self.nodes[needed].resource.clone());
-                    pending.push(needed);
-                }
-            }
+    pub fn dependencies(&self, resource: &str) -> BTreeSet<String> {
+        let (mut pending, mut seen) = (vec![resource], HashSet::new());
+        while let Some(next) = pending.pop() {
+            let needed = self.needs.get(next).into_iter().flatten().map(String::as_str);
+            pending.extend(needed.filter(|needed| *needed != resource && seen.insert(*needed)));
         }
-        found
+        seen.into_iter().filter_map(|node| self.resources.get(node)).cloned().collect()
     }
 
-    fn add_call(&mut self, config: &Config, key: &str) {
-        let Some((parent, call)) = config.call_of(key) else { return };
-        let start = self.node(key, START);
-        let mut meta_arguments = Block::default();
+    fn add_call(&mut self, key: &str) {
+        let Some((parent, call)) = self.config.call_of(key) else { return };
         for (name, expression) in &call.attributes {
-            if matches!(&**name, "count" | "for_each" | "depends_on") {
-                meta_arguments.attributes.insert(name.clone(), expression.clone());
-            } else {
-                let variable = self.node(key, &format!("variable.{name}"));
-                self.refer(config, parent, variable, references::in_expression(expression));
-            }
+            let is_meta_argument = matches!(&**name, "count" | "for_each" | "depends_on");
+            let from = if is_meta_argument { START.to_owned() } else { format!("variable.{name}") };
+            self.refer(&node(key, &from), parent, self.in_attribute(name, expression));
         }
-        self.refer(config, parent, start, self.in_block(&meta_arguments));
-        self.need(start, parent, START);
-        let end = self.node(key, END);
-        self.need(end, key, START);
-        let parent_end = self.node(parent, END);
-        self.need(parent_end, key, END);
+        self.need(&node(key, START), node(parent, START));
+        self.need(&node(key, END), node(key, START));
+        self.need(&node(parent, END), node(key, END));
     }
 
-    fn add_block(&mut self, config: &Config, module: &str, block: &Block) {
+    fn add_block(&mut self, module: &str, block: &Block) {
         match &*block.kind {
             "locals" => {
                 for (name, expression) in &block.attributes {
-                    self.add_member(
-                        config,
-                        module,
-                        &format!("local.{name}"),
-                        references::in_expression(expression),
-                    );
+                    self.add_member(module, &format!("local.{name}"), references::in_expression(expression));
                 }
             }
-            "variable" | "output" => {
-                self.add_member(config, module, &block.name(), self.in_block(block));
-            }
-            "provider" => {
-                self.add_member(config, module, &provider_name(block), references::in_block(block));
-            }
+            "variable" | "output" => self.add_member(module, &block.name(), self.in_block(block)),
+            "provider" => self.add_member(module, &provider_name(block), self.in_block(block)),
             "resource" | "data" | "ephemeral" => {
-                let number = self.add_member(config, module, &block.name(), self.in_block(block));
-                self.nodes[number].resource = Some(module_prefix(module) + &block.name());
-                if let Some(found) = providers::find(config, module, block)
+                self.add_member(module, &block.name(), self.in_block(block));
+                self.resources.insert(node(module, &block.name()));
+                if let Some(found) = providers::find(self.config, module, block)
                     && let Some(provider) = found.block
                 {
-                    self.need(number, found.module, &provider_name(provider));
+                    self.need(&node(module, &block.name()), node(found.module, &provider_name(provider)));
                 }
             }
             _ => {}
         }
     }
 
+    fn in_attribute(&self, name: &str, expression: &Expression) -> Vec<Reference> {
+        let is_left_out = self.edges == Edges::Values && name == "depends_on";
+        if is_left_out { Vec::new() } else { references::in_attribute(name, expression) }
+    }
+
     fn in_block(&self, block: &Block) -> Vec<Reference> {
-        if self.edges == Edges::All || !block.attributes.contains_key("depends_on") {
-            return references::in_block(block);
-        }
-        let mut block = block.clone();
-        block.attributes.remove("depends_on");
-        references::in_block(&block)
+        let own = block.attributes.iter().flat_map(|(name, expression)| self.in_attribute(name, expression));
+        own.chain(block.blocks.iter().flat_map(references::in_block)).collect()
     }
 
-    fn add_member(&mut self, config: &Config, module: &str, name: &str, references: Vec<Reference>) -> usize {
-        let (number, end) = (self.node(module, name), self.node(module, END));
-        self.refer(config, module, number, references);
-        self.need(number, module, START);
-        self.nodes[end].needs.push(number);
-        number
+    fn add_member(&mut self, module: &str, name: &str, references: Vec<Reference>) {
+        let member = node(module, name);
+        self.refer(&member, module, references);
+        self.need(&member, node(module, START));
+        self.need(&node(module, END), member);
     }
 
-    /// A reference to nothing that the module declares, such as a `for` variable, gives a node that needs nothing.
-    fn refer(&mut self, config: &Config, module: &str, from: usize, references: Vec<Reference>) {
-        for reference in references {
-            match (reference.name(0), reference.name(1)) {
-                (Some("var"), Some(name)) => self.need(from, module, &format!("variable.{name}")),
-                (Some("local"), Some(name)) => self.need(from, module, &format!("local.{name}")),
-                (Some("module"), Some(name)) => {
-                    let child = child_key(module, name);
-                    let has_key = matches!(reference.0.get(2), Some(Step::Key(_)));
-                    match reference.name(2 + usize::from(has_key)).map(|output| format!("output.{output}")) {
-                        Some(output) if config.find(&child, &output).is_some() => {
-                            self.need(from, &child, &output)
-                        }
-                        _ => self.need(from, &child, END),
-                    }
-                }
-                _ => {
-                    if let Some((name, _)) = reference.resource() {
-                        self.need(from, module, &name);
-                    }
-                }
-            }
+    fn refer(&mut self, from: &str, module: &str, references: Vec<Reference>) {
+        let config = self.config;
+        for target in references.iter().filter_map(|reference| target(config, module, reference)) {
+            self.need(from, target);
         }
     }
 
-    fn need(&mut self, from: usize, module: &str, name: &str) {
-        let needed = self.node(module, name);
-        self.nodes[from].needs.push(needed);
+    fn need(&mut self, from: &str, needed: String) {
+        self.needs.entry(from.to_owned()).or_default().insert(needed);
     }
+}
 
-    fn node(&mut self, module: &str, name: &str) -> usize {
-        *self.numbers.entry((module.to_owned(), name.to_owned())).or_insert_with(|| {
-            self.nodes.push(Node::default());
-            self.nodes.len() - 1
-        })
-    }
+/// A reference to nothing that the module declares, such as a `for` variable, gives a node that needs nothing.
+fn target(config: &Config, module: &str, reference: &Reference) -> Option<String> {
+    Some(match (reference.name(0)?, reference.name(1)?) {
+        ("var", name) => node(module, &format!("variable.{name}")),
+        ("local", name) => node(module, &format!("local.{name}")),
+        ("module", name) => {
+            let child = child_key(module, name);
+            let has_key = matches!(reference.0.get(2), Some(Step::Key(_)));
+            let output = reference.name(2 + usize::from(has_key)).map(|output| format!("output.{output}"));
+            node(&child, output.as_deref().filter(|it| config.find(&child, it).is_some()).unwrap_or(END))
+        }
+        _ => node(module, &reference.resource()?.0),
+    })
+}
+
+fn node(module: &str, name: &str) -> String {
+    module_prefix(module) + name
 }
 
 fn provider_name(block: &Block) -> String {

@@ -4,6 +4,7 @@
 mod built_in;
 mod capture;
 mod dependencies;
+mod marks;
 mod providers;
 mod references;
 mod saved_plan;
@@ -80,6 +81,8 @@ pub struct Resource {
     /// It has an `action_trigger`.
     pub has_actions: bool,
     pub ignores_changes: bool,
+    /// Those of its `arguments` that `ignore_changes` covers, whole or in part.
+    pub ignored_arguments: BTreeSet<String>,
     pub repetition: Repetition,
     pub sensitive: BTreeSet<Mark>,
     /// The names of its arguments and nested blocks, without the meta-arguments.
@@ -128,6 +131,15 @@ pub enum ProviderKey {
 pub struct Mark {
     pub path: Vec<PathStep>,
     pub origin: Origin,
+    /// The engine may have this mark on parts of the value, where `nonsensitive` does not remove it.
+    #[serde(skip)]
+    pub may_lie_deeper: bool,
+}
+
+impl Mark {
+    pub fn new(path: Vec<PathStep>, origin: Origin) -> Self {
+        Self { path, origin, may_lie_deeper: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -183,10 +195,6 @@ pub struct PlannedChange {
     pub create_before_destroy: bool,
     /// The object leaves the state and is not destroyed.
     pub forget: bool,
-    #[serde(skip)]
-    pub creates: bool,
-    #[serde(skip)]
-    pub moved_from: Option<String>,
     pub sensitive: Vec<Vec<PathStep>>,
     /// The attributes that were not wholly known. The engine may find them sensitive once they are.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -197,8 +205,8 @@ pub struct PlannedChange {
 }
 
 impl Facts {
-    pub fn to_bytes(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("facts have only strings as keys")
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("facts have only strings as keys")
     }
 
     /// Whether a `removed` block forgets the resource with this address, which has no keys.

@@ -104,6 +104,13 @@ pub fn keyword(expression: &Expression) -> Option<String> {
     Some(Reference::of_maybe_quoted(expression)?.name(0)?.to_owned())
 }
 
+pub fn in_attribute(name: &str, expression: &Expression) -> Vec<Reference> {
+    if let ("depends_on", Expression::Array(items)) = (name, expression) {
+        return items.iter().filter_map(Reference::of_maybe_quoted).collect();
+    }
+    in_expression(expression)
+}
+
 pub fn in_expression(expression: &Expression) -> Vec<Reference> {
     let mut collector = Collector(Vec::new());
     collector.visit_expr(expression);
@@ -112,18 +119,10 @@ pub fn in_expression(expression: &Expression) -> Vec<Reference> {
 
 /// The references of a block and its nested blocks. Those of a `for` variable are among them.
 pub fn in_block(block: &Block) -> Vec<Reference> {
-    let mut found = Vec::new();
-    for (name, expression) in &block.attributes {
-        match (&**name, expression) {
-            ("depends_on", Expression::Array(items)) => {
-                found.extend(items.iter().filter_map(Reference::of_maybe_quoted));
-            }
-            ("ignore_changes", _) if block.kind == "lifecycle" => {}
-            _ => found.extend(in_expression(expression)),
-        }
-    }
-    found.extend(block.blocks.iter().flat_map(in_block));
-    found
+    let read =
+        block.attributes.iter().filter(|(name, _)| block.kind != "lifecycle" || *name != "ignore_changes");
+    let own = read.flat_map(|(name, expression)| in_attribute(name, expression));
+    own.chain(block.blocks.iter().flat_map(in_block)).collect()
 }
 
 struct Collector(Vec<Reference>);

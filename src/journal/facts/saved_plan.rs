@@ -1,6 +1,6 @@
 //! The facts that a saved plan has evaluated already.
 
-use super::{PathStep, PlannedChange, SavedPlan};
+use super::{Facts, PathStep, PlannedChange, SavedPlan};
 use crate::engine::{
     address,
     config::{
@@ -19,30 +19,34 @@ const CREATE_THEN_DELETE: i32 = 7;
 /// A plain forget, and the replacement that forgets in Terraform and in OpenTofu.
 const FORGETTING: [i32; 3] = [8, 9, 10];
 
-pub fn read(path: &Path) -> Result<SavedPlan, Error> {
+pub fn add_to(facts: &mut Facts, path: &Path) -> Result<(), Error> {
     let mut archive = open_plan(path)?;
     let state = String::from_utf8(plan_member(&mut archive, "tfstate")?).map_err(|_| Error::ClosedPlan)?;
     let plan = Plan::decode(&*plan_member(&mut archive, "tfplan")?).map_err(|_| Error::ClosedPlan)?;
-    let mut saved = SavedPlan { state, ..SavedPlan::default() };
+    let saved = facts.plan.insert(SavedPlan { state, ..SavedPlan::default() });
     for resource in plan.resource_changes.into_iter().filter(|resource| resource.deposed_key.is_empty()) {
         let paths = resource.change.after_sensitive_paths.iter();
-        let is_moved = !resource.previous_address.is_empty() && resource.previous_address != resource.address;
+        let address = address::canonical(&resource.address);
+        if !resource.previous_address.is_empty() && resource.previous_address != resource.address {
+            facts.planned_moves.insert(address::canonical(&resource.previous_address), address.clone());
+        }
+        if !NOT_CREATING.contains(&resource.change.action) {
+            facts.planned_creates.push(address.clone());
+        }
         let after = resource.change.values.last().filter(|_| resource.change.action != NO_CHANGE);
         let after = after.map_or(&[][..], |value| &value.msgpack);
         let is_built_in = resource.provider.contains("terraform.io/builtin/terraform");
         let change = PlannedChange {
             unknown: unknown_attributes(after),
             built_in_value: if is_built_in { after.to_vec() } else { Vec::new() },
-            moved_from: is_moved.then(|| address::canonical(&resource.previous_address)),
             provider: resource.provider,
-            creates: !NOT_CREATING.contains(&resource.change.action),
             create_before_destroy: resource.change.action == CREATE_THEN_DELETE,
             forget: FORGETTING.contains(&resource.change.action),
             sensitive: paths.map(|path| path.steps.iter().map(path_step).collect()).collect(),
         };
-        saved.changes.insert(address::canonical(&resource.address), change);
+        saved.changes.insert(address, change);
     }
-    Ok(saved)
+    Ok(())
 }
 
 fn unknown_attributes(mut msgpack: &[u8]) -> Vec<String> {

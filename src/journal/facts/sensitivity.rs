@@ -5,6 +5,10 @@
 
 use super::{
     ANY_ATTRIBUTE, Mark, Origin, PathStep, is_meta_argument,
+    marks::{
+        Marks, and_sensitive, in_any_order, moved_up, no_deeper, on_top, sensitive, split_off_top, under,
+        untraced, whole,
+    },
     references::{Reference, Step},
     templates,
 };
@@ -16,9 +20,7 @@ use hcl_edit::{
     expr::{Expression, ForExpr, FuncCall, ObjectKey},
     visit::{self, Visit},
 };
-use std::collections::{BTreeSet, HashMap, VecDeque};
-
-type Marks = BTreeSet<Mark>;
+use std::collections::{HashMap, VecDeque};
 
 /// A value that holds another one twice has twice its marks, so a chain of such values needs a limit. Past
 /// these, marks move up to larger parts of the value.
@@ -51,7 +53,7 @@ impl<'a> Tracer<'a> {
     pub fn resource(&mut self, module: &str, block: &Block) -> Marks {
         let scope = self.scope(module, Some(block));
         let marks = self.body(&scope, block, None);
-        marks.into_iter().flat_map(|mark| self.without_resource(mark)).collect()
+        no_deeper(marks.into_iter().flat_map(|mark| self.without_resource(mark)))
     }
 
     fn scope(&mut self, module: &str, repeated: Option<&Block>) -> Scope {
@@ -185,12 +187,18 @@ impl<'a> Tracer<'a> {
         }
         let all: Marks = arguments.into_iter().flatten().collect();
         match name {
+            "sensitive" => and_sensitive(all),
             // A template can call `sensitive` itself.
-            "sensitive" | "templatestring" => sensitive(),
+            "templatestring" => sensitive(),
             "templatefile" if templates::may_make_a_secret(call, &scope.module, self.directories) => {
                 sensitive()
             }
-            "nonsensitive" => all.difference(&on_top(&all)).cloned().collect(),
+            // The engine takes the mark off the value itself, and leaves those on its parts.
+            "nonsensitive" => {
+                let (on_top, mut kept) = split_off_top(all);
+                kept.extend(on_top.into_iter().filter(|mark| mark.may_lie_deeper));
+                kept
+            }
             "length" | "keys" => on_top(&all),
             "can" | "issensitive" => Marks::new(),
             "merge" | "try" | "tomap" => all,
@@ -200,6 +208,8 @@ impl<'a> Tracer<'a> {
                 marks.extend(under(PathStep::Any, self.pick(parts, &PathStep::Any)));
                 marks
             }
+            // These give a string, which has no parts.
+            "format" | "join" | "jsonencode" | "templatefile" | "yamlencode" => no_deeper(self.on_whole(all)),
             _ => self.on_whole(all),
         }
     }
@@ -244,14 +254,21 @@ impl<'a> Tracer<'a> {
         let config = self.config;
         let block_name = format!("variable.{name}");
         self.remember(module, &block_name, |tracer| {
-            if config.find(module, &block_name).is_some_and(is_declared_sensitive) {
-                return Some(sensitive());
+            let mut marks = tracer.argument(module, name).unwrap_or_default();
+            let Some(declaration) = config.find(module, &block_name) else { return Some(marks) };
+            if declaration.attributes.get("type").is_some_and(|kind| kind.to_string().contains("set(")) {
+                marks = in_any_order(marks);
             }
-            let (parent, call) = config.call_of(module)?;
-            let scope = tracer.scope(parent, Some(call));
-            let argument = call.blocks_of("_").chain([call]).find_map(|block| block.attributes.get(name))?;
-            Some(tracer.expression(&scope, argument))
+            Some(if is_declared_sensitive(declaration) { and_sensitive(marks) } else { marks })
         })
+    }
+
+    /// The marks of what a module's caller gives it for a variable.
+    fn argument(&mut self, module: &str, name: &str) -> Option<Marks> {
+        let (parent, call) = self.config.call_of(module)?;
+        let scope = self.scope(parent, Some(call));
+        let argument = call.blocks_of("_").chain([call]).find_map(|block| block.attributes.get(name))?;
+        Some(self.expression(&scope, argument))
     }
 
     fn local(&mut self, module: &str, name: &str) -> Marks {
@@ -274,11 +291,9 @@ impl<'a> Tracer<'a> {
         for output in config.modules[module].blocks_of("output") {
             if wanted.is_none_or(|wanted| wanted == output.label(0)) {
                 let value = self.remember(module, &output.name(), |tracer| {
-                    if is_declared_sensitive(output) {
-                        return Some(sensitive());
-                    }
                     let scope = tracer.scope(module, None);
-                    Some(tracer.expression(&scope, output.attributes.get("value")?))
+                    let marks = tracer.expression(&scope, output.attributes.get("value")?);
+                    Some(if is_declared_sensitive(output) { and_sensitive(marks) } else { marks })
                 });
                 marks.extend(under(PathStep::Name(output.label(0).to_owned()), value));
             }
@@ -374,7 +389,7 @@ impl<'a> Tracer<'a> {
 
     /// The marks of a value that is computed from this one.
     fn on_whole(&mut self, marks: Marks) -> Marks {
-        let on_top = marks.into_iter().map(|mark| Mark { path: Vec::new(), ..mark });
+        let on_top = marks.into_iter().map(|mark| moved_up(mark, 0));
         on_top.flat_map(|mark| self.without_resource(mark)).collect()
     }
 
@@ -382,7 +397,10 @@ impl<'a> Tracer<'a> {
     fn without_resource(&mut self, mark: Mark) -> Vec<Mark> {
         let Origin::Resource { module, name } = &mark.origin else { return vec![mark] };
         let inner = self.attribute(module, name, ANY_ATTRIBUTE);
-        inner.into_iter().map(|inner| Mark { path: mark.path.clone(), ..inner }).collect()
+        inner
+            .into_iter()
+            .map(|inner| Mark { path: mark.path.clone(), may_lie_deeper: true, ..inner })
+            .collect()
     }
 
     fn within_limits(&mut self, mut marks: Marks) -> Marks {
@@ -390,16 +408,15 @@ impl<'a> Tracer<'a> {
         loop {
             let too_long: Vec<Mark> =
                 marks.iter().filter(|mark| mark.path.len() > longest).cloned().collect();
-            for mut mark in too_long {
+            for mark in too_long {
                 marks.remove(&mark);
-                mark.path.truncate(longest);
-                marks.extend(self.without_resource(mark));
+                marks.extend(self.without_resource(moved_up(mark, longest)));
             }
             if marks.len() <= MOST_MARKS {
                 return marks;
             }
             if longest == 0 {
-                return sensitive();
+                return untraced();
             }
             longest /= 2;
         }
@@ -412,7 +429,7 @@ impl<'a> Tracer<'a> {
             return marks.clone();
         }
         if self.chain_length == LONGEST_CHAIN {
-            return sensitive();
+            return untraced();
         }
         self.known.insert(key.clone(), Marks::new());
         self.chain_length += 1;
@@ -442,32 +459,4 @@ fn is_repeated(block: &Block) -> bool {
 
 fn is_declared_sensitive(block: &Block) -> bool {
     block.attributes.contains_key("sensitive") && block.flag("sensitive") != Some(false)
-}
-
-fn whole(origin: Origin) -> Marks {
-    Marks::from([Mark { path: Vec::new(), origin }])
-}
-
-fn sensitive() -> Marks {
-    whole(Origin::Sensitive)
-}
-
-/// The marks on a value itself, and then those on its parts. A resource has marks only on its attributes.
-fn split_off_top(marks: Marks) -> (Marks, Marks) {
-    marks
-        .into_iter()
-        .partition(|mark| mark.path.is_empty() && !matches!(mark.origin, Origin::Resource { .. }))
-}
-
-fn on_top(marks: &Marks) -> Marks {
-    split_off_top(marks.clone()).0
-}
-
-/// The marks of a value that has this one as its part `step`.
-fn under(step: PathStep, marks: Marks) -> Marks {
-    let deeper = |mut mark: Mark| {
-        mark.path.insert(0, step.clone());
-        mark
-    };
-    marks.into_iter().map(deeper).collect()
 }

@@ -71,6 +71,10 @@ fn a_secret_is_traced_through_each_kind_of_expression() {
         ("{ (var.s) = 1 }", &["a <- Sensitive"]),
         ("[for n in [1] : n if n == var.s]", &["a <- Sensitive"]),
         ("nonsensitive(var.s)", &[]),
+        ("nonsensitive(upper(local.mixed.secret))", &[]),
+        ("nonsensitive(sha256(jsonencode(local.mixed)))", &[]),
+        ("nonsensitive(sensitive(local.mixed))", &["a.secret <- Sensitive"]),
+        ("nonsensitive(flatten([local.mixed]))", &["a <- Sensitive"]),
         ("provider::p::nonsensitive(var.s)", &["a <- Sensitive"]),
         ("{ k = 1, k = var.s }", &["a.* <- Sensitive"]),
     ];
@@ -88,6 +92,32 @@ fn a_secret_is_traced_out_of_a_module_by_either_kind_of_step() {
         ("m/main.tf", "output \"out\" { value = { key = sensitive(1) } }"),
     ]);
     assert_eq!(marks_in(&facts), ["a <- Sensitive"]);
+}
+
+#[test]
+fn a_secret_keeps_its_own_mark_inside_a_sensitive_variable_or_output_and_in_a_set() {
+    let root = r#"
+        module "m" {
+          source = "./m"
+          login  = { user = "me", password = sensitive("x") }
+          items  = [sensitive("z"), "a"]
+        }
+        resource "t" "it" {
+          a = nonsensitive(module.m.hidden)
+          b = module.m.opened
+          c = module.m.items
+        }"#;
+    let module = r#"
+        variable "login" { sensitive = true }
+        variable "items" { type = set(string) }
+        output "opened" { value = nonsensitive(var.login) }
+        output "items" { value = var.items }
+        output "hidden" {
+          value     = { user = "me", key = sensitive("y") }
+          sensitive = true
+        }"#;
+    let facts = facts_of_files(&[("/main.tf", root), ("m/main.tf", module)]);
+    assert_eq!(marks_in(&facts), ["a.key <- Sensitive", "b.password <- Sensitive", "c.* <- Sensitive"]);
 }
 
 /// Without limits, the first would have 2^60 marks and the second would overflow the stack.

@@ -65,14 +65,7 @@ pub struct WireNestedType {
 pub struct WireIdentity {
     #[prost(int64, tag = "1")]
     pub version: i64,
+    /// These are another message, which has its name and type in the same fields.
     #[prost(message, repeated, tag = "2")]
-    pub attributes: Vec<WireIdentityAttribute>,
-}
-
-#[derive(Message)]
-pub struct WireIdentityAttribute {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(bytes = "vec", tag = "2")]
-    pub kind: Vec<u8>,
+    pub attributes: Vec<WireAttribute>,
 }

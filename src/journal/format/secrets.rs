@@ -4,20 +4,20 @@
 use super::{
     records::Secrets,
     schema::{WireAttribute, WireAttribute6, WireBlock, WireSchema},
+    wire::SchemasReply,
 };
-use bytes::Bytes;
 use prost::{DecodeError, Message};
 use std::collections::BTreeSet;
 
-/// A record for each of the `wanted` types that the provider has. `reply` is its answer to `GetSchema`.
-pub fn in_schemas(reply: Bytes, wanted: &BTreeSet<String>) -> Result<Vec<Secrets>, DecodeError> {
-    let reply = SchemasReply::decode(reply)?;
-    let resources = reply.resources.into_iter().map(|entry| (entry.name, entry.schema));
-    let data_sources =
-        reply.data_sources.into_iter().map(|entry| (format!("data.{}", entry.name), entry.schema));
+/// A record for each of the `wanted` types that the provider has.
+pub fn in_schemas(reply: &SchemasReply, wanted: &BTreeSet<String>) -> Result<Vec<Secrets>, DecodeError> {
     let mut records = Vec::new();
-    for (type_name, schema) in resources.chain(data_sources).filter(|(name, _)| wanted.contains(name)) {
-        records.push(Secrets { type_name, attributes: in_block(&WireSchema::decode(schema)?.block)? });
+    for type_name in wanted {
+        let data_source = type_name.strip_prefix("data.").and_then(|name| reply.data_sources.get(name));
+        if let Some(schema) = data_source.or_else(|| reply.resources.get(type_name)) {
+            let attributes = in_block(&WireSchema::decode(&schema[..])?.block)?;
+            records.push(Secrets { type_name: type_name.clone(), attributes });
+        }
     }
     Ok(records)
 }
@@ -49,26 +49,11 @@ fn in_attributes(messages: &[Vec<u8>]) -> Result<Vec<String>, DecodeError> {
     Ok(names)
 }
 
-#[derive(Message)]
-struct SchemasReply {
-    #[prost(message, repeated, tag = "2")]
-    resources: Vec<NamedSchema>,
-    #[prost(message, repeated, tag = "3")]
-    data_sources: Vec<NamedSchema>,
-}
-
-#[derive(Message)]
-struct NamedSchema {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(bytes = "bytes", tag = "2")]
-    schema: Bytes,
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::journal::format::schema::{WireNestedBlock, WireNestedType};
+    use bytes::Bytes;
 
     fn attribute(name: &str, sensitive: bool) -> Vec<u8> {
         WireAttribute { name: name.into(), kind: r#""string""#.into(), sensitive }.encode_to_vec()
@@ -90,10 +75,10 @@ mod tests {
             blocks: vec![nested("login", true), nested("network", false)],
         };
         let schema = Bytes::from(WireSchema { version: 0, block }.encode_to_vec());
-        let named = || vec![NamedSchema { name: "t".into(), schema: schema.clone() }];
-        let reply = SchemasReply { resources: named(), data_sources: named() }.encode_to_vec();
+        let named = || [("t".to_owned(), schema.clone())].into();
+        let reply = SchemasReply { resources: named(), data_sources: named(), ..SchemasReply::default() };
 
-        let found = in_schemas(reply.into(), &["data.t".into()].into()).unwrap();
+        let found = in_schemas(&reply, &["data.t".into()].into()).unwrap();
         let attributes = ["password", "object", "login"].map(String::from).to_vec();
         assert_eq!(found, [Secrets { type_name: "data.t".into(), attributes }]);
     }

@@ -3,60 +3,38 @@
 //! The messages here declare only the fields that may be recorded. Above all they leave out `config`,
 //! which holds write-only values, and the text of diagnostics, which may quote them.
 
-use super::records::{Answer, Method, Request, Schema};
+use super::records::{Answer, Method, Request};
 use bytes::Bytes;
 use prost::{DecodeError, Message};
 use std::collections::HashMap;
 
-impl Method {
-    /// The method at a gRPC path such as `/tfplugin5.Provider/ReadResource`, if it is journalled.
-    pub fn of(path: &str) -> Option<Self> {
-        match path.rsplit('/').next()? {
-            "ApplyResourceChange" => Some(Self::Apply),
-            "ReadResource" => Some(Self::Read),
-            "UpgradeResourceState" => Some(Self::UpgradeState),
-            "ImportResourceState" => Some(Self::Import),
-            "MoveResourceState" => Some(Self::Move),
-            _ => None,
-        }
-    }
-}
-
 impl Request {
     /// `message` is the protobuf message, without gRPC's prefix of five bytes.
     pub fn from_wire(method: Method, message: Bytes) -> Result<Self, DecodeError> {
-        let mut request = Self { method: method.into(), ..Self::default() };
-        match method {
+        let request = match method {
             Method::Apply => {
-                let sent = ApplyRequest::decode(message)?;
-                request.type_name = sent.type_name;
-                request.prior = sent.prior_state.msgpack;
-                request.planned = sent.planned_state.msgpack;
+                let ApplyRequest { type_name, prior, planned } = Message::decode(message)?;
+                Self { type_name, prior: prior.msgpack, planned: planned.msgpack, ..Self::default() }
             }
             Method::Read => {
-                let sent = ReadRequest::decode(message)?;
-                request.type_name = sent.type_name;
-                request.prior = sent.current_state.msgpack;
+                let ReadRequest { type_name, prior } = Message::decode(message)?;
+                Self { type_name, prior: prior.msgpack, ..Self::default() }
             }
             Method::UpgradeState => {
-                let sent = UpgradeRequest::decode(message)?;
-                request.type_name = sent.type_name;
-                request.stored = sent.raw_state.json;
+                let UpgradeRequest { type_name, stored } = Message::decode(message)?;
+                Self { type_name, stored: stored.json, ..Self::default() }
             }
             Method::Import => {
-                let sent = ImportRequest::decode(message)?;
-                request.type_name = sent.type_name;
-                request.import_id = sent.id;
+                let ImportRequest { type_name, import_id } = Message::decode(message)?;
+                Self { type_name, import_id, ..Self::default() }
             }
             Method::Move => {
-                let sent = MoveRequest::decode(message)?;
-                request.type_name = sent.target_type_name;
-                request.source_type = sent.source_type_name;
-                request.stored = sent.source_state.json;
+                let MoveRequest { source_type, stored, type_name } = Message::decode(message)?;
+                Self { type_name, source_type, stored: stored.json, ..Self::default() }
             }
-            Method::Unknown => {}
-        }
-        Ok(request)
+            Method::Unknown => Self::default(),
+        };
+        Ok(Self { method: method.into(), ..request })
     }
 }
 
@@ -113,47 +91,27 @@ fn has_error(diagnostics: &[Diagnostic]) -> bool {
     diagnostics.iter().any(|diagnostic| diagnostic.severity == SEVERITY_ERROR)
 }
 
-/// One provider's schemas, split by resource type and not decoded further.
-#[derive(Clone, Default)]
-pub struct SchemaSet {
-    resources: HashMap<String, Bytes>,
-    identities: HashMap<String, Bytes>,
-}
-
-impl SchemaSet {
-    /// Takes the reply to `GetSchema` (protocol 5) or `GetProviderSchema` (protocol 6).
-    pub fn add_resources(&mut self, message: Bytes) -> Result<(), DecodeError> {
-        self.resources.extend(SchemasReply::decode(message)?.resource_schemas);
-        Ok(())
-    }
-
-    /// Takes the reply to `GetResourceIdentitySchemas`.
-    pub fn add_identities(&mut self, message: Bytes) -> Result<(), DecodeError> {
-        self.identities.extend(IdentitySchemasReply::decode(message)?.identity_schemas);
-        Ok(())
-    }
-
-    pub fn record(&self, provider: &str, protocol: u32, type_name: &str) -> Option<Schema> {
-        Some(Schema {
-            provider: provider.to_owned(),
-            type_name: type_name.to_owned(),
-            protocol,
-            schema: self.resources.get(type_name)?.clone(),
-            identity: self.identities.get(type_name).cloned(),
-        })
-    }
-}
-
+/// The reply to `GetSchema` (protocol 5) or `GetProviderSchema` (protocol 6). Each type's schema stays encoded.
 #[derive(Message)]
-struct SchemasReply {
+pub struct SchemasReply {
     #[prost(map = "string, bytes", tag = "2")]
-    resource_schemas: HashMap<String, Bytes>,
+    pub resources: HashMap<String, Bytes>,
+    #[prost(map = "string, bytes", tag = "3")]
+    pub data_sources: HashMap<String, Bytes>,
+    #[prost(message, required, tag = "6")]
+    pub capabilities: Capabilities,
 }
 
 #[derive(Message)]
-struct IdentitySchemasReply {
+pub struct Capabilities {
+    #[prost(bool, tag = "2")]
+    pub schema_call_is_optional: bool,
+}
+
+#[derive(Message)]
+pub struct IdentitySchemasReply {
     #[prost(map = "string, bytes", tag = "1")]
-    identity_schemas: HashMap<String, Bytes>,
+    pub identities: HashMap<String, Bytes>,
 }
 
 #[derive(Message)]
@@ -199,9 +157,9 @@ struct ApplyRequest {
     #[prost(string, tag = "1")]
     type_name: String,
     #[prost(message, required, tag = "2")]
-    prior_state: DynamicValue,
+    prior: DynamicValue,
     #[prost(message, required, tag = "3")]
-    planned_state: DynamicValue,
+    planned: DynamicValue,
 }
 
 #[derive(Message)]
@@ -223,7 +181,7 @@ struct ReadRequest {
     #[prost(string, tag = "1")]
     type_name: String,
     #[prost(message, required, tag = "2")]
-    current_state: DynamicValue,
+    prior: DynamicValue,
 }
 
 #[derive(Message)]
@@ -243,17 +201,17 @@ struct UpgradeRequest {
     #[prost(string, tag = "1")]
     type_name: String,
     #[prost(message, required, tag = "3")]
-    raw_state: RawState,
+    stored: RawState,
 }
 
 #[derive(Message)]
 struct MoveRequest {
     #[prost(string, tag = "2")]
-    source_type_name: String,
+    source_type: String,
     #[prost(message, required, tag = "4")]
-    source_state: RawState,
+    stored: RawState,
     #[prost(string, tag = "5")]
-    target_type_name: String,
+    type_name: String,
 }
 
 /// The reply to a move. That to an upgrade is the same, with only the first two fields.
@@ -274,7 +232,7 @@ struct ImportRequest {
     #[prost(string, tag = "1")]
     type_name: String,
     #[prost(string, tag = "2")]
-    id: String,
+    import_id: String,
 }
 
 #[derive(Message)]

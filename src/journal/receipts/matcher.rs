@@ -87,14 +87,19 @@ fn receipt(row: &Row, create: &Sent, reply: &Reply) -> Option<Receipt> {
         attributes.insert(attribute.to_owned(), name.to_owned());
     }
     let may_keep = row.keeping.as_ref().is_some_and(|keeping| {
-        reply.operation == row.create && !keeping.unless_set.iter().any(|name| is_set(&planned[*name]))
+        reply.operation == row.create && !keeping.unless_set.iter().any(|path| is_set(&planned, path))
     });
     Some(Receipt { number: create.number, schema_version: row.schema_version, attributes, may_keep })
 }
 
 /// By the time of a create, only an attribute that the configuration leaves out is still unknown.
-fn is_set(value: &Packed) -> bool {
-    !matches!(value, Packed::Nil | Packed::Ext(..) | Packed::Boolean(false)) && value.as_str() != Some("")
+fn is_set(object: &Packed, path: &str) -> bool {
+    if let Some((block, rest)) = path.split_once('.') {
+        return object[block].as_array().is_some_and(|blocks| blocks.iter().any(|it| is_set(it, rest)));
+    }
+    let value = &object[path];
+    let is_empty = value.as_str() == Some("") || value.as_map().is_some_and(Vec::is_empty);
+    !matches!(value, Packed::Nil | Packed::Ext(..) | Packed::Boolean(false)) && !is_empty
 }
 
 #[cfg(test)]
@@ -104,6 +109,15 @@ mod tests {
     use serde_json::json;
 
     const DATABASE: &str = "aws_db_instance";
+
+    #[test]
+    fn an_argument_of_a_nested_block_is_set_if_any_such_block_has_it() {
+        let map = |name: &str, value| Packed::Map(vec![(name.into(), value)]);
+        let has_tags = |blocks| is_set(&map("disk", Packed::Array(blocks)), "disk.tags");
+        let untagged = vec![map("tags", Packed::Nil), map("tags", Packed::Map(Vec::new()))];
+        assert!(!has_tags(Vec::new()) && !has_tags(untagged.clone()));
+        assert!(has_tags([untagged, vec![map("tags", map("backup", "daily".into()))]].concat()));
+    }
 
     fn create(planned: &[(&str, &str)]) -> Request {
         let planned = planned.iter().map(|(name, value)| (Packed::from(*name), Packed::from(*value)));

@@ -41,6 +41,7 @@ pub struct Keeping {
     /// The object is still busy while this attribute is empty, whatever its status.
     pub awaited_attribute: Option<&'static str>,
     /// With one of these arguments set, the create has a later step that the next plan would not make up for.
+    /// `block.name` stands for that argument in any such nested block.
     pub unless_set: &'static [&'static str],
 }
 
@@ -53,6 +54,33 @@ pub enum Status {
         status_field: &'static str,
     },
 }
+
+/// Arguments that configurations often ignore, and that each kept type which has them sends with its first request. Any
+/// other may be left to a later step of the create, which no plan makes up for if the argument is in `ignore_changes`.
+pub const SENT_FIRST: &[&str] = &[
+    "access_config",
+    "allocated_storage",
+    "ami",
+    "availability_zones",
+    "bootstrap_self_managed_addons",
+    "engine_version",
+    "final_snapshot_identifier",
+    "global_secondary_index",
+    "instance_class",
+    "instance_type",
+    "master_password",
+    "password",
+    "private_ip",
+    "read_capacity",
+    "remote_access",
+    "scaling_config",
+    "snapshot_identifier",
+    "tags",
+    "user_data",
+    "user_data_base64",
+    "version",
+    "write_capacity",
+];
 
 /// Whether the rows hold for this provider. They were tried with its major version 6.
 pub fn has_rows(source: &str, version: &str) -> bool {
@@ -166,7 +194,10 @@ const ROWS: &[Row] = &[
         ..receipt("aws_nat_gateway", 0, "CreateNatGateway", &[Field("natGateway/natGatewayId")])
     },
     Row {
-        keeping: Some(keeping(Status::Attribute("instance_state"), &["running"], &["pending"])),
+        keeping: Some(Keeping {
+            unless_set: &["ebs_block_device.tags"],
+            ..keeping(Status::Attribute("instance_state"), &["running"], &["pending"])
+        }),
         ..receipt("aws_instance", 2, "RunInstances", &[Field("instancesSet/item/instanceId")])
     },
     Row {

@@ -4,13 +4,6 @@
 use crate::engine::address::type_of;
 use std::collections::{HashMap, HashSet};
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Found {
-    Certain(String),
-    /// The candidates that are known, which may be none.
-    InDoubt(Vec<String>),
-}
-
 #[derive(Default)]
 pub struct Addresses {
     /// The engine writes straight to the file that is read, so a call's line is there before the call.
@@ -81,14 +74,15 @@ impl Addresses {
         self.lines_come_first || self.by_type.get(type_name).is_some_and(all_counted)
     }
 
-    /// Matches a call that has just come with its line.
-    pub fn match_call(&mut self, type_name: &str) -> Found {
+    /// Matches a call that has just come with its line. Returns one address if it is certain, and otherwise several
+    /// or none.
+    pub fn match_call(&mut self, type_name: &str) -> Vec<String> {
         let has_every_line = self.has_every_line(type_name);
         let of_type = self.of_type(type_name);
         of_type.calls += 1;
         of_type.miscounted |= of_type.calls > of_type.replies;
         if has_every_line && of_type.unmatched.len() == 1 && of_type.taken_in_doubt == 0 {
-            return Found::Certain(of_type.unmatched.remove(0));
+            return std::mem::take(&mut of_type.unmatched);
         }
         let candidates = of_type.unmatched.clone();
         of_type.taken_in_doubt += 1;
@@ -96,7 +90,8 @@ impl Addresses {
             of_type.unmatched.clear();
             of_type.taken_in_doubt = 0;
         }
-        Found::InDoubt(candidates)
+        // The journal would take a lone candidate for a certain one.
+        if candidates.len() > 1 { candidates } else { Vec::new() }
     }
 
     fn of_type(&mut self, type_name: &str) -> &mut OfType {
@@ -121,7 +116,7 @@ mod tests {
             addresses.reply_released("x_y");
             addresses.create_printed("other_type.z");
             addresses.create_printed(address);
-            assert_eq!(addresses.match_call("x_y"), Found::Certain(address.to_owned()));
+            assert_eq!(addresses.match_call("x_y"), [address]);
             // "Still creating".
             addresses.create_printed(address);
         }
@@ -132,10 +127,10 @@ mod tests {
         let mut addresses = direct();
         let both = ["x.a", "x.b"].map(String::from).to_vec();
         both.iter().for_each(|address| addresses.create_printed(address));
-        assert_eq!(addresses.match_call("x"), Found::InDoubt(both.clone()));
-        assert_eq!(addresses.match_call("x"), Found::InDoubt(both));
+        assert_eq!(addresses.match_call("x"), both);
+        assert_eq!(addresses.match_call("x"), both);
         addresses.create_printed("x.c");
-        assert_eq!(addresses.match_call("x"), Found::Certain("x.c".to_owned()));
+        assert_eq!(addresses.match_call("x"), ["x.c"]);
     }
 
     #[test]
@@ -147,7 +142,7 @@ mod tests {
         addresses.create_printed("x.a");
         addresses.completion_printed("x.a");
         addresses.create_printed("x.a");
-        assert_eq!(addresses.match_call("x"), Found::Certain("x.a".to_owned()));
+        assert_eq!(addresses.match_call("x"), ["x.a"]);
     }
 
     #[test]
@@ -156,7 +151,7 @@ mod tests {
         addresses.reply_released("x");
         assert!(!addresses.has_every_line("x"));
         addresses.create_printed("x.a");
-        assert_eq!(addresses.match_call("x"), Found::Certain("x.a".to_owned()));
+        assert_eq!(addresses.match_call("x"), ["x.a"]);
     }
 
     proptest! {
@@ -175,8 +170,8 @@ mod tests {
                     0 => addresses.reply_released("x"),
                     1 => on_their_way.push_back((address, false)),
                     2 => {
-                        if let Found::Certain(found) = addresses.match_call("x") {
-                            prop_assert_eq!(found, address);
+                        if let [found] = &addresses.match_call("x")[..] {
+                            prop_assert_eq!(found, &address);
                         }
                     }
                     3 => on_their_way.push_back((address, true)),

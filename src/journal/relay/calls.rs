@@ -1,20 +1,23 @@
 //! What happens to each call of an engine. Most pass through untouched.
 
 use super::{
-    addresses::Found,
+    control::FromRelay,
     grpc::{self, Call, Reply, Responder},
     pool::Seat,
     provider::Provider,
-    receipts::Turn,
     refusal,
     state::Relay,
     stops::Stopping,
 };
 use crate::{
     engine::output::Action,
-    journal::{Answer, Method, Receipt, Record, Request, is_good_plan},
+    journal::{
+        Answer, Method, Record, Request,
+        format::wire::{SchemasReply, is_good_plan},
+    },
 };
 use h2::RecvStream;
+use prost::Message;
 use std::{future::poll_fn, io, rc::Rc};
 
 /// One of an engine's connections. It opens one for each provider configuration and phase.
@@ -54,10 +57,15 @@ fn kind_of(path: &str) -> Kind {
         "GetSchema" | "GetProviderSchema" => Kind::ResourceSchemas,
         "GetResourceIdentitySchemas" => Kind::IdentitySchemas,
         "PlanResourceChange" => Kind::Plan,
+        "ApplyResourceChange" => Kind::Recorded(Method::Apply),
+        "ReadResource" => Kind::Recorded(Method::Read),
+        "UpgradeResourceState" => Kind::Recorded(Method::UpgradeState),
+        "ImportResourceState" => Kind::Recorded(Method::Import),
+        "MoveResourceState" => Kind::Recorded(Method::Move),
         "InvokeAction" => Kind::InvokeAction,
         "OpenEphemeralResource" => Kind::OpenEphemeral,
         "CloseEphemeralResource" => Kind::CloseEphemeral,
-        _ => Method::of(path).map_or(Kind::Other, Kind::Recorded),
+        _ => Kind::Other,
     }
 }
 
@@ -87,11 +95,8 @@ impl Connection {
         };
         if is_read_whole {
             let Ok(call) = Call::read(request).await else { return };
-            self.answer(kind, call)
-                .await
-                .unwrap_or_else(|error| grpc::unavailable(&error))
-                .deliver(responder);
-            return;
+            let reply = self.answer(kind, call).await;
+            return reply.unwrap_or_else(|error| grpc::unavailable(&error)).deliver(responder);
         }
         match self.seat.provider().await {
             Ok(provider) => grpc::pass_through(request, responder, &provider.client).await,
@@ -105,7 +110,7 @@ impl Connection {
         let is_own_action = self.journalled && kind == Kind::InvokeAction;
         let is_others_change =
             !self.journalled && matches!(kind, Kind::InvokeAction | Kind::Recorded(Method::Apply));
-        let must_wait = is_own_action || (is_others_change && self.relay.store_gate.is_some());
+        let must_wait = is_own_action || (is_others_change && self.relay.setup.write_ahead);
         if !must_wait {
             return None;
         }
@@ -118,15 +123,13 @@ impl Connection {
 
     /// An error says why the change that waits is refused.
     async fn wait_for_the_store(&self) -> Result<(), String> {
-        let relay = &self.relay;
         self.check_not_stopping()?;
-        if let Some(gate) = &relay.store_gate {
-            tokio::select! {
-                stored = gate.wait_until_stored() => stored?,
-                // A store that hangs must not keep the engine from saving.
-                () = relay.stops.reached(Stopping::Requested) => {}
-            }
-        }
+        // A store that hangs must not keep the engine from saving.
+        self.relay
+            .stops
+            .unless(Stopping::Requested, self.relay.recorder.wait_until_stored())
+            .await
+            .transpose()?;
         self.check_not_stopping()
     }
 
@@ -134,129 +137,114 @@ impl Connection {
         match kind {
             Kind::Shutdown => {
                 self.seat.retire();
-                Ok(Reply::empty())
+                Ok(Reply::with_message(&[]))
             }
             Kind::Stop if self.journalled => {
                 self.relay.stops.engine_asked();
-                Ok(Reply::empty())
+                Ok(Reply::with_message(&[]))
             }
             Kind::CheckSettings => {
                 self.seat.settings.replace(call.message());
                 self.relay.retire_forerunner_of(&self.seat);
-                send(&call, &*self.seat.provider().await?).await
+                self.seat.send(&call).await
             }
             Kind::Configure => self.seat.configure(call).await,
+            Kind::ResourceSchemas => self.resource_schemas(call).await,
+            Kind::IdentitySchemas => {
+                let reply = self.seat.send(&call).await?;
+                if let Some(message) = reply.message() {
+                    self.relay.recorder.identity_schemas(self.source(), message);
+                }
+                Ok(reply)
+            }
             Kind::Plan => self.plan(call).await,
             Kind::Recorded(method) => self.record(method, call).await,
-            _ => self.pass_on_and_keep_schemas(kind, call).await,
+            _ => self.seat.send(&call).await,
         }
     }
 
-    async fn pass_on_and_keep_schemas(&self, kind: Kind, call: Call) -> io::Result<Reply> {
-        let reply = send(&call, &*self.seat.provider().await?).await?;
-        let source = self.source();
-        let to_record = if self.journalled { reply.message() } else { None };
-        match (kind, to_record) {
-            (Kind::ResourceSchemas, Some(message)) => self.relay.recorder.resource_schemas(source, message),
-            (Kind::IdentitySchemas, Some(message)) => self.relay.recorder.identity_schemas(source, message),
-            _ => {}
-        }
-        if kind == Kind::ResourceSchemas {
-            self.seat.pool.note_schema(call, &reply);
+    async fn resource_schemas(&self, call: Call) -> io::Result<Reply> {
+        let reply = self.seat.send(&call).await?;
+        let schemas = reply.message().and_then(|message| SchemasReply::decode(message).ok());
+        let is_optional = schemas.as_ref().is_some_and(|it| it.capabilities.schema_call_is_optional);
+        self.seat.pool.note_schema(call, is_optional, reply.message().unwrap_or_default().len());
+        if self.journalled && reply.message().is_some() {
+            self.relay.recorder.resource_schemas(self.source(), schemas);
         }
         Ok(reply)
     }
 
     async fn plan(&self, call: Call) -> io::Result<Reply> {
-        let reply = send(&call, &*self.seat.provider().await?).await?;
+        let reply = self.seat.send(&call).await?;
         self.relay.wait_at_gate().await;
         // A plan's request starts with the same fields as an apply's: the type, and the object before and after.
-        let request = call.message().and_then(|message| Request::from_wire(Method::Apply, message).ok());
-        if let Some(request) = request
+        if let Some(request) = request_of(Method::Apply, &call)
             && request.change() == Some(Action::Create)
             && reply.message().is_some_and(is_good_plan)
         {
-            tokio::select! {
-                () = self.relay.creates.wait_for_turn(&request.type_name) => {}
-                // The engine starts no create after that.
-                () = self.relay.stops.reached(Stopping::Asked) => {}
-            }
+            // The engine starts no create once it has asked its providers to stop.
+            self.relay
+                .stops
+                .unless(Stopping::Asked, self.relay.creates.wait_for_turn(&request.type_name))
+                .await;
         }
         Ok(reply)
     }
 
     async fn record(&self, method: Method, call: Call) -> io::Result<Reply> {
         let (relay, provider) = (&self.relay, self.seat.provider().await?);
-        let request = call.message().and_then(|message| Request::from_wire(method, message).ok());
-        let Some(request) = request else {
+        let Some(request) = request_of(method, &call) else {
             relay.recorder.give_up("a call of the engine cannot be read".to_owned());
-            return send(&call, &provider).await;
+            return call.send(&provider.client).await;
         };
-        if method == Method::Apply {
-            return self.change(request, &call, &provider).await;
-        }
-        let number = relay.recorder.call(self.source(), provider.protocol, request, Vec::new());
-        let reply = self.send_and_record(number, method, &call, &provider).await;
+        let Some(action) = request.change() else {
+            let number = relay.recorder.call(self.source(), provider.protocol, request, Vec::new());
+            let reply = self.send_and_record(number, method, &call, &provider).await;
+            relay.wait_at_gate().await;
+            return reply;
+        };
+
+        let addresses = relay.creates.addresses_of_call(action, &request.type_name).await;
         relay.wait_at_gate().await;
+        let number = relay.recorder.call(self.source(), provider.protocol, request.clone(), addresses);
+        if let Err(why) = self.wait_for_leave_to_send(&provider, number, request).await {
+            // Like an error with no object, this answer changes nothing.
+            let answer = Answer { number, failed: true, not_sent: true, ..Answer::default() };
+            relay.recorder.append(Record::Answer(answer));
+            relay.stops.wait_until_the_engine_knows().await;
+            return Ok(refusal::of_change(&why));
+        }
+        let in_flight = relay.stops.change_starts(number, &provider, action);
+        self.tell_of_creates();
+        let reply = self.send_and_record(number, method, &call, &provider).await;
+        drop(in_flight);
+        self.tell_of_creates();
         reply
     }
 
-    async fn change(&self, request: Request, call: &Call, provider: &Rc<Provider>) -> io::Result<Reply> {
-        let relay = &self.relay;
-        let addresses = self.addresses_of(&request).await;
-        relay.wait_at_gate().await;
-        let action = request.change();
-        let number = relay.recorder.call(self.source(), provider.protocol, request.clone(), addresses);
-        match self.wait_for_leave_to_send(provider, &request.type_name).await {
-            Ok(Some(turn)) => {
-                let relay = relay.clone();
-                turn.call_is_sent(number, request, move |receipt| record_receipt(&relay, receipt));
-            }
-            Ok(None) => {}
-            Err(why) => {
-                // Like an error with no object, this answer changes nothing.
-                let answer = Answer { number, failed: true, not_sent: true, ..Answer::default() };
-                relay.recorder.append(Record::Answer(answer));
-                relay.stops.wait_until_the_engine_knows().await;
-                return Ok(refusal::of_change(&why));
-            }
+    /// The supervisor stops a run that the store denies only if it is creating nothing.
+    fn tell_of_creates(&self) {
+        if self.relay.setup.write_ahead {
+            self.relay.outbox.send(FromRelay::Creating(self.relay.stops.has_create_in_flight()));
         }
-        let _in_flight = relay.stops.change_starts(provider, action);
-        self.send_and_record(number, Method::Apply, call, provider).await
     }
 
-    /// For a change whose intent has just been journalled. An error says why the change is refused. Only a change
-    /// with a turn can get a receipt.
+    /// For a change whose intent has just been journalled. An error says why the change is refused.
     async fn wait_for_leave_to_send(
         &self,
         provider: &Provider,
-        type_name: &str,
-    ) -> Result<Option<Turn>, String> {
-        let relay = &self.relay;
+        number: u64,
+        request: Request,
+    ) -> Result<(), String> {
         self.wait_for_the_store().await?;
-        let mut turn = None;
-        if let Some(receipts) = &provider.receipts {
-            tokio::select! {
-                given = receipts.wait_for_turn(type_name) => turn = given,
-                () = relay.stops.reached(Stopping::Requested) => {}
-            }
-        }
+        let Some(receipts) = &provider.receipts else { return Ok(()) };
+        let turn =
+            self.relay.stops.unless(Stopping::Requested, receipts.wait_for_turn(&request.type_name)).await;
         self.check_not_stopping()?;
-        Ok(turn)
-    }
-
-    /// One address if it is certain, and otherwise several or none. Only a create needs them.
-    async fn addresses_of(&self, request: &Request) -> Vec<String> {
-        if request.change() != Some(Action::Create) {
-            self.relay.creates.read_output();
-            return Vec::new();
+        if let Some(turn) = turn.flatten() {
+            receipts.clone().call_is_sent(turn, number, request);
         }
-        match self.relay.creates.address_of_call(&request.type_name).await {
-            Found::Certain(address) => vec![address],
-            Found::InDoubt(candidates) if candidates.len() > 1 => candidates,
-            // The journal would take a lone candidate for a certain one.
-            Found::InDoubt(_) => Vec::new(),
-        }
+        Ok(())
     }
 
     fn check_not_stopping(&self) -> Result<(), String> {
@@ -276,27 +264,16 @@ impl Connection {
         number: u64,
         method: Method,
         call: &Call,
-        provider: &Provider,
+        to: &Provider,
     ) -> io::Result<Reply> {
-        let reply = send(call, provider).await?;
+        let reply = call.send(&to.client).await?;
         if let Some(message) = reply.message() {
-            self.relay.recorder.answer(number, method, message, provider.was_told_to_stop());
+            self.relay.recorder.answer(number, method, message, to.was_told_to_stop.get());
         }
         Ok(reply)
     }
 }
 
-/// With a store, the receipt is stored at once: its create may go on for many minutes with no other record.
-fn record_receipt(relay: &Rc<Relay>, receipt: Receipt) {
-    relay.recorder.append(Record::Receipt(receipt));
-    let relay = relay.clone();
-    tokio::task::spawn_local(async move {
-        if let Some(gate) = &relay.store_gate {
-            let _ = gate.wait_until_stored().await;
-        }
-    });
-}
-
-async fn send(call: &Call, provider: &Provider) -> io::Result<Reply> {
-    call.send(&provider.client).await.map_err(io::Error::other)
+fn request_of(method: Method, call: &Call) -> Option<Request> {
+    Request::from_wire(method, call.message()?).ok()
 }

@@ -25,7 +25,7 @@ pub struct Setup {
     pub sockets: PathBuf,
     /// The run's directory, which has the journal and the engine's output.
     pub run_dir: PathBuf,
-    /// What the calls do not carry, for the journal's first record. In base64.
+    /// What the calls do not carry, for the journal's first record. In JSON.
     pub facts: String,
     /// The engine applies a saved plan, so there is no plan phase.
     pub saved_plan: bool,
@@ -67,9 +67,8 @@ pub enum ToRelay {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum FromRelay {
-    /// The providers have started. This is the value of the engine's `TF_REATTACH_PROVIDERS`.
-    Ready(String),
-    CannotStart(String),
+    /// The value of the engine's `TF_REATTACH_PROVIDERS` once the providers have started, or why they cannot.
+    Started(Result<String, String>),
     /// The engine has called a provider, so it has taken its lock. Until [`ToRelay::Proceed`], it gets no
     /// answer that would let it change a resource or write its state.
     EngineCalled,
@@ -81,6 +80,8 @@ pub enum FromRelay {
     Bypassed,
     /// Changes wait until the journal is stored, as far as it has been written.
     Store,
+    /// With a store: whether any create has reached its provider and has no answer yet.
+    Creating(bool),
     /// Nothing more is being journalled, for this reason.
     JournalFailed(String),
     /// A line of a provider's log, which the user has asked for with `TF_LOG`.

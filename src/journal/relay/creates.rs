@@ -1,10 +1,7 @@
 //! Learns each create's address from the engine's output. To keep that output unambiguous, it holds
 //! back a plan's reply until the create before it, of the same type, has made its call.
 
-use super::{
-    addresses::{Addresses, Found},
-    recorder::Recorder,
-};
+use super::{addresses::Addresses, recorder::Recorder};
 use crate::{
     engine::{
         address::type_of,
@@ -48,7 +45,8 @@ pub struct Creates {
     /// The engine prints no plan then, so a line that looks like part of one is someone else's.
     has_saved_plan: bool,
     planned_a_create: Cell<bool>,
-    printed_a_providers_change: Cell<bool>,
+    /// The output shows a change to any resource but the engine's built-in one.
+    pub printed_a_providers_change: Cell<bool>,
     wait_for_call: Patience,
     wait_for_line: Patience,
 }
@@ -93,8 +91,8 @@ impl Creates {
             has_saved_plan,
             planned_a_create: Cell::new(false),
             printed_a_providers_change: Cell::new(false),
-            wait_for_call: Patience::new(),
-            wait_for_line: Patience::new(),
+            wait_for_call: Patience(LONGEST_WAIT.into()),
+            wait_for_line: Patience(LONGEST_WAIT.into()),
         }
     }
 
@@ -127,11 +125,6 @@ impl Creates {
         }
     }
 
-    /// Whether the output shows a change to any resource but the engine's built-in one.
-    pub fn printed_a_providers_change(&self) -> bool {
-        self.printed_a_providers_change.get()
-    }
-
     /// Returns when the reply to the plan of a create may go to the engine.
     pub async fn wait_for_turn(&self, type_name: &str) {
         if !self.is_applying() {
@@ -148,8 +141,13 @@ impl Creates {
         self.addresses.borrow_mut().reply_released(type_name);
     }
 
-    /// For the call of a create that has just come.
-    pub async fn address_of_call(&self, type_name: &str) -> Found {
+    /// For the call of a change that has just come: one address if it is certain, and otherwise several or none.
+    /// Only a create needs them.
+    pub async fn addresses_of_call(&self, action: Action, type_name: &str) -> Vec<String> {
+        if action != Action::Create {
+            self.read_output();
+            return Vec::new();
+        }
         self.applying.set(true);
         let give_up_at = Instant::now() + self.wait_for_line.limit();
         let has_every_line = || {
@@ -160,7 +158,7 @@ impl Creates {
             time::sleep(LOOK_AGAIN).await;
         }
         let found = self.addresses.borrow_mut().match_call(type_name);
-        self.wait_for_line.note(matches!(found, Found::Certain(_)));
+        self.wait_for_line.note(found.len() == 1);
 
         let turn = self.turn(type_name);
         turn.taken_at.set(None);
@@ -218,10 +216,6 @@ impl Creates {
 }
 
 impl Patience {
-    fn new() -> Self {
-        Self(Cell::new(LONGEST_WAIT))
-    }
-
     fn limit(&self) -> Duration {
         self.0.get()
     }

@@ -83,8 +83,9 @@ impl Engines {
                 return;
             }
         };
-        for pool in &engine.pools {
-            pool.retire_if_swollen();
+        // A run with one process at a time keeps that one: it is no larger than the bare engine's was.
+        if self.relay.setup.several_configurations {
+            engine.pools.iter().for_each(|pool| pool.retire_if_swollen());
         }
         let connection = Rc::new(Connection {
             relay: self.relay.clone(),
@@ -130,20 +131,16 @@ impl Engines {
             surroundings.foreground = pid.and_then(peer::group_of);
         }
         // The run's engine needs its providers' schemas before it can run any provisioner.
-        let journalled = self.runs_own.borrow().is_none()
-            && surroundings.directory == self.own_surroundings.directory
-            && pid.is_none_or(|pid| peer::may_apply(pid, &setup.command));
+        let is_here = surroundings.directory == self.own_surroundings.directory;
+        let may_run = |command: &str| pid.is_none_or(|pid| peer::may_apply(pid, command));
+        let journalled = self.runs_own.borrow().is_none() && is_here && may_run(&setup.command);
 
         // Its changes would be in the run's output and not in the journal, which must not pass for whole then.
         // An engine that a provisioner starts elsewhere has its own state, and its output is quoted.
-        let applies =
-            pid.is_none_or(|pid| ["apply", "destroy"].iter().any(|word| peer::may_apply(pid, word)));
-        let is_a_provisioners =
-            self.runs_own_is_connected() && surroundings.directory != self.own_surroundings.directory;
-        if !journalled && applies && !is_a_provisioners {
-            self.relay
-                .recorder
-                .give_up("the command has started another engine that makes changes".to_owned());
+        let is_a_provisioners = self.runs_own_is_connected() && !is_here;
+        if !journalled && (may_run("apply") || may_run("destroy")) && !is_a_provisioners {
+            let why = "the command has started another engine that makes changes";
+            self.relay.recorder.give_up(why.to_owned());
         }
 
         let mut reusable = if journalled { self.first_processes.take() } else { Vec::new() };
@@ -152,13 +149,8 @@ impl Engines {
         }
         let mut reusable = reusable.into_iter();
         let pools = setup.providers.iter().map(|installed| {
-            Rc::new(Pool::new(
-                installed.clone(),
-                self.relay.launcher.clone(),
-                surroundings.clone(),
-                reusable.next(),
-                setup.several_configurations,
-            ))
+            let launcher = self.relay.launcher.clone();
+            Rc::new(Pool::new(installed.clone(), launcher, surroundings.clone(), reusable.next()))
         });
         let engine = Rc::new(Engine { pools: pools.collect(), journalled, connections_open: Cell::new(0) });
         self.by_pid.borrow_mut().insert(pid, Rc::downgrade(&engine));

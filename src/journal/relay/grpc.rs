@@ -5,6 +5,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use h2::{RecvStream, SendStream, client::SendRequest, server::SendResponse};
 use http::{HeaderMap, HeaderValue, Request, Response, request, response};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use std::io;
 use tokio::net::UnixStream;
 
 /// Both sides are on this machine, so flow control would only slow a large schema down.
@@ -87,17 +88,16 @@ impl Call {
         response.await
     }
 
-    pub async fn send(&self, client: &Client) -> Result<Reply, h2::Error> {
-        let (head, mut stream) = self.start(client).await?.into_parts();
-        let body = read_to_end(&mut stream).await?;
-        Ok(Reply { head, body, trailers: stream.trailers().await? })
+    pub async fn send(&self, client: &Client) -> io::Result<Reply> {
+        let response = self.start(client).await.map_err(io::Error::other)?;
+        Reply::read(response).await.map_err(io::Error::other)
     }
 }
 
 impl Reply {
-    /// A success with an empty message.
-    pub fn empty() -> Self {
-        Self::with_message(&[])
+    async fn read(response: Response<RecvStream>) -> Result<Self, h2::Error> {
+        let (head, mut stream) = response.into_parts();
+        Ok(Self { head, body: read_to_end(&mut stream).await?, trailers: stream.trailers().await? })
     }
 
     pub fn with_message(message: &[u8]) -> Self {
@@ -105,11 +105,9 @@ impl Reply {
     }
 
     pub fn without_message(status: Status, text: &str) -> Self {
-        Self {
-            head: response_head().into_parts().0,
-            body: Bytes::new(),
-            trailers: Some(trailers(status, text)),
-        }
+        let (mut head, ()) = Response::new(()).into_parts();
+        head.headers.insert("content-type", HeaderValue::from_static("application/grpc"));
+        Self { head, body: Bytes::new(), trailers: Some(trailers(status, text)) }
     }
 
     /// `None` if the call failed as a call. A provider's own errors are in the message.
@@ -218,12 +216,6 @@ fn frame(message: &[u8]) -> Bytes {
     framed.put_u32(message.len() as u32);
     framed.put_slice(message);
     framed.freeze()
-}
-
-fn response_head() -> Response<()> {
-    let mut response = Response::new(());
-    response.headers_mut().insert("content-type", HeaderValue::from_static("application/grpc"));
-    response
 }
 
 fn trailers(status: Status, text: &str) -> HeaderMap {

@@ -3,7 +3,7 @@
 use super::control::{FromRelay, Setup, ToRelay};
 use crate::{
     engine::family::RELAY_COMMAND,
-    process::wire,
+    process::{streams::Console, wire},
     rundir::format::seal,
     sys::child::{self, Placement},
 };
@@ -24,24 +24,23 @@ use std::{
 pub struct Link(Arc<Mutex<UnixStream>>);
 
 impl Link {
-    /// The relay's command. It has the variables that `engine` is to get and this process's stdin, which the
-    /// providers inherit.
-    pub fn command(engine: &Command, work_dir: &Path) -> io::Result<Command> {
+    /// Starts the relay with what its providers inherit: the variables that `engine` is to get, and its stdin.
+    /// It inherits `keep_open`, as the engine does. Also returns its messages, which end when it has ended.
+    pub fn start(
+        engine: &Command,
+        work_dir: &Path,
+        console: Option<&Console>,
+        setup: Setup,
+        keep_open: RawFd,
+    ) -> io::Result<(Self, impl Iterator<Item = FromRelay> + Send + use<>)> {
         let mut command = Command::new(env::current_exe()?);
         command.arg(RELAY_COMMAND).current_dir(work_dir);
         child::set_variables(&mut command, engine.get_envs());
         // The relay alone keeps the key, which the engine's command removes.
         command.envs(env::var_os(seal::VARIABLE).map(|key| (seal::VARIABLE, key)));
-        Ok(command)
-    }
-
-    /// Starts the relay. It inherits `keep_open`, as the engine does. Also returns its messages, which end when
-    /// it has ended.
-    pub fn start(
-        mut command: Command,
-        setup: Setup,
-        keep_open: RawFd,
-    ) -> io::Result<(Self, impl Iterator<Item = FromRelay> + Send + use<>)> {
+        if let Some(console) = console {
+            console.connect_input(&mut command)?;
+        }
         let (ours, theirs) = UnixStream::pair()?;
         // It must not hold the job's log open, since it may outlive the supervisor.
         command.stdout(OwnedFd::from(theirs)).stderr(Stdio::null());

@@ -3,15 +3,20 @@
 use super::{control::FromRelay, outbox::Outbox, peer::Surroundings};
 use crate::{engine::output::lines::Lines, journal::receipts::LogLine};
 use serde_json::{Map, Value};
-use std::{fmt::Write as _, fs::File, io::Write, process::Command, sync::Arc};
+use std::{fmt::Write as _, fs::File, io::Write, sync::Arc, thread, time::Duration};
 use tokio::sync::mpsc;
 
 const LEVELS: [&str; 5] = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR"];
 const DEBUG: usize = 1;
 /// The AWS provider takes the level of its own lines from this, and logs the cloud's replies only at DEBUG.
-const AWS_LEVEL: &str = "TF_LOG_PROVIDER_AWS";
+pub const AWS_LEVEL: &str = "TF_LOG_PROVIDER_AWS";
 /// The engine keeps as many.
 const TRACE_LINES: usize = 100;
+/// A provider writes dozens of lines for each change, whether or not anyone wants them. Waking for each line
+/// would cost almost as much as relaying the calls, so lines that nobody waits for may gather for this long.
+const GATHER_FOR: Duration = Duration::from_millis(2);
+/// After a read this long, the pipe may be filling up, and a pause would hold the provider up. A pipe can be this small.
+const LONG_READ: usize = 4 << 10;
 
 #[derive(Clone)]
 pub struct Log {
@@ -21,15 +26,10 @@ pub struct Log {
     as_json: bool,
     file: Option<Arc<File>>,
     outbox: Outbox,
-    tap: Option<Tap>,
-}
-
-/// Passes the lines that may hold a receipt to the relay's own thread.
-#[derive(Clone)]
-struct Tap {
-    lines: mpsc::UnboundedSender<LogLine>,
-    /// What [`AWS_LEVEL`] asks for. The provider does not get that variable, so this log must obey it.
-    lowest_own_level: usize,
+    /// Takes the lines that may hold a receipt to the relay's own thread.
+    pub tap: Option<mpsc::UnboundedSender<LogLine>>,
+    /// What [`AWS_LEVEL`] asks for. A tapped provider does not get that variable, so this log must obey it.
+    lowest_aws_level: usize,
 }
 
 impl Log {
@@ -41,32 +41,12 @@ impl Log {
         let file = lowest_level.and(surroundings.variable("TF_LOG_PATH")).and_then(|path| {
             File::options().append(true).create(true).open(surroundings.directory.join(path)).ok()
         });
-        Self {
-            provider,
-            lowest_level,
-            as_json: setting == "JSON",
-            file: file.map(Arc::new),
-            outbox,
-            tap: None,
-        }
-    }
-
-    pub fn tap_for_receipts(&mut self, surroundings: &Surroundings) -> mpsc::UnboundedReceiver<LogLine> {
-        let lowest_own_level = match surroundings.variable(AWS_LEVEL) {
-            Some(name) if name.trim().eq_ignore_ascii_case("off") => LEVELS.len(),
-            Some(name) => level_named(name.trim()).unwrap_or(0),
-            None => 0,
+        let lowest_aws_level = match surroundings.variable(AWS_LEVEL).unwrap_or_default().trim() {
+            name if name.eq_ignore_ascii_case("off") => LEVELS.len(),
+            name => level_named(name).unwrap_or(0),
         };
-        let (lines, receiver) = mpsc::unbounded_channel();
-        self.tap = Some(Tap { lines, lowest_own_level });
-        receiver
-    }
-
-    /// Has a tapped provider log everything.
-    pub fn adjust_level(&self, provider: &mut Command) {
-        if self.tap.is_some() {
-            provider.env_remove(AWS_LEVEL);
-        }
+        let (as_json, file) = (setting == "JSON", file.map(Arc::new));
+        Self { provider, lowest_level, as_json, file, outbox, tap: None, lowest_aws_level }
     }
 
     /// Reads a provider's stderr to its end.
@@ -74,17 +54,24 @@ impl Log {
         let (mut lines, mut trace) = (Lines::default(), Vec::new());
         let mut take = |line: &str| {
             let starts_a_trace = line.starts_with("panic: ") || line.starts_with("fatal error: ");
-            if (starts_a_trace || !trace.is_empty()) && trace.len() < TRACE_LINES {
+            // A record of the provider's log is no part of a trace, and may hold secrets.
+            if (starts_a_trace || !trace.is_empty()) && !line.starts_with('{') && trace.len() < TRACE_LINES {
                 trace.push(line.replace('\t', "    "));
             }
             if let Some(tap) = &self.tap
                 && let Some(line) = LogLine::of_a_change(line)
             {
-                let _ = tap.lines.send(line);
+                let _ = tap.send(line);
             }
             self.write(line);
         };
-        let _ = crate::engine::stream::each_chunk(stderr, |bytes| lines.feed(bytes, &mut take));
+        let is_awaited = self.tap.is_some() || self.lowest_level.is_some();
+        let _ = crate::engine::stream::each_chunk(stderr, |bytes| {
+            lines.feed(bytes, &mut take);
+            if !is_awaited && bytes.len() < LONG_READ {
+                thread::sleep(GATHER_FOR);
+            }
+        });
         lines.finish(&mut take);
         if !trace.is_empty() {
             self.outbox.send(FromRelay::Crashed { provider: self.provider.clone(), trace: trace.join("\n") });
@@ -95,8 +82,7 @@ impl Log {
         let Some(lowest_level) = self.lowest_level else { return };
         let (level, fields) = parse(line);
         let module = fields.get("@module").and_then(Value::as_str).unwrap_or_default();
-        let is_turned_down =
-            module.starts_with("aws") && self.tap.as_ref().is_some_and(|tap| level < tap.lowest_own_level);
+        let is_turned_down = module.starts_with("aws") && self.tap.is_some() && level < self.lowest_aws_level;
         if level < lowest_level || is_turned_down {
             return;
         }
@@ -116,12 +102,8 @@ impl Log {
 
     fn text(&self, level: usize, fields: &Map<String, Value>) -> String {
         let message = fields.get("@message").and_then(Value::as_str).unwrap_or_default();
-        let mut text = format!(
-            "{:.3} [{}] provider.{}: {message}",
-            jiff::Timestamp::now(),
-            LEVELS[level],
-            self.provider
-        );
+        let now = jiff::Timestamp::now();
+        let mut text = format!("{now:.3} [{}] provider.{}: {message}", LEVELS[level], self.provider);
         for (name, value) in fields.iter().filter(|(name, _)| !name.starts_with('@')) {
             let _ = write!(text, " {name}={value}");
         }

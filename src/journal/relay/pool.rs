@@ -13,7 +13,6 @@ use super::{
 };
 use crate::journal::format::wire::is_good_configuration;
 use bytes::Bytes;
-use prost::Message;
 use std::{
     cell::{Cell, RefCell},
     io,
@@ -33,8 +32,6 @@ pub struct Pool {
     shared: Mutex<Option<Rc<Provider>>>,
     /// For a provider that works only after it has been asked for its schema, in each process.
     schema_call: RefCell<Option<Call>>,
-    /// The run may need other processes beside the shared one.
-    needs_room: bool,
     /// The shared process has produced a large schema, and keeps the memory that it took for that.
     is_swollen: Cell<bool>,
 }
@@ -53,18 +50,6 @@ pub struct Seat {
     has_worked: Cell<bool>,
 }
 
-#[derive(Message)]
-struct SchemaReply {
-    #[prost(message, optional, tag = "6")]
-    capabilities: Option<Capabilities>,
-}
-
-#[derive(Message)]
-struct Capabilities {
-    #[prost(bool, tag = "2")]
-    schema_call_is_optional: bool,
-}
-
 impl Pool {
     /// `first` is a process that was started in the same surroundings, and has had no call.
     pub fn new(
@@ -72,34 +57,22 @@ impl Pool {
         launcher: Rc<Launcher>,
         surroundings: Surroundings,
         first: Option<Rc<Provider>>,
-        needs_room: bool,
     ) -> Self {
-        Self {
-            installed,
-            launcher,
-            surroundings,
-            shared: Mutex::new(first),
-            schema_call: RefCell::default(),
-            needs_room,
-            is_swollen: Cell::new(false),
-        }
+        let (shared, schema_call, is_swollen) = (Mutex::new(first), RefCell::default(), Cell::default());
+        Self { installed, launcher, surroundings, shared, schema_call, is_swollen }
     }
 
-    pub fn note_schema(&self, call: Call, reply: &Reply) {
-        let capabilities =
-            reply.message().and_then(|message| SchemaReply::decode(message).ok()?.capabilities);
-        if !capabilities.is_some_and(|capabilities| capabilities.schema_call_is_optional) {
+    pub fn note_schema(&self, call: Call, call_is_optional: bool, length: usize) {
+        if !call_is_optional {
             self.schema_call.replace(Some(call));
-        } else if reply.message().is_some_and(|message| message.len() > LARGE_SCHEMA) {
+        } else if length > LARGE_SCHEMA {
             self.is_swollen.set(true);
         }
     }
 
     /// For when the engine has opened another connection, and so has all the schemas that it asked for.
-    /// A run with one process at a time keeps that one: it is no larger than the bare engine's was.
     pub fn retire_if_swollen(&self) {
-        if self.needs_room
-            && self.is_swollen.take()
+        if self.is_swollen.take()
             && let Ok(mut shared) = self.shared.try_lock()
         {
             *shared = None;
@@ -125,7 +98,7 @@ impl Pool {
         let provider = self.launcher.start(&self.installed, &self.surroundings).await?;
         let schema_call = self.schema_call.borrow().clone();
         if let Some(call) = schema_call {
-            call.send(&provider.client).await.map_err(io::Error::other)?;
+            call.send(&provider.client).await?;
         }
         Ok(provider)
     }
@@ -155,7 +128,7 @@ impl Seat {
         }
         // It was retired too soon. A new process with the same configuration takes its place.
         let provider = self.pool.take_unconfigured().await?;
-        let reply = configuration.send(&provider.client).await.map_err(io::Error::other)?;
+        let reply = configuration.send(&provider.client).await?;
         // Its next call could otherwise work with other credentials than the block's.
         if !reply.message().is_some_and(is_good_configuration) {
             return Err(io::Error::other(
@@ -164,6 +137,10 @@ impl Seat {
         }
         *own = Some(provider.clone());
         Ok(provider)
+    }
+
+    pub async fn send(&self, call: &Call) -> io::Result<Reply> {
+        call.send(&self.provider().await?.client).await
     }
 
     /// Gives this connection a process of its own, since each alias may be another account or region.
@@ -175,7 +152,7 @@ impl Seat {
         };
         *own = Some(provider.clone());
         self.configuration.replace(Some(call.clone()));
-        call.send(&provider.client).await.map_err(io::Error::other)
+        call.send(&provider.client).await
     }
 
     /// Whether this connection has done, in an earlier walk, the work that `newer` is about to do.

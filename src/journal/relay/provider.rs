@@ -3,10 +3,11 @@
 use super::{
     control::Installed,
     grpc::{self, Call, Client},
-    logs::Log,
+    logs::{AWS_LEVEL, Log},
     outbox::Outbox,
     peer::Surroundings,
     receipts::ReceiptReader,
+    recorder::Recorder,
 };
 use crate::journal::receipts::has_rows;
 use crate::sys::{
@@ -27,7 +28,7 @@ use std::{
 };
 use tokio::{
     net::UnixStream,
-    sync::{oneshot, watch},
+    sync::{mpsc, oneshot, watch},
     task, time,
 };
 
@@ -41,6 +42,7 @@ const END_WITHIN: Duration = Duration::from_secs(2);
 pub struct Launcher {
     sockets: PathBuf,
     outbox: Outbox,
+    recorder: Rc<Recorder>,
     /// The limits on open files that the relay was started with.
     open_files: Option<(rlim_t, rlim_t)>,
     started: RefCell<Vec<(Weak<Provider>, Process)>>,
@@ -50,11 +52,10 @@ pub struct Launcher {
 pub struct Provider {
     pub client: Client,
     /// 5 or 6.
-    pub protocol: u8,
-    pub changes_in_flight: Cell<usize>,
+    pub protocol: u32,
     /// `None` for a provider whose log tfbelay cannot read.
     pub receipts: Option<Rc<ReceiptReader>>,
-    was_told_to_stop: Cell<bool>,
+    pub was_told_to_stop: Cell<bool>,
     process: Process,
 }
 
@@ -68,8 +69,8 @@ struct Process {
 }
 
 impl Launcher {
-    pub fn new(sockets: PathBuf, outbox: Outbox) -> Self {
-        Self { sockets, outbox, open_files: allow_more_open_files(), started: RefCell::default() }
+    pub fn new(sockets: PathBuf, outbox: Outbox, recorder: Rc<Recorder>) -> Self {
+        Self { sockets, outbox, recorder, open_files: allow_more_open_files(), started: RefCell::default() }
     }
 
     pub async fn start(
@@ -82,7 +83,8 @@ impl Launcher {
         let mut log = Log::new(name, surroundings, self.outbox.clone());
         let mut receipts = None;
         if has_rows(&installed.source, &installed.version) {
-            receipts = Some(ReceiptReader::start(log.tap_for_receipts(surroundings)));
+            let (tap, lines) = mpsc::unbounded_channel();
+            (log.tap, receipts) = (Some(tap), Some(ReceiptReader::start(lines, self.recorder.clone())));
         }
         let (process, first_line) = self.spawn(&installed.executable, surroundings, log.clone())?;
         // From here on it is ended with the relay, even if it never answers.
@@ -93,14 +95,8 @@ impl Launcher {
         let (protocol, client) =
             connected.unwrap_or_else(|late| Err(late.into())).inspect_err(|_| process.kill())?;
         task::spawn_local(log_stray_output(client.clone(), log));
-        let provider = Rc::new(Provider {
-            client,
-            protocol,
-            changes_in_flight: Cell::new(0),
-            receipts,
-            was_told_to_stop: Cell::new(false),
-            process,
-        });
+        let provider =
+            Rc::new(Provider { client, protocol, receipts, was_told_to_stop: false.into(), process });
         self.started.borrow_mut()[index].0 = Rc::downgrade(&provider);
         Ok(provider)
     }
@@ -110,7 +106,7 @@ impl Launcher {
         let processes: Vec<Process> =
             self.started.borrow().iter().map(|(_, process)| process.clone()).collect();
         let deadline = time::Instant::now() + END_WITHIN;
-        for mut process in processes.into_iter().filter(|process| process.was_shut_down.get()) {
+        for process in processes.into_iter().filter(|process| process.was_shut_down.get()) {
             process.kill_unless_ended_by(deadline).await;
         }
     }
@@ -126,7 +122,7 @@ impl Launcher {
         }
         let deadline = time::Instant::now() + END_WITHIN;
         for (_, mut process) in self.started.take() {
-            process.kill_unless_ended_by(deadline).await;
+            process.clone().kill_unless_ended_by(deadline).await;
             // A program that it has started may keep its stderr open.
             let _ = time::timeout(Duration::from_millis(200), process.heard_out.changed()).await;
         }
@@ -144,18 +140,17 @@ impl Launcher {
         command.current_dir(&surroundings.directory).env_clear().envs(&surroundings.environment);
         command.env("TF_PLUGIN_MAGIC_COOKIE", COOKIE).env("PLUGIN_PROTOCOL_VERSIONS", "5,6");
         command.env("PLUGIN_UNIX_SOCKET_DIR", &self.sockets).env_remove("PLUGIN_CLIENT_CERT");
-        log.adjust_level(&mut command);
+        if log.tap.is_some() {
+            command.env_remove(AWS_LEVEL);
+        }
         command.stdout(stdout_writer).stderr(stderr_writer);
         if let Some(limits) = self.open_files {
             child::limit_open_files(&mut command, limits);
         }
 
         let (tell_ended, ended) = watch::channel(false);
-        let pid = child::spawn(
-            command,
-            Placement { group: surroundings.foreground, ..Placement::default() },
-            move |_| tell_ended.send_modify(|ended| *ended = true),
-        )?;
+        let placement = Placement { group: surroundings.foreground, ..Placement::default() };
+        let pid = child::spawn(command, placement, move |_| _ = tell_ended.send(true))?;
         let (tell_first_line, first_line) = oneshot::channel();
         thread::spawn(move || {
             let (mut stdout, mut line) = (BufReader::new(stdout), String::new());
@@ -177,15 +172,18 @@ impl Provider {
         *self.process.ended.borrow()
     }
 
-    pub fn was_told_to_stop(&self) -> bool {
-        self.was_told_to_stop.get()
-    }
-
     /// Asks it to give up what it is doing.
     pub fn ask_to_stop(&self) {
         self.was_told_to_stop.set(true);
-        let path =
-            if self.protocol == 5 { "/tfplugin5.Provider/Stop" } else { "/tfplugin6.Provider/StopProvider" };
+        self.tell(if self.protocol == 5 {
+            "/tfplugin5.Provider/Stop"
+        } else {
+            "/tfplugin6.Provider/StopProvider"
+        });
+    }
+
+    /// Makes a call, and does not wait for the reply.
+    fn tell(&self, path: &'static str) {
         let client = self.client.clone();
         task::spawn_local(async move { Call::empty(path).send(&client).await });
     }
@@ -193,11 +191,8 @@ impl Provider {
     /// As the engine does it: the provider gets a moment to clean up, and is then killed.
     fn shut_down(&self) {
         self.process.was_shut_down.set(true);
-        let (client, mut process) = (self.client.clone(), self.process.clone());
-        task::spawn_local(async move { Call::empty("/plugin.GRPCController/Shutdown").send(&client).await });
-        task::spawn_local(
-            async move { process.kill_unless_ended_by(time::Instant::now() + END_WITHIN).await },
-        );
+        self.tell("/plugin.GRPCController/Shutdown");
+        task::spawn_local(self.process.clone().kill_unless_ended_by(time::Instant::now() + END_WITHIN));
     }
 }
 
@@ -216,9 +211,11 @@ impl Process {
         }
     }
 
-    async fn kill_unless_ended_by(&mut self, deadline: time::Instant) {
+    async fn kill_unless_ended_by(mut self, deadline: time::Instant) {
         if time::timeout_at(deadline, self.ended.wait_for(|ended| *ended)).await.is_err() {
             self.kill();
+            // Its memory is free for the next provider only once it has ended.
+            let _ = time::timeout(END_WITHIN, self.ended.wait_for(|ended| *ended)).await;
         }
     }
 }
@@ -233,7 +230,7 @@ fn allow_more_open_files() -> Option<(rlim_t, rlim_t)> {
 }
 
 /// A provider's first line is like `1|5|unix|/tmp/plugin123|grpc|`.
-async fn connect(first_line: oneshot::Receiver<String>) -> io::Result<(u8, Client)> {
+async fn connect(first_line: oneshot::Receiver<String>) -> io::Result<(u32, Client)> {
     let line = first_line.await.unwrap_or_default();
     let (protocol, path) = match line.trim_end().split('|').collect::<Vec<_>>()[..] {
         ["1", "5", "unix", path, "grpc", ..] => (5, path),
@@ -244,9 +241,9 @@ async fn connect(first_line: oneshot::Receiver<String>) -> io::Result<(u8, Clien
     // It has no password, and an older provider puts it in a shared directory. One connection is all it needs.
     let _ = std::fs::remove_file(path);
     // Any reply will do, even that there is no such method. A provider that insists on TLS gives none.
-    let no_reply = |_| io::Error::other("it does not answer calls without TLS");
-    let client = grpc::connect(socket).await.map_err(no_reply)?;
-    Call::empty("/grpc.health.v1.Health/Check").send(&client).await.map_err(no_reply)?;
+    let no_reply = || io::Error::other("it does not answer calls without TLS");
+    let client = grpc::connect(socket).await.map_err(|_| no_reply())?;
+    Call::empty("/grpc.health.v1.Health/Check").send(&client).await.map_err(|_| no_reply())?;
     Ok((protocol, client))
 }
 

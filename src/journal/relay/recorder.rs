@@ -3,22 +3,30 @@
 use super::{
     control::{FromRelay, Setup},
     outbox::Outbox,
+    store_gate::{StoreGate, Stored},
 };
 use crate::{
     journal::{
-        Answer, Call, Encoder, Method, Record, Request, SchemaSet, facts::RelayFacts, format::secrets,
+        Answer, Call, Encoder, Method, Receipt, Record, Request,
+        facts::RelayFacts,
+        format::{
+            records::Schema,
+            secrets,
+            wire::{IdentitySchemasReply, SchemasReply},
+        },
     },
     rundir::{RunFile, format::seal::Key},
     sys::files,
 };
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use prost::Message;
 use std::{
     cell::{Cell, RefCell, RefMut},
     collections::{HashMap, HashSet},
     fs::File,
     io::{self, Write},
     path::PathBuf,
+    rc::Rc,
 };
 
 pub struct Recorder {
@@ -30,46 +38,50 @@ pub struct Recorder {
     pub facts: RelayFacts,
     cut_mark: PathBuf,
     outbox: Outbox,
+    store_gate: Option<StoreGate>,
 }
 
+/// One provider's schemas, by resource type.
 #[derive(Default)]
 struct Schemas {
-    set: SchemaSet,
+    resources: HashMap<String, Bytes>,
+    identities: HashMap<String, Bytes>,
     /// The types whose schema is in the journal.
     written: HashSet<String>,
 }
 
 impl Recorder {
-    pub fn create(setup: &Setup, outbox: Outbox) -> io::Result<Self> {
+    pub fn create(setup: &Setup, outbox: Outbox, store_gate: Option<StoreGate>) -> io::Result<Self> {
         let key = Key::from_environment().map_err(io::Error::other)?;
-        let facts = BASE64_STANDARD.decode(&setup.facts).map_err(io::Error::other)?;
-        let writer =
-            (files::open_private(&setup.path(RunFile::Journal))?, Encoder::new(fastrand::u64(..), key));
+        let file = files::open_private(&setup.path(RunFile::Journal))?;
         let recorder = Self {
-            writer: RefCell::new(Some(writer)),
+            writer: RefCell::new(Some((file, Encoder::new(fastrand::u64(..), key)))),
             calls: Cell::new(0),
             schemas: RefCell::default(),
-            facts: serde_json::from_slice(&facts)?,
+            facts: serde_json::from_str(&setup.facts)?,
             cut_mark: setup.path(RunFile::JournalCut),
             outbox,
+            store_gate,
         };
-        recorder.try_append(Record::Facts(facts.into()))?;
+        recorder.try_append(Record::Facts(setup.facts.clone().into()))?;
         Ok(recorder)
     }
 
-    pub fn resource_schemas(&self, provider: &str, reply: Bytes) {
+    pub fn resource_schemas(&self, provider: &str, reply: Option<SchemasReply>) {
+        let Some(reply) = reply else {
+            return self.give_up(format!("the schema of {provider} cannot be read"));
+        };
         // The replay takes every attribute of a traced type for sensitive, unless it has this record.
-        for secrets in secrets::in_schemas(reply.clone(), &self.facts.traced_types).unwrap_or_default() {
+        for secrets in secrets::in_schemas(&reply, &self.facts.traced_types).unwrap_or_default() {
             self.append(Record::Secrets(secrets));
         }
-        if self.schemas_of(provider).set.add_resources(reply).is_err() {
-            self.give_up(format!("the schema of {provider} cannot be read"));
-        }
+        self.schemas_of(provider).resources.extend(reply.resources);
     }
 
     pub fn identity_schemas(&self, provider: &str, reply: Bytes) {
-        if self.schemas_of(provider).set.add_identities(reply).is_err() {
-            self.give_up(format!("the identity schemas of {provider} cannot be read"));
+        match IdentitySchemasReply::decode(reply) {
+            Ok(reply) => self.schemas_of(provider).identities.extend(reply.identities),
+            Err(_) => self.give_up(format!("the identity schemas of {provider} cannot be read")),
         }
     }
 
@@ -78,13 +90,13 @@ impl Recorder {
     }
 
     /// Returns the call's number.
-    pub fn call(&self, provider: &str, protocol: u8, request: Request, addresses: Vec<String>) -> u64 {
-        if let Some(schemas) = self.schemas.borrow_mut().get_mut(provider)
-            && !schemas.written.contains(&request.type_name)
-            && let Some(schema) = schemas.set.record(provider, protocol.into(), &request.type_name)
+    pub fn call(&self, provider: &str, protocol: u32, request: Request, addresses: Vec<String>) -> u64 {
+        let (mut schemas, type_name) = (self.schemas_of(provider), request.type_name.clone());
+        if let Some(schema) = schemas.resources.get(&type_name).cloned()
+            && schemas.written.insert(type_name.clone())
         {
-            schemas.written.insert(request.type_name.clone());
-            self.append(Record::Schema(schema));
+            let (provider, identity) = (provider.to_owned(), schemas.identities.get(&type_name).cloned());
+            self.append(Record::Schema(Schema { provider, type_name, protocol, schema, identity }));
         }
         let number = self.calls.replace(self.calls.get() + 1);
         let started_millis = u64::try_from(jiff::Timestamp::now().as_millisecond()).unwrap_or(0);
@@ -98,6 +110,18 @@ impl Recorder {
             Ok(answer) => self.append(Record::Answer(Answer { after_stop, ..answer })),
             Err(_) => self.give_up("a provider's reply cannot be read".to_owned()),
         }
+    }
+
+    /// With a store, the receipt is stored at once: its create may go on for many minutes with no other record.
+    pub fn receipt(self: Rc<Self>, receipt: Receipt) {
+        self.append(Record::Receipt(receipt));
+        tokio::task::spawn_local(async move { self.wait_until_stored().await });
+    }
+
+    /// Returns at once if the run has no store.
+    pub async fn wait_until_stored(&self) -> Stored {
+        let Some(gate) = &self.store_gate else { return Ok(()) };
+        gate.wait_until_stored().await
     }
 
     /// Ends the journal here, and leaves a mark that says so. The run goes on.

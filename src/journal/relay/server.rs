@@ -1,7 +1,7 @@
 //! The relay's process, from its start to its end.
 
 use super::{
-    control::{self, FromRelay, Setup, ToRelay},
+    control::{FromRelay, Installed, Setup, ToRelay},
     engines::Engines,
     outbox::Outbox,
     peer::Surroundings,
@@ -9,7 +9,7 @@ use super::{
     recorder::Recorder,
     sockets,
     state::Relay,
-    store_gate::{StoreGate, Stored},
+    store_gate::StoreGate,
 };
 use crate::{
     engine::family::{HOLD_STOPS, PASS_STOPS_ON, ProcessQuery},
@@ -40,14 +40,13 @@ enum Input {
     Signal(Signal),
 }
 
+type Inputs = mpsc::UnboundedReceiver<Input>;
+
 /// Its stdout is the socket to the supervisor.
 pub fn main() -> u8 {
     // Some CI systems signal every process of a job. The engine needs the relay in order to stop well.
     signals::block_all();
-    match run() {
-        Ok(()) => 0,
-        Err(_) => exit::REFUSED,
-    }
+    run().map_or(exit::REFUSED, |()| 0)
 }
 
 fn run() -> io::Result<()> {
@@ -58,10 +57,12 @@ fn run() -> io::Result<()> {
 
     let (from_supervisor, inputs) = mpsc::unbounded_channel();
     let from_signals = from_supervisor.clone();
-    thread::spawn(move || {
-        for message in messages.map(Some).chain([None]) {
-            let _ = from_supervisor.send(Input::Supervisor(message));
-        }
+    // The answers end when the supervisor has gone, which refuses every change that needs the store.
+    let (store_answers, incoming) = mpsc::unbounded_channel();
+    let store_gate = setup.write_ahead.then(|| StoreGate::new(outbox.clone(), incoming));
+    wire::listen(messages, move |message| match message {
+        Some(ToRelay::Stored(answer)) => _ = store_answers.send(answer),
+        other => _ = from_supervisor.send(Input::Supervisor(other)),
     });
     thread::spawn(move || {
         while let Some(signal) = signals::wait_for(&[HOLD_STOPS, PASS_STOPS_ON]) {
@@ -73,8 +74,8 @@ fn run() -> io::Result<()> {
     let _in_use = sockets::keep_in_use(&directory)?;
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
     let tasks = task::LocalSet::new();
-    if let Err(error) = tasks.block_on(&runtime, serve(setup, outbox.clone(), inputs)) {
-        outbox.send(FromRelay::CannotStart(error.to_string()));
+    if let Err(error) = tasks.block_on(&runtime, serve(setup, outbox.clone(), store_gate, inputs)) {
+        outbox.send(FromRelay::Started(Err(error.to_string())));
     }
     // What the tasks still hold would want a runtime in order to be dropped, and the process ends anyway.
     std::mem::forget(tasks);
@@ -85,18 +86,21 @@ fn run() -> io::Result<()> {
 }
 
 /// Fails only before the engine has been started.
-async fn serve(setup: Setup, outbox: Outbox, inputs: mpsc::UnboundedReceiver<Input>) -> io::Result<()> {
-    let recorder = Recorder::create(&setup, outbox.clone())
+async fn serve(
+    setup: Setup,
+    outbox: Outbox,
+    store_gate: Option<StoreGate>,
+    inputs: Inputs,
+) -> io::Result<()> {
+    let recorder = Recorder::create(&setup, outbox.clone(), store_gate)
         .map_err(|error| io::Error::other(format!("it cannot be written: {error}")))?;
-    let (store_answers, incoming) = mpsc::unbounded_channel();
-    let store_gate = setup.write_ahead.then(|| StoreGate::new(outbox.clone(), incoming));
-    let relay = Rc::new(Relay::new(setup, outbox, recorder, store_gate));
+    let relay = Rc::new(Relay::new(setup, outbox, Rc::new(recorder)));
 
     let listening = listen(&relay).await;
     if let Ok(engines) = &listening {
         let for_stops = relay.clone();
         task::spawn_local(async move { for_stops.stops.pass_on_when_no_ladder_runs().await });
-        follow_the_run(&relay, engines, inputs, store_answers).await;
+        follow_the_run(&relay, engines, inputs).await;
         relay.read_last_output();
     }
     relay.launcher.shut_all_down().await;
@@ -107,13 +111,13 @@ async fn serve(setup: Setup, outbox: Outbox, inputs: mpsc::UnboundedReceiver<Inp
 /// the engine must be told beforehand.
 async fn listen(relay: &Rc<Relay>) -> io::Result<Rc<Engines>> {
     let surroundings = Surroundings::own()?;
-    let start = async |installed: &control::Installed| -> io::Result<Rc<Provider>> {
+    let start = async |installed: &Installed| -> io::Result<Rc<Provider>> {
         let started = relay.launcher.start(installed, &surroundings).await;
         started.map_err(|error| io::Error::other(format!("{} cannot be started: {error}", installed.source)))
     };
     let started = future::join_all(relay.setup.providers.iter().map(start)).await;
     let processes = started.into_iter().collect::<io::Result<Vec<_>>>()?;
-    let protocols: Vec<u8> = processes.iter().map(|provider| provider.protocol).collect();
+    let protocols: Vec<u32> = processes.iter().map(|provider| provider.protocol).collect();
     let engines = Rc::new(Engines::new(relay.clone(), surroundings, processes));
 
     let mut reattach = serde_json::Map::new();
@@ -130,19 +134,13 @@ async fn listen(relay: &Rc<Relay>) -> io::Result<Rc<Engines>> {
         });
         reattach.insert(installed.source.clone(), entry);
     }
-    relay.outbox.send(FromRelay::Ready(serde_json::Value::from(reattach).to_string()));
+    relay.outbox.send(FromRelay::Started(Ok(serde_json::Value::from(reattach).to_string())));
     Ok(engines)
 }
 
 /// Returns when the engine has ended and every change in flight has been answered.
-async fn follow_the_run(
-    relay: &Relay,
-    engines: &Engines,
-    mut inputs: mpsc::UnboundedReceiver<Input>,
-    store_answers: mpsc::UnboundedSender<Stored>,
-) {
-    // Dropped when the supervisor has gone, which refuses every change that needs the store.
-    let mut store_answers = Some(store_answers);
+async fn follow_the_run(relay: &Relay, engines: &Engines, mut inputs: Inputs) {
+    let mut supervisor_has_gone = false;
     let mut ticks = time::interval(LOOK_AT_OUTPUT);
     ticks.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
     loop {
@@ -152,7 +150,7 @@ async fn follow_the_run(
             _ = ticks.tick() => {
                 relay.creates.read_output();
                 relay.retire_if_the_plan_is_over();
-                let must_look_itself = store_answers.is_none() && !relay.engine_has_ended.get();
+                let must_look_itself = supervisor_has_gone && !relay.engine_has_ended.get();
                 if must_look_itself && !engines.runs_own_is_connected() && !engine_is_running(&relay.setup) {
                     relay.engine_has_ended.set(true);
                 }
@@ -161,15 +159,10 @@ async fn follow_the_run(
         };
         match input {
             Input::Supervisor(Some(ToRelay::Proceed(start))) => relay.open_gate(start),
-            Input::Supervisor(Some(ToRelay::Stored(answer))) => {
-                if let Some(store_answers) = &store_answers {
-                    let _ = store_answers.send(answer);
-                }
-            }
             Input::Supervisor(Some(ToRelay::Finish)) => relay.engine_has_ended.set(true),
-            Input::Supervisor(Some(ToRelay::Setup(_))) => {}
+            Input::Supervisor(Some(ToRelay::Setup(_) | ToRelay::Stored(_))) => {}
             Input::Supervisor(None) => {
-                store_answers = None;
+                supervisor_has_gone = true;
                 relay.open_gate(None);
                 relay.stops.set_ladder_runs(false);
             }

@@ -8,7 +8,6 @@ use super::{
     provider::Launcher,
     recorder::Recorder,
     stops::{Stopping, Stops},
-    store_gate::StoreGate,
 };
 use crate::{
     journal::{Record, Start},
@@ -27,7 +26,6 @@ pub struct Relay {
     pub recorder: Rc<Recorder>,
     pub creates: Creates,
     pub stops: Stops,
-    pub store_gate: Option<StoreGate>,
     pub engine_has_ended: Cell<bool>,
     /// The connections that the engine opened while it planned.
     plan_seats: RefCell<Vec<Rc<Seat>>>,
@@ -37,9 +35,8 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn new(setup: Setup, outbox: Outbox, recorder: Recorder, store_gate: Option<StoreGate>) -> Self {
-        let launcher = Rc::new(Launcher::new(setup.sockets.clone(), outbox.clone()));
-        let recorder = Rc::new(recorder);
+    pub fn new(setup: Setup, outbox: Outbox, recorder: Rc<Recorder>) -> Self {
+        let launcher = Rc::new(Launcher::new(setup.sockets.clone(), outbox.clone(), recorder.clone()));
         let outputs = [setup.path(RunFile::Output), setup.path(RunFile::Terminal)];
         Self {
             creates: Creates::new(outputs, setup.saved_plan, recorder.clone()),
@@ -48,7 +45,6 @@ impl Relay {
             outbox,
             launcher,
             recorder,
-            store_gate,
             engine_has_ended: Cell::new(false),
             plan_seats: RefCell::default(),
             engine_has_called: Cell::new(false),
@@ -99,30 +95,25 @@ impl Relay {
 
     /// A stop ends the wait, so that a backend which hangs cannot keep the engine from leaving.
     pub async fn wait_at_gate(&self) {
-        if self.gate_is_open() || self.stops.has_reached(Stopping::Asked) {
+        if *self.gate_is_open.borrow() || self.stops.has_reached(Stopping::Asked) {
             return;
         }
         if !self.has_held_engine.replace(true) {
             self.outbox.send(FromRelay::Holding);
         }
         let mut gate_is_open = self.gate_is_open.subscribe();
-        tokio::select! {
-            _ = gate_is_open.wait_for(|open| *open) => {}
-            () = self.stops.reached(Stopping::Asked) => self.outbox.send(FromRelay::NoLongerHolding),
+        if self.stops.unless(Stopping::Asked, gate_is_open.wait_for(|open| *open)).await.is_none() {
+            self.outbox.send(FromRelay::NoLongerHolding);
         }
     }
 
     /// Call it when the engine has ended.
     pub fn read_last_output(&self) {
         self.creates.read_output();
-        if self.creates.printed_a_providers_change() && !self.engine_has_called.get() {
+        if self.creates.printed_a_providers_change.get() && !self.engine_has_called.get() {
             self.recorder.close();
             self.outbox.send(FromRelay::Bypassed);
         }
-    }
-
-    pub fn gate_is_open(&self) -> bool {
-        *self.gate_is_open.borrow()
     }
 
     /// Without the starting state, the journal is of no use.

@@ -7,11 +7,7 @@
 
 use super::provider::{Launcher, Provider};
 use crate::engine::output::Action;
-use std::{
-    cell::{Cell, RefCell},
-    rc::Rc,
-    time::Duration,
-};
+use std::{cell::Cell, collections::HashMap, rc::Rc, time::Duration};
 use tokio::{sync::watch, time};
 
 /// An interrupt that tfbelay did not send has no ladder behind it. When every process is signalled at
@@ -25,10 +21,8 @@ pub enum Stopping {
     No,
     /// tfbelay has a stop request, of which the engine may not know yet.
     Requested,
-    /// The engine has asked its providers to stop. Those that are idle or deleting have been told.
+    /// The engine has asked its providers to stop, or the ladder has. Those that are idle or deleting have been told.
     Asked,
-    /// Every provider has been told.
-    PassedOn,
 }
 
 pub struct Stops {
@@ -36,17 +30,16 @@ pub struct Stops {
     stage: watch::Sender<Stopping>,
     /// Someone is running a ladder, and will say when to pass the stop on.
     ladder_runs: watch::Sender<bool>,
-    changes_in_flight: watch::Sender<usize>,
-    /// The provider of each delete in flight.
-    deleting: RefCell<Vec<Rc<Provider>>>,
+    /// By the call's number.
+    in_flight: watch::Sender<HashMap<u64, (Rc<Provider>, Action)>>,
     engine_has_asked: Cell<bool>,
 }
 
 /// Counts as a change in flight until it is dropped.
 pub struct InFlight<'a> {
     stops: &'a Stops,
+    number: u64,
     provider: &'a Rc<Provider>,
-    is_delete: bool,
 }
 
 impl Stops {
@@ -55,8 +48,7 @@ impl Stops {
             launcher,
             stage: watch::Sender::new(Stopping::No),
             ladder_runs: watch::Sender::new(false),
-            changes_in_flight: watch::Sender::new(0),
-            deleting: RefCell::default(),
+            in_flight: watch::Sender::default(),
             engine_has_asked: Cell::new(false),
         }
     }
@@ -75,8 +67,8 @@ impl Stops {
             return;
         }
         for provider in self.launcher.running() {
-            let is_deleting = self.deleting.borrow().iter().any(|other| Rc::ptr_eq(other, &provider));
-            if is_deleting || provider.changes_in_flight.get() == 0 {
+            let changes = self.changes_of(&provider);
+            if changes.is_empty() || changes.contains(&Action::Delete) {
                 provider.ask_to_stop();
             }
         }
@@ -91,7 +83,7 @@ impl Stops {
     }
 
     pub fn pass_on(&self) {
-        self.advance_to(Stopping::PassedOn);
+        self.advance_to(Stopping::Asked);
         for provider in self.launcher.running() {
             provider.ask_to_stop();
         }
@@ -111,22 +103,39 @@ impl Stops {
         *self.stage.borrow() >= stage
     }
 
-    pub async fn reached(&self, stage: Stopping) {
+    async fn reached(&self, stage: Stopping) {
         let _ = self.stage.subscribe().wait_for(|now| *now >= stage).await;
     }
 
-    pub fn change_starts<'a>(&'a self, provider: &'a Rc<Provider>, action: Option<Action>) -> InFlight<'a> {
-        let is_delete = action == Some(Action::Delete);
-        if is_delete {
-            self.deleting.borrow_mut().push(provider.clone());
+    /// Waits for something, unless the stop reaches this stage first.
+    pub async fn unless<T>(&self, stage: Stopping, awaited: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            result = awaited => Some(result),
+            () = self.reached(stage) => None,
         }
-        provider.changes_in_flight.set(provider.changes_in_flight.get() + 1);
-        self.changes_in_flight.send_modify(|count| *count += 1);
-        InFlight { stops: self, provider, is_delete }
+    }
+
+    pub fn change_starts<'a>(
+        &'a self,
+        number: u64,
+        provider: &'a Rc<Provider>,
+        action: Action,
+    ) -> InFlight<'a> {
+        self.in_flight.send_modify(|changes| drop(changes.insert(number, (provider.clone(), action))));
+        InFlight { stops: self, number, provider }
+    }
+
+    pub fn has_create_in_flight(&self) -> bool {
+        self.in_flight.borrow().values().any(|(_, action)| *action == Action::Create)
     }
 
     pub async fn all_changes_answered(&self) {
-        let _ = self.changes_in_flight.subscribe().wait_for(|count| *count == 0).await;
+        let _ = self.in_flight.subscribe().wait_for(HashMap::is_empty).await;
+    }
+
+    fn changes_of(&self, provider: &Rc<Provider>) -> Vec<Action> {
+        let changes = self.in_flight.borrow();
+        changes.values().filter(|(other, _)| Rc::ptr_eq(other, provider)).map(|(_, action)| *action).collect()
     }
 
     fn advance_to(&self, stage: Stopping) {
@@ -138,16 +147,8 @@ impl Stops {
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        let mut deleting = self.stops.deleting.borrow_mut();
-        if self.is_delete
-            && let Some(index) = deleting.iter().position(|other| Rc::ptr_eq(other, self.provider))
-        {
-            deleting.swap_remove(index);
-        }
-        let left = self.provider.changes_in_flight.get() - 1;
-        self.provider.changes_in_flight.set(left);
-        self.stops.changes_in_flight.send_modify(|count| *count -= 1);
-        if left == 0 && self.stops.has_reached(Stopping::Asked) {
+        self.stops.in_flight.send_modify(|changes| drop(changes.remove(&self.number)));
+        if self.stops.has_reached(Stopping::Asked) && self.stops.changes_of(self.provider).is_empty() {
             // It may still be reading something.
             self.provider.ask_to_stop();
         }

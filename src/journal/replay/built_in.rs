@@ -4,7 +4,7 @@
 //! in the configuration. Where they cannot be had exactly, the object is left out.
 
 use super::{
-    Context, Effect, Replay,
+    Context, Replay,
     objects::{Objects, Standing},
     schema::{Schema, Type},
     value::{self, Attributes},
@@ -32,28 +32,20 @@ impl Replay<'_> {
             return Vec::new();
         };
         let block = address.block();
-        let existing = self.objects.iter().filter(|object| object.standing == Standing::InState);
-        let users = existing.map(|object| &object.entry.address).filter(|user| {
+        let users = self.objects.in_state().map(|object| &object.entry.address).filter(|user| {
             self.context.resource(user).is_some_and(|user| user.built_in_inputs.contains(&block))
         });
         users.collect::<BTreeSet<_>>().into_iter().map(Address::to_string).collect()
     }
 }
 
-pub fn apply(context: &Context, objects: &mut Objects) -> Vec<Effect> {
+pub fn apply(context: &Context, objects: &mut Objects) {
     let changed = context.finished.keys().map(|(address, _)| address);
-    let addresses: BTreeSet<&Address> = changed.filter(|address| address.type_name() == TYPE).collect();
-    let mut effects = Vec::new();
-    for address in addresses {
-        if !is_clear(context, objects, address) {
-            continue;
-        }
-        for (action, object) in replay_at(context, objects, address) {
-            objects.changed.insert(address.clone());
-            effects.push(Effect { action, object, failed: false });
+    for address in BTreeSet::from_iter(changed.filter(|address| address.type_name() == TYPE)) {
+        if is_clear(context, objects, address) {
+            replay_at(context, objects, address);
         }
     }
-    effects
 }
 
 /// Whether the plan bears the engine's lines out, and those lines can only be about the objects that are known.
@@ -68,13 +60,13 @@ fn is_clear(context: &Context, objects: &Objects, address: &Address) -> bool {
         && objects.at(address).all(|number| !objects[number].entry.is_deposed())
 }
 
-fn replay_at(context: &Context, objects: &mut Objects, address: &Address) -> Vec<(Action, usize)> {
-    let (mut changes, mut old) = (Vec::new(), objects.current_at(address));
+fn replay_at(context: &Context, objects: &mut Objects, address: &Address) {
+    let mut old = objects.current_at(address);
     if context.has_finished(address, Action::Delete)
         && let Some(destroyed) = old.take()
     {
         objects[destroyed].standing = Standing::Removed;
-        changes.push((Action::Delete, destroyed));
+        objects.note_change(Action::Delete, destroyed, false);
     }
     if let Some(Some(id)) = context.finished.get(&(address.clone(), Action::Create))
         && is_uuid(id)
@@ -86,16 +78,15 @@ fn replay_at(context: &Context, objects: &mut Objects, address: &Address) -> Vec
         }
         let new = objects.add(Entry::at(address.clone()), attributes.fingerprint, Standing::InState);
         write(context, objects, new, &attributes);
-        changes.push((Action::Create, new));
+        objects.note_change(Action::Create, new, false);
     } else if context.has_finished(address, Action::Update)
         && let Some(updated) = old
-        && let Some(id) = context.stored(TYPE, objects[updated].entry.attributes()).id()
+        && let Some(id) = value::id_in(&objects[updated].entry.attributes())
         && let Some(attributes) = attributes(context, address, &id, Action::Update)
     {
         write(context, objects, updated, &attributes);
-        changes.push((Action::Update, updated));
+        objects.note_change(Action::Update, updated, false);
     }
-    changes
 }
 
 /// The engine's id always is one. Anything else has been masked or cut short on its way.

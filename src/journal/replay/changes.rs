@@ -4,9 +4,10 @@
 //! can be applied at the place of its call.
 
 use super::{
-    Cause, Context, Doubt, Effect,
+    Cause, Context, Doubt,
+    announcements::Announcements,
     objects::{Object, Objects, Standing},
-    value::{self, Attributes, Fingerprint},
+    value::{self, Attributes, Fingerprint, id_in},
 };
 use crate::{
     engine::{
@@ -21,11 +22,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 struct Changer<'a> {
     context: &'a Context<'a>,
     objects: &'a mut Objects,
-    records: &'a [Record],
-    effects: Vec<Effect>,
     doubts: Vec<Doubt>,
-    /// The changes that the engine has announced, and that no call has been matched with.
-    announced: BTreeMap<Action, BTreeSet<Address>>,
+    announcements: Announcements,
     /// Calls for one of several objects with equal values, by action and that value.
     for_twins: BTreeMap<(Action, Fingerprint), Twins<'a>>,
     /// Each create that deposed an object although the configuration does not ask for that.
@@ -36,8 +34,7 @@ struct Changer<'a> {
     destroyed_imports: HashSet<usize>,
     /// The updates that the engine finished with no call that is known to be theirs.
     uncalled_updates: Vec<Address>,
-    /// Worked out when first needed.
-    creates: Option<Creates<'a>>,
+    creates: Creates<'a>,
 }
 
 /// All the creates of the run.
@@ -60,36 +57,32 @@ struct Replacement<'a> {
     new: usize,
 }
 
-pub fn apply<'a>(
-    context: &'a Context<'a>,
-    objects: &'a mut Objects,
-    records: &'a [Record],
-) -> (Vec<Effect>, Vec<Doubt>) {
+pub fn apply<'a>(context: &'a Context<'a>, objects: &'a mut Objects) -> Vec<Doubt> {
     let mut changer = Changer {
         context,
         objects,
-        records,
-        effects: Vec::new(),
         doubts: Vec::new(),
-        announced: BTreeMap::new(),
+        announcements: Announcements::of(context.records),
         for_twins: BTreeMap::new(),
         unexplained: Vec::new(),
         over_imports: Vec::new(),
         destroyed_imports: HashSet::new(),
         uncalled_updates: Vec::new(),
-        creates: None,
+        creates: Creates::of(context),
     };
-    for record in records {
+    for record in context.records {
         match record {
-            Record::Printed(printed) => {
-                let step = printed.step();
+            Record::Printed(step) => {
                 let Some(address) = Address::parse(&step.address) else { continue };
-                let announced = changer.announced.entry(step.action).or_default();
+                let (action, announcements) = (step.action(), &mut changer.announcements);
                 if !step.finished {
-                    announced.insert(address);
-                } else if announced.remove(&address) && step.action == Action::Update {
-                    changer.uncalled_updates.push(address);
+                    announcements.started(action, &address);
+                    continue;
                 }
+                if action == Action::Update && announcements.is_open(action, &address) {
+                    changer.uncalled_updates.push(address.clone());
+                }
+                announcements.finished(action, &address);
             }
             Record::Call(call) => match call.request.change() {
                 Some(Action::Create) => changer.create(call),
@@ -104,27 +97,28 @@ pub fn apply<'a>(
     changer.undo_replacements_of_unplaced_imports();
     changer.update_marks();
     changer.forget_removed();
-    (changer.effects, changer.doubts)
+    changer.doubts
 }
 
 impl<'a> Changer<'a> {
-    fn answer(&self, call: &Call) -> Option<&'a Answer> {
-        self.context.answers.get(&call.number).copied()
-    }
-
     /// The answer that a receipt makes for a create that was cut short.
     fn stand_in(&self, call: &Call) -> Option<&'a Answer> {
         let cut_short = self.context.cut_short.get(&call.number)?;
-        cut_short.stand_in.as_ref().filter(|_| !self.objects.has_id_of(self.context, cut_short))
+        // Two entries for one object would have the engine destroy it under the other's feet.
+        let is_the_object = |Object { entry, .. }: &Object| {
+            entry.address.type_name() == call.request.type_name
+                && id_in(&entry.attributes()).as_deref() == Some(cut_short.id())
+        };
+        cut_short.stand_in.as_ref().filter(|_| !self.objects.in_state().any(is_the_object))
     }
 
     fn create(&mut self, call: &'a Call) {
         let mut candidates: Vec<Address> =
             call.addresses.iter().filter_map(|text| Address::parse(text)).collect();
         if candidates.is_empty() {
-            candidates = self.announced(call, Action::Create).cloned().collect();
+            candidates = self.announced(call, Action::Create);
         }
-        let Some(answer) = self.stand_in(call).or(self.answer(call)) else {
+        let Some(answer) = self.stand_in(call).or(self.context.answer(call)) else {
             return self.doubt(call, candidates, Cause::InFlight);
         };
         let attributes = match self.context.returned(call, answer) {
@@ -134,7 +128,7 @@ impl<'a> Changer<'a> {
         };
         let address = match (&candidates[..], call.addresses.len()) {
             ([certain], 1) => Some(certain.clone()),
-            _ => self.only_one_printed_with(call, &attributes, &candidates),
+            _ => id_in(&attributes.json).and_then(|id| self.only_one_printed_with(call, id, &candidates)),
         };
         let Some(address) = address else { return self.doubt(call, candidates, Cause::UnknownAddress) };
         if self.context.provider(&address, &call.provider).is_none() {
@@ -151,7 +145,7 @@ impl<'a> Changer<'a> {
         entry.set("status", self.is_tainted(call, answer, &address).then_some("tainted"));
         let new = self.objects.add(entry, attributes.fingerprint, Standing::InState);
         self.write_answer(new, call, answer, &attributes);
-        self.record(Action::Create, new, answer);
+        self.objects.note_change(Action::Create, new, answer.failed);
         if let Some(old) = old {
             self.make_room(Replacement { call, old, new });
         } else if replaces_an_import {
@@ -167,37 +161,21 @@ impl<'a> Changer<'a> {
         if self.context.has_finished(address, Action::Create) {
             return false;
         }
-        let is_rejected = self.context.schema(call).is_some_and(|schema| {
-            !answer.json
-                && value::is_rejected(
-                    &call.request.planned,
-                    &answer.object,
-                    &schema.object,
-                    answer.legacy_type_system,
-                )
-        });
+        let (planned, is_legacy) = (&call.request.planned, answer.legacy_type_system);
+        let schema = self.context.schema(call).filter(|_| !answer.json);
+        let is_rejected =
+            schema.is_some_and(|it| value::is_rejected(planned, &answer.object, &it.object, is_legacy));
         is_rejected || self.context.awaits_provisioners(address)
     }
 
     /// The candidate whose `Creation complete` has this object's id, if no other create can have printed that.
-    fn only_one_printed_with(
-        &mut self,
-        call: &'a Call,
-        attributes: &Attributes,
-        candidates: &[Address],
-    ) -> Option<Address> {
-        let id = attributes.id()?;
-        let (context, records) = (self.context, self.records);
-        let creates = self.creates.get_or_insert_with(|| Creates::of(context, records));
-        let unclaimed = candidates.iter().filter(|address| !creates.certain_addresses.contains(*address));
-        let mut printed = unclaimed.filter(|address| {
-            context
-                .finished
-                .get(&((*address).clone(), Action::Create))
-                .is_some_and(|printed| printed.as_ref() == Some(&id))
+    fn only_one_printed_with(&self, call: &Call, id: String, candidates: &[Address]) -> Option<Address> {
+        let mut printed = candidates.iter().filter(|&address| {
+            let printed_id = self.context.finished.get(&(address.clone(), Action::Create));
+            !self.creates.certain_addresses.contains(address) && printed_id == Some(&Some(id.clone()))
         });
         let (only, None) = (printed.next()?, printed.next()) else { return None };
-        (creates.uncertain_ids.get(&(&*call.request.type_name, id.clone())) == Some(&1)).then(|| only.clone())
+        (self.creates.uncertain_ids.get(&(&*call.request.type_name, id)) == Some(&1)).then(|| only.clone())
     }
 
     /// A new object has come to an address that has one, and no destroy came between.
@@ -247,7 +225,7 @@ impl<'a> Changer<'a> {
 
     fn undo_create(&mut self, call: &Call, new: usize) {
         self.objects.unplace(new);
-        self.effects.retain(|effect| effect.object != new);
+        self.objects.effects.retain(|effect| effect.object != new);
         self.doubt(call, vec![self.objects[new].entry.address.clone()], Cause::AddressTaken);
     }
 
@@ -259,44 +237,35 @@ impl<'a> Changer<'a> {
             if self.objects.changed.contains(&address) || self.doubts.iter().any(may_be_for_it) {
                 continue;
             }
-            let (Some(number), Some((_, schema))) =
-                (self.objects.current_at(&address), self.context.configured_schema(&address))
-            else {
-                continue;
-            };
+            let Some(number) = self.objects.current_at(&address) else { continue };
+            let Some(schema) = self.context.configured_schema(&address) else { continue };
             let object = &mut self.objects[number];
             let old_marks = object.entry.marks();
             self.context.set_configured(&mut object.entry);
             self.context.set_sensitive(&mut object.entry, schema);
             object.outdated_marks = Some(old_marks).filter(|old| *old != object.entry.marks());
-            self.objects.changed.insert(address);
-            self.effects.push(Effect { action: Action::Update, object: number, failed: false });
+            self.objects.note_change(Action::Update, number, false);
         }
     }
 
-    fn announced(&self, call: &Call, action: Action) -> impl Iterator<Item = &Address> {
-        let addresses = self.announced.get(&action).into_iter().flatten();
-        addresses.filter(|address| address.type_name() == call.request.type_name)
+    fn announced(&self, call: &Call, action: Action) -> Vec<Address> {
+        let addresses = self.announcements.open(action);
+        addresses.filter(|address| address.type_name() == call.request.type_name).cloned().collect()
     }
 
     /// Finds the object of an update or a destroy: it has the call's prior value, and among twins it is the one
     /// that the engine announced.
     fn match_and_change(&mut self, call: &'a Call, action: Action) {
+        let announced = self.announced(call, action);
         let Some(prior) = self.context.prior(call).map(|prior| prior.fingerprint) else {
-            return self.doubt(
-                call,
-                self.announced(call, action).cloned().collect(),
-                Cause::UnreadableAnswer,
-            );
+            return self.doubt(call, announced, Cause::UnreadableAnswer);
         };
-        let announced =
-            self.announced(call, action).filter_map(|address| self.best_at(address, prior, action));
-        let mut matches: Vec<usize> = announced.collect();
+        let mut matches = Vec::from_iter(announced.iter().filter_map(|at| self.best_at(at, prior, action)));
         if matches.is_empty() {
             matches = self.objects.with_version(prior).collect();
         }
         match matches[..] {
-            [] => self.doubt(call, self.announced(call, action).cloned().collect(), Cause::UnknownAddress),
+            [] => self.doubt(call, announced, Cause::UnknownAddress),
             [only] => self.change(call, action, only),
             _ => self.change_twin(call, action, prior, matches),
         }
@@ -309,17 +278,19 @@ impl<'a> Changer<'a> {
     }
 
     fn change_twin(&mut self, call: &'a Call, action: Action, prior: Fingerprint, twins: Vec<usize>) {
-        // One successful destroy of a twin is as good as another, so it may go to any twin that finished.
+        // One successful destroy of a twin is as good as another, so it may go to any twin that finished. The one
+        // that finishes next comes first, since no later call can be for it.
         let is_destroyed = |number: &&usize| {
             let entry = &self.objects[**number].entry;
             let is_alone = self.objects.at(&entry.address).count() == 1;
             (is_alone || entry.is_deposed())
-                && self.is_announced(&entry.address)
+                && self.announcements.is_open(Action::Delete, &entry.address)
                 && self.context.has_finished(&entry.address, Action::Delete)
         };
+        let turn = |number: &&usize| self.announcements.turn_to_finish(&self.objects[**number].entry.address);
         if action == Action::Delete
-            && self.answer(call).is_some_and(|answer| !answer.failed)
-            && let Some(&number) = twins.iter().find(is_destroyed)
+            && self.context.answer(call).is_some_and(|answer| !answer.failed)
+            && let Some(&number) = twins.iter().filter(is_destroyed).min_by_key(turn)
         {
             return self.change(call, action, number);
         }
@@ -328,23 +299,18 @@ impl<'a> Changer<'a> {
         waiting.calls.push(call);
     }
 
-    fn is_announced(&self, address: &Address) -> bool {
-        self.announced.get(&Action::Delete).is_some_and(|addresses| addresses.contains(address))
-    }
-
     /// If every twin had a call and all ended alike, it does not matter which was whose.
     fn settle_twins(&mut self) {
         for ((action, prior), Twins { mut objects, calls }) in std::mem::take(&mut self.for_twins) {
-            let is_done = |number: &usize| {
-                self.objects[*number].standing == Standing::Removed
-                    || (action == Action::Update
-                        && self.objects[*number].fingerprint != prior
-                        && self.objects.changed.contains(&self.objects[*number].entry.address))
+            let is_done = |object: &Object| {
+                let is_updated =
+                    object.fingerprint != prior && self.objects.changed.contains(&object.entry.address);
+                object.standing == Standing::Removed || (action == Action::Update && is_updated)
             };
-            objects.retain(|number| !is_done(number));
+            objects.retain(|number| !is_done(&self.objects[*number]));
             // Equal objects can differ as bytes, since a map's keys come in any order.
             let outcome = |call: &Call| {
-                let answer = self.answer(call)?;
+                let answer = self.context.answer(call)?;
                 let returned = self.context.returned(call, answer).map(|it| it.map(|it| it.fingerprint));
                 Some((returned, answer.failed, &answer.private, &answer.identity))
             };
@@ -367,10 +333,10 @@ impl<'a> Changer<'a> {
             return;
         }
         let address = self.objects[number].entry.address.clone();
-        if let Some(announced) = self.announced.get_mut(&action) {
-            announced.remove(&address);
-        }
-        let Some(answer) = self.answer(call) else { return self.doubt(call, vec![address], Cause::InFlight) };
+        self.announcements.called(action, &address);
+        let Some(answer) = self.context.answer(call) else {
+            return self.doubt(call, vec![address], Cause::InFlight);
+        };
         if !self.context.understands(&address) {
             return self.doubt(call, vec![address], Cause::UnknownSetting);
         }
@@ -378,29 +344,26 @@ impl<'a> Changer<'a> {
             (Err(_), _) => self.doubt(call, vec![address], Cause::UnreadableAnswer),
             (Ok(None), Action::Delete) if !answer.failed => {
                 self.objects[number].standing = Standing::Removed;
-                self.record(action, number, answer);
+                self.objects.note_change(action, number, answer.failed);
             }
             // An error with no object leaves the prior one.
             (Ok(None), _) => {}
             (Ok(Some(attributes)), Action::Delete) => {
                 self.objects.set_attributes(number, &attributes);
                 self.context.set_answer(&mut self.objects[number].entry, call, answer);
-                self.record(Action::Update, number, answer);
+                self.objects.note_change(Action::Update, number, answer.failed);
             }
             (Ok(Some(attributes)), _) => {
                 self.write_answer(number, call, answer, &attributes);
-                self.record(action, number, answer);
+                self.objects.note_change(action, number, answer.failed);
             }
         }
     }
 
     /// An imported object whose `import` block needs evaluating gets its address when the engine updates it.
     fn place_import(&mut self, call: &Call, action: Action, number: usize) -> bool {
-        let free: Vec<Address> = self
-            .announced(call, action)
-            .filter(|address| self.objects.ever_at(address).is_empty())
-            .cloned()
-            .collect();
+        let mut free = self.announced(call, action);
+        free.retain(|address| self.objects.ever_at(address).is_empty());
         if let [address] = &free[..]
             && let Some(provider) = self.context.provider(address, &call.provider)
         {
@@ -408,7 +371,7 @@ impl<'a> Changer<'a> {
             self.objects.place(number, address.clone());
             return true;
         }
-        if action == Action::Delete && self.answer(call).is_some_and(|answer| !answer.failed) {
+        if action == Action::Delete && self.context.answer(call).is_some_and(|answer| !answer.failed) {
             self.destroyed_imports.insert(number);
         }
         self.doubt(call, free, Cause::UnknownAddress);
@@ -418,23 +381,16 @@ impl<'a> Changer<'a> {
     /// Sets every field of an object that was created or updated.
     fn write_answer(&mut self, number: usize, call: &Call, answer: &Answer, attributes: &Attributes) {
         self.objects.set_attributes(number, attributes);
-        let entry = &mut self.objects[number].entry;
-        self.context.set_answer(entry, call, answer);
-        self.context.set_provider(entry, &call.provider);
-        self.context.set_configured(entry);
-        if let Some(schema) = self.context.schema(call) {
-            self.context.set_sensitive(entry, schema);
-        }
+        self.context.set_answer(&mut self.objects[number].entry, call, answer);
+        self.context.describe(&mut self.objects[number].entry, call);
     }
 
     fn forget_removed(&mut self) {
-        for object in self.objects.iter_mut() {
+        for object in self.objects.iter_mut().filter(|object| object.is_seen) {
             let address = &object.entry.address;
             let is_forgotten = match &self.context.facts.plan {
-                Some(_) => {
-                    object.is_seen && self.context.planned(address).is_some_and(|planned| planned.forget)
-                }
-                None => object.is_seen && self.context.facts.forgets(&address.block()),
+                Some(_) => self.context.planned(address).is_some_and(|planned| planned.forget),
+                None => self.context.facts.forgets(&address.block()),
             };
             // A replacement that forgets has its turn in `make_room`.
             if is_forgotten && self.context.resource(address).is_none() {
@@ -443,46 +399,31 @@ impl<'a> Changer<'a> {
         }
     }
 
-    fn record(&mut self, action: Action, object: usize, answer: &Answer) {
-        let address = self.objects[object].entry.address.clone();
-        self.objects.changed.insert(address);
-        self.effects.push(Effect { action, object, failed: answer.failed });
-    }
-
     fn doubt(&mut self, call: &Call, addresses: Vec<Address>, cause: Cause) {
         let Some(action) = call.request.change() else { return };
-        let answer = self.answer(call);
+        let answer = self.context.answer(call);
         let returned = answer.and_then(|answer| self.context.returned(call, answer).ok().flatten());
-        if answer.is_some_and(|answer| answer.failed)
-            && returned.is_none()
-            && cause != Cause::UnreadableAnswer
-        {
+        let has_done_nothing = answer.is_some_and(|answer| answer.failed) && returned.is_none();
+        if has_done_nothing && cause != Cause::UnreadableAnswer {
             return;
         }
         let type_name = call.request.type_name.clone();
-        let id_is_secret = self.context.id_is_secret(&type_name, &addresses);
-        let id = returned.or_else(|| self.context.prior(call)).and_then(|attributes| attributes.id());
-        self.doubts.push(Doubt {
-            action,
-            type_name,
-            addresses,
-            id: if id_is_secret { None } else { id },
-            cause: if answer.is_none() { Cause::InFlight } else { cause },
-        });
+        let id = returned.or_else(|| self.context.prior(call)).and_then(|attributes| id_in(&attributes.json));
+        let id = id.filter(|_| !self.context.id_is_secret(&type_name, &addresses));
+        let cause = if answer.is_none() { Cause::InFlight } else { cause };
+        self.doubts.push(Doubt { action, type_name, addresses, id, cause });
     }
 }
 
 impl<'a> Creates<'a> {
-    fn of(context: &Context, records: &'a [Record]) -> Self {
+    fn of(context: &Context<'a>) -> Self {
         let mut creates = Self::default();
-        for record in records {
-            let Record::Call(call) = record else { continue };
+        for (call, _) in context.changes().filter(|(_, action)| *action == Action::Create) {
             if let [certain] = &call.addresses[..] {
                 creates.certain_addresses.extend(Address::parse(certain));
-            } else if call.request.change() == Some(Action::Create)
-                && let Some(answer) = context.answers.get(&call.number)
+            } else if let Some(answer) = context.answer(call)
                 && let Ok(Some(attributes)) = context.returned(call, answer)
-                && let Some(id) = attributes.id()
+                && let Some(id) = id_in(&attributes.json)
             {
                 *creates.uncertain_ids.entry((&*call.request.type_name, id)).or_default() += 1;
             }

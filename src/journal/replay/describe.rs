@@ -61,6 +61,15 @@ impl Context<'_> {
         entry.set("identity", identity);
     }
 
+    /// Sets all that the configuration says of an object that this call has made, changed or imported.
+    pub fn describe(&self, entry: &mut Entry, call: &Call) {
+        self.set_provider(entry, &call.provider);
+        self.set_configured(entry);
+        if let Some(schema) = self.schema(call) {
+            self.set_sensitive(entry, schema);
+        }
+    }
+
     /// Only for an object that is known to be in the configuration. One that has left it is destroyed through
     /// the provider that it has.
     pub fn set_provider(&self, entry: &mut Entry, source: &str) {
@@ -87,7 +96,7 @@ impl Context<'_> {
     /// provider's schema is one of the engine's own.
     pub fn understands(&self, address: &Address) -> bool {
         let has_only_known_arguments = match (self.resource(address), self.configured_schema(address)) {
-            (Some(resource), Some((_, schema))) => {
+            (Some(resource), Some(schema)) => {
                 resource.arguments.iter().all(|name| schema.object.attribute(name).is_some())
             }
             _ => true,

@@ -1,6 +1,6 @@
 //! Corrects the ledger of what the engine printed with what the providers were really asked, and answered.
 
-use super::{Cause, Replay};
+use super::{Cause, Doubt, Replay, value::id_in};
 use crate::{
     engine::{
         address::Address,
@@ -19,95 +19,104 @@ impl Replay<'_> {
         let mut ledger = printed.clone();
         // A run that was fetched from a store has its journal, and not its output.
         if !printed.started_a_change() {
-            for record in self.records {
+            for record in self.context.records {
                 if let Record::Printed(line) = record {
                     ledger.add(Event::Step(line.step()));
                 }
             }
         }
-        let mut add = |address: &Address, action, id, finished| {
-            ledger.add(Event::Step(Step { address: address.to_string(), action, id, finished }));
-        };
         for (entry, action) in self.unprinted_changes() {
-            let type_name = entry.address.type_name();
-            let is_secret = self.context.id_is_secret(type_name, std::slice::from_ref(&entry.address));
-            let id = if is_secret { None } else { self.context.stored(type_name, entry.attributes()).id() };
-            add(&entry.address, action, id, true);
+            self.add_step(&mut ledger, &entry.address, action, id_in(&entry.attributes()), true);
         }
         for doubt in &self.doubts {
-            let is_certain = doubt.cause != Cause::InFlight && doubt.addresses.len() == 1;
-            for address in
-                doubt.addresses.iter().filter(|address| !self.context.has_finished(address, doubt.action))
-            {
-                let id = if doubt.addresses.len() == 1 { doubt.id.clone() } else { None };
-                add(address, doubt.action, id, is_certain && doubt.action == Action::Create);
-            }
+            self.add_doubt(&mut ledger, doubt);
         }
         // Should the state not get such an object, it stays uncertain, and a person has its id to go by.
         for cut_short in self.known_by_receipt() {
-            let address = std::slice::from_ref(&cut_short.address);
-            let is_secret = self.context.id_is_secret(cut_short.address.type_name(), address);
-            if !self.context.has_finished(&cut_short.address, Action::Create) {
-                add(
-                    &cut_short.address,
-                    Action::Create,
-                    (!is_secret).then(|| cut_short.id().to_owned()),
-                    false,
-                );
-            }
+            self.add_step(
+                &mut ledger,
+                &cut_short.address,
+                Action::Create,
+                Some(cut_short.id().into()),
+                false,
+            );
+            ledger.unanswered.insert((cut_short.address.to_string(), Action::Create));
         }
-        let by_receipt =
-            self.known_by_receipt().map(|cut_short| (cut_short.address.to_string(), Action::Create));
-        ledger.unanswered.extend(by_receipt);
         self.add_calls_without_an_outcome(&mut ledger);
         if is_whole {
             self.drop_changes_never_asked_for(&mut ledger);
         }
+        ledger.not_replayed = self.addresses_not_replayed(&ledger);
         ledger
+    }
+
+    fn addresses_not_replayed(&self, ledger: &Ledger) -> BTreeSet<String> {
+        let effects = self.objects.effects.iter();
+        let replayed: BTreeSet<(&Address, Action)> =
+            effects.map(|effect| (&self.objects[effect.object].entry.address, effect.action)).collect();
+        let created = ledger.created.keys().map(|address| (address, Action::Create));
+        let updated = ledger.updated.iter().map(|address| (address, Action::Update));
+        let deleted = ledger.deleted.keys().map(|address| (address, Action::Delete));
+        let mut left_out = BTreeSet::new();
+        for (address, action) in created.chain(updated).chain(deleted) {
+            if !Address::parse(address).is_some_and(|address| replayed.contains(&(&address, action))) {
+                left_out.insert(address.clone());
+            }
+        }
+        left_out
     }
 
     /// The changes that a provider finished, and that the engine did not live to print, or never heard of.
     pub fn unprinted_changes(&self) -> impl Iterator<Item = (&Entry, Action)> {
-        let succeeded = self.effects.iter().filter(|effect| !effect.failed);
+        let succeeded = self.objects.effects.iter().filter(|effect| !effect.failed);
         let changes = succeeded.map(|effect| (&self.objects[effect.object].entry, effect.action));
         changes.filter(|(entry, action)| !self.context.has_finished(&entry.address, *action))
     }
 
-    fn changing_calls(&self) -> impl Iterator<Item = (&Call, Action)> {
-        self.records.iter().filter_map(|record| match record {
-            Record::Call(call) => Some((&**call, call.request.change()?)),
-            _ => None,
-        })
+    /// Adds a line as the engine would have printed it, unless the engine has said that this change finished.
+    fn add_step(
+        &self,
+        ledger: &mut Ledger,
+        at: &Address,
+        action: Action,
+        id: Option<String>,
+        finished: bool,
+    ) {
+        if !self.context.has_finished(at, action) {
+            let id = id.filter(|_| !self.context.id_is_secret(at.type_name(), std::slice::from_ref(at)));
+            ledger.add(Event::Step(Step { address: at.to_string(), action, id, finished }));
+        }
+    }
+
+    fn add_doubt(&self, ledger: &mut Ledger, Doubt { action, type_name, addresses, id, cause }: &Doubt) {
+        let (is_certain, is_create) = (addresses.len() == 1, *action == Action::Create);
+        if addresses.is_empty() && is_create {
+            ledger.nameless_creates.insert(type_name.clone());
+        }
+        for address in addresses {
+            let exists = is_certain && is_create && *cause != Cause::InFlight;
+            self.add_step(ledger, address, *action, id.clone().filter(|_| is_certain), exists);
+            if *cause == Cause::InFlight {
+                ledger.unanswered.insert((address.to_string(), *action));
+            }
+        }
     }
 
     /// Adds what only the journal knows of the calls that did not succeed.
     fn add_calls_without_an_outcome(&self, ledger: &mut Ledger) {
-        for doubt in &self.doubts {
-            match &doubt.addresses[..] {
-                [] if doubt.action == Action::Create => {
-                    ledger.nameless_creates.insert(doubt.type_name.clone());
-                }
-                addresses if doubt.cause == Cause::InFlight => {
-                    ledger
-                        .unanswered
-                        .extend(addresses.iter().map(|address| (address.to_string(), doubt.action)));
-                }
-                _ => {}
-            }
-        }
-        for (call, action) in self.changing_calls() {
-            match (self.context.answers.get(&call.number), &call.addresses[..]) {
+        for (call, action) in self.context.changes() {
+            match (self.context.answer(call), &call.addresses[..]) {
                 (Some(answer), [address]) if answer.not_sent => {
                     drop(ledger.open.remove(&(address.clone(), action)))
                 }
                 (Some(answer), _) if answer.not_sent || !answer.failed => {}
                 (answer, addresses) if action == Action::Create => {
-                    // A journal whose calls have no times does not record `after_stop` either.
-                    if let (Some(answer), [address]) = (answer, addresses)
-                        && call.started_millis > 0
-                        && !answer.after_stop
-                    {
-                        ledger.failed_before_stop.insert(address.clone());
+                    if let (Some(answer), [address]) = (answer, addresses) {
+                        ledger.failed_creates.insert(address.clone());
+                        // A journal whose calls have no times does not record `after_stop` either.
+                        if call.started_millis > 0 && !answer.after_stop {
+                            ledger.failed_before_stop.insert(address.clone());
+                        }
                     }
                     self.describe_create(call, ledger);
                 }
@@ -138,7 +147,8 @@ impl Replay<'_> {
             return None;
         }
         let schema = context.schema(call)?;
-        let planned = context.unpack(call, &call.request.planned).ok()??.value();
+        let planned = context.unpack(call, &call.request.planned).ok()??;
+        let planned: Value = serde_json::from_str(planned.json.get()).ok()?;
         let mut entry = Entry::at(address);
         entry.set("attributes", Some(&planned));
         context.set_sensitive(&mut entry, schema);
@@ -161,11 +171,8 @@ impl Replay<'_> {
     /// The engine prints that a change starts before it calls the provider, and may have died in between.
     fn drop_changes_never_asked_for(&self, ledger: &mut Ledger) {
         let mut unclear_types = BTreeSet::new();
-        for (call, action) in self.changing_calls() {
-            let Some(answer) = self.context.answers.get(&call.number).filter(|answer| !answer.not_sent)
-            else {
-                continue;
-            };
+        for (call, action) in self.context.changes() {
+            let Some(answer) = self.context.answer(call).filter(|answer| !answer.not_sent) else { continue };
             // A provider that cannot read back what it has just made answers with no object, and no error.
             let has_vanished =
                 action != Action::Delete && matches!(self.context.returned(call, answer), Ok(None));

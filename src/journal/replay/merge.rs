@@ -7,7 +7,7 @@
 use super::{
     Doubt, Replay, dependencies,
     objects::{self, Object, Standing},
-    value::Fingerprint,
+    value::{Fingerprint, id_in},
 };
 use crate::{
     engine::{
@@ -54,14 +54,6 @@ struct Backend {
     is_written: bool,
 }
 
-/// The addresses at which the backend's state has what the replay never had, or lacks what it still has.
-#[derive(Default)]
-struct Ahead<'a> {
-    /// The journal says why the engine may know more there.
-    accounted_for: HashSet<&'a Address>,
-    unexplained: Vec<&'a Address>,
-}
-
 impl Replay<'_> {
     /// The state that the run started from. Empty if there was none.
     pub fn starting_state(&self) -> &[u8] {
@@ -80,16 +72,10 @@ impl Replay<'_> {
     pub fn over(&self, saved: &[u8], writer: Writer, new_lineage: &str) -> Result<Merged, Changed> {
         let mut document = Document::parse(saved).ok_or(Changed { at: None })?;
         let backend = self.read_backend(&document)?;
-        let Ahead { accounted_for: mut ahead, unexplained } = self.addresses_ahead(&backend);
-        if let Some(address) = unexplained.first()
-            && !(backend.is_written && writer == Writer::ThisRun)
-        {
-            return Err(Changed { at: Some(address.to_string()) });
-        }
-        ahead.extend(unexplained);
+        let mut ahead = self.addresses_ahead(&backend, writer)?;
         // A person may have created a destroyed object again, equal in every attribute.
         if backend.is_written && writer == Writer::Unknown {
-            let destroyed = self.effects.iter().filter(|effect| effect.action == Action::Delete);
+            let destroyed = self.objects.effects.iter().filter(|effect| effect.action == Action::Delete);
             let unsaved = destroyed
                 .map(|effect| &self.objects[effect.object])
                 .filter(|object| self.lacks(&backend, object, Action::Delete));
@@ -97,7 +83,7 @@ impl Replay<'_> {
         }
 
         let mut recovered = BTreeSet::new();
-        for effect in &self.effects {
+        for effect in &self.objects.effects {
             let object = &self.objects[effect.object];
             if !ahead.contains(&object.entry.address) && self.lacks(&backend, object, effect.action) {
                 recovered.insert((object.entry.address.to_string(), effect.action));
@@ -108,10 +94,8 @@ impl Replay<'_> {
             ahead.contains(address) || (backend.is_written && !self.objects.changed.contains(address))
         };
         document.entries.clear();
-        for object in self.objects.iter().filter(|object| object.standing == Standing::InState) {
-            if !keeps_saved(&object.entry.address) {
-                document.entries.push(self.final_entry(&backend, object));
-            }
+        for object in self.objects.in_state().filter(|object| !keeps_saved(&object.entry.address)) {
+            document.entries.push(self.final_entry(&backend, object));
         }
         for (_, saved) in backend.objects.iter().filter(|(address, _)| keeps_saved(address)) {
             document.entries.extend(saved.iter().map(|saved| saved.entry.clone()));
@@ -129,30 +113,27 @@ impl Replay<'_> {
         let mut awaiting_moves = HashSet::new();
         // A person may have imported an object of this run at another address.
         let mut elsewhere = HashSet::new();
+        let type_and_id = |entry: &Entry| (entry.address.type_name().to_owned(), id_in(&entry.attributes()));
         let mut providers = BTreeMap::new();
         for (entry, destination) in document.entries.iter().zip(self.context.destinations(&document)) {
-            let type_name = entry.address.type_name();
             if destination != entry.address {
                 awaiting_moves.insert(destination.0[0].name.clone());
             }
             if self.objects.ever_at(&destination).is_empty() {
-                elsewhere
-                    .insert((type_name.to_owned(), self.context.stored(type_name, entry.attributes()).id()));
+                elsewhere.insert(type_and_id(entry));
             }
             providers.insert(entry.address.clone().with_key(None), entry.provider_block().to_owned());
             taken.extend([entry.address.clone(), destination]);
         }
 
         let mut recovered = BTreeSet::new();
-        for effect in self.effects.iter().filter(|effect| effect.action == Action::Create) {
+        for effect in self.objects.effects.iter().filter(|effect| effect.action == Action::Create) {
             let Object { entry, standing, .. } = &self.objects[effect.object];
-            let type_name = entry.address.type_name();
-            let id = self.context.stored(type_name, entry.attributes()).id();
             let shared_provider = providers.get(&entry.address.clone().with_key(None));
             if *standing == Standing::InState
                 && !taken.contains(&entry.address)
                 && !awaiting_moves.contains(&entry.address.0[0].name)
-                && !elsewhere.contains(&(type_name.to_owned(), id))
+                && !elsewhere.contains(&type_and_id(entry))
                 && shared_provider.is_none_or(|provider| provider == entry.provider_block())
             {
                 recovered.insert((entry.address.to_string(), Action::Create));
@@ -187,13 +168,19 @@ impl Replay<'_> {
             // A state that the engine wrote has had the moves, and a second round of them can go further.
             let has_moved = is_written && !self.objects.ever_at(&unmoved.address).is_empty();
             let entry = if has_moved { unmoved.clone() } else { moved };
-            let fingerprint = self.context.stored(entry.address.type_name(), entry.attributes()).fingerprint;
+            let fingerprint = self.context.fingerprint(&entry);
             objects.entry(entry.address.clone()).or_default().push(Saved { entry, fingerprint });
         }
         Ok(Backend { objects, is_written })
     }
 
-    fn addresses_ahead<'a>(&'a self, backend: &'a Backend) -> Ahead<'a> {
+    /// The addresses at which the backend's state has what the replay never had, or lacks what it still has. Each
+    /// is an error, unless the journal says why the engine may know more there, or the run wrote that state.
+    fn addresses_ahead<'a>(
+        &'a self,
+        backend: &'a Backend,
+        writer: Writer,
+    ) -> Result<HashSet<&'a Address>, Changed> {
         let mut doubtful: HashSet<&Address> = self.doubts.iter().flat_map(|doubt| &doubt.addresses).collect();
         // The create may have finished after the journal's end.
         doubtful.extend(self.known_by_receipt().map(|cut_short| &cut_short.address));
@@ -206,39 +193,35 @@ impl Replay<'_> {
                 || !self.context.understands(address)
                 || (is_unjournalled(address) && self.context.started.contains(address))
         };
-        let mut ahead = Ahead::default();
+        let mut ahead = HashSet::new();
+        let allow = |address: &'a Address, has_own_reason: bool| {
+            let is_explained = has_own_reason || is_accounted_for(address) || writer == Writer::ThisRun;
+            if backend.is_written && is_explained {
+                Ok(address)
+            } else {
+                Err(Changed { at: Some(address.to_string()) })
+            }
+        };
         for Saved { entry, fingerprint } in backend.objects.values().flatten() {
             let history = self.objects.ever_at(&entry.address);
-            if !entry.is_managed()
-                || history.iter().any(|number| self.objects[*number].versions.contains(fingerprint))
-            {
-                continue;
+            let is_known = history.iter().any(|number| self.objects[*number].versions.contains(fingerprint));
+            if entry.is_managed() && !is_known {
+                let is_refreshed = is_unjournalled(&entry.address) && !history.is_empty();
+                let mut equal = self.objects.with_version(*fingerprint);
+                let is_imported = equal.any(|number| self.objects[number].standing == Standing::Unplaced);
+                ahead.insert(allow(&entry.address, is_refreshed || is_imported)?);
             }
-            let is_refreshed = is_unjournalled(&entry.address) && !history.is_empty();
-            let is_imported = self
-                .objects
-                .with_version(*fingerprint)
-                .any(|number| self.objects[number].standing == Standing::Unplaced);
-            ahead.add(
-                &entry.address,
-                backend.is_written && (is_accounted_for(&entry.address) || is_refreshed || is_imported),
-            );
         }
-        for object in
-            self.objects.iter().filter(|object| object.is_from_start && object.standing == Standing::InState)
-        {
-            let address = &object.entry.address;
-            if !object.entry.is_managed()
-                || ahead.accounted_for.contains(address)
-                || backend.has(address, &object.versions)
-            {
-                continue;
+        for object in self.objects.in_state().filter(|object| object.is_from_start) {
+            let Object { entry, versions, may_be_gone, converts_to, .. } = object;
+            let is_saved =
+                backend.at(&entry.address).iter().any(|saved| versions.contains(&saved.fingerprint));
+            if entry.is_managed() && !is_saved && !ahead.contains(&entry.address) {
+                let may_have_left = *may_be_gone || converts_to.is_some() || self.may_be_forgotten(entry);
+                ahead.insert(allow(&entry.address, may_have_left)?);
             }
-            let may_have_left =
-                object.may_be_gone || object.converts_to.is_some() || self.may_be_forgotten(&object.entry);
-            ahead.add(address, backend.is_written && (is_accounted_for(address) || may_have_left));
         }
-        ahead
+        Ok(ahead)
     }
 
     /// Whether the engine would take this object out of the state with no call, if it had left the configuration.
@@ -250,17 +233,15 @@ impl Replay<'_> {
 
     /// Whether the backend's state lacks this finished change.
     fn lacks(&self, backend: &Backend, object: &Object, action: Action) -> bool {
-        let saved = backend.objects.get(&object.entry.address).map_or(&[][..], Vec::as_slice);
+        let saved = backend.at(&object.entry.address);
         if !backend.is_written {
             return true;
         }
         if action == Action::Delete {
             // An equal object may have taken its place.
             let is_equal = |fingerprint| object.versions.contains(fingerprint);
-            let remaining = self
-                .objects
-                .at(&object.entry.address)
-                .filter(|number| is_equal(&self.objects[*number].fingerprint));
+            let remaining = self.objects.at(&object.entry.address).map(|number| &self.objects[number]);
+            let remaining = remaining.filter(|other| is_equal(&other.fingerprint));
             return saved.iter().filter(|saved| is_equal(&saved.fingerprint)).count() > remaining.count();
         }
         let is_tainted = self.final_entry(backend, object).is_tainted();
@@ -272,14 +253,9 @@ impl Replay<'_> {
     fn final_entry(&self, backend: &Backend, object: &Object) -> Entry {
         let address = &object.entry.address;
         // A replacement can equal the object that it replaced, and then the saved entry may be the old one's.
-        let has_twin = self
-            .objects
-            .ever_at(address)
-            .iter()
-            .filter(|number| self.objects[**number].versions.contains(&object.fingerprint))
-            .count()
-            > 1;
-        match backend.objects.get(address).into_iter().flatten().find(|saved| saved.is(object)) {
+        let history = self.objects.ever_at(address).iter().map(|number| &self.objects[*number]);
+        let has_twin = history.filter(|other| other.versions.contains(&object.fingerprint)).count() > 1;
+        match backend.at(address).iter().find(|saved| saved.is(object)) {
             Some(saved) if backend.is_written && !has_twin => {
                 let mut entry = saved.entry.clone();
                 // The engine saves a new object before its provisioners run, and taints it only if they fail.
@@ -289,16 +265,6 @@ impl Replay<'_> {
                 entry
             }
             _ => object.entry.clone(),
-        }
-    }
-}
-
-impl<'a> Ahead<'a> {
-    fn add(&mut self, address: &'a Address, is_accounted_for: bool) {
-        if is_accounted_for {
-            self.accounted_for.insert(address);
-        } else {
-            self.unexplained.push(address);
         }
     }
 }
@@ -313,7 +279,7 @@ impl Saved {
 }
 
 impl Backend {
-    fn has(&self, address: &Address, versions: &[Fingerprint]) -> bool {
-        self.objects.get(address).into_iter().flatten().any(|saved| versions.contains(&saved.fingerprint))
+    fn at(&self, address: &Address) -> &[Saved] {
+        self.objects.get(address).map_or(&[], Vec::as_slice)
     }
 }

@@ -3,6 +3,7 @@
 //! Where the journal leaves a doubt, the replay changes nothing and names the object: the next apply acts on
 //! the state, so a wrong one is worse than a named loss.
 
+mod announcements;
 mod built_in;
 mod changes;
 mod dependencies;
@@ -28,9 +29,9 @@ use super::{
 use crate::{
     engine::{
         address::Address,
-        document::Document,
+        document::{Document, Entry},
         ledger::Ledger,
-        output::{Action, Step, intent::Intent},
+        output::{Action, intent::Intent},
     },
     rundir::format::incomplete::{Cause, Incomplete},
 };
@@ -38,24 +39,13 @@ use objects::Objects;
 use schema::{Schema, Type};
 use serde_json::value::RawValue;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use value::{Attributes, Malformed};
+use value::{Attributes, Fingerprint, Malformed};
 
 pub struct Replay<'a> {
-    records: &'a [Record],
     context: Context<'a>,
     start: Document,
     objects: Objects,
-    /// The changes that finished, in order.
-    effects: Vec<Effect>,
     doubts: Vec<Doubt>,
-}
-
-/// A change that finished, and the object that it was made to.
-struct Effect {
-    action: Action,
-    object: usize,
-    /// The provider reported an error, and returned an object all the same.
-    failed: bool,
 }
 
 /// A change that the replay could not bring into the state.
@@ -69,9 +59,11 @@ pub struct Doubt {
     pub cause: Cause,
 }
 
-/// What the journal says as a whole, apart from the order of its calls.
+/// What the journal says as a whole.
+#[derive(Default)]
 struct Context<'a> {
-    start: &'a Start,
+    records: &'a [Record],
+    start: Start,
     facts: Facts,
     /// By resource type, and then by provider: `google` and `google-beta` have types of the same names.
     schemas: HashMap<&'a str, BTreeMap<&'a str, Schema>>,
@@ -95,9 +87,9 @@ struct Context<'a> {
 
 /// `ledger` is what the engine printed. It may say more than the journal does, or be empty.
 pub fn replay<'a>(records: &'a [Record], ledger: &Ledger) -> Result<Replay<'a>, Incomplete> {
-    let is_change =
-        |record: &Record| matches!(record, Record::Call(call) if call.request.method() == Method::Apply);
-    let first_change = records.iter().position(is_change).ok_or(Incomplete::NoChanges)?;
+    if !calls_in(records).any(|call| call.request.method() == Method::Apply) {
+        return Err(Incomplete::NoChanges);
+    }
     let context = Context::gather(records, ledger).ok_or(Incomplete::NoStart)?;
     let start = Document::parse(&context.start.state).ok_or(Incomplete::NoStart)?;
     let mut objects = match &context.facts.plan {
@@ -108,87 +100,85 @@ pub fn replay<'a>(records: &'a [Record], ledger: &Ledger) -> Result<Replay<'a>, 
         None => Objects::of_state(&context, &start),
     };
     if context.facts.plan.is_none() {
-        refreshes::apply(&context, &mut objects, &records[..first_change]);
+        refreshes::apply(&context, &mut objects);
     }
-    let (mut effects, doubts) = changes::apply(&context, &mut objects, records);
-    effects.extend(built_in::apply(&context, &mut objects));
-    Ok(Replay { records, context, start, objects, effects, doubts })
+    let doubts = changes::apply(&context, &mut objects);
+    built_in::apply(&context, &mut objects);
+    Ok(Replay { context, start, objects, doubts })
+}
+
+fn calls_in(records: &[Record]) -> impl Iterator<Item = &Call> {
+    records.iter().filter_map(|record| if let Record::Call(call) = record { Some(&**call) } else { None })
 }
 
 impl<'a> Context<'a> {
     fn gather(records: &'a [Record], ledger: &Ledger) -> Option<Self> {
+        let mut context = Self { records, ..Self::default() };
+        context.add_ledger(ledger);
         let (mut start, mut facts) = (None, None);
-        let (mut schema_records, mut answers) = (HashMap::new(), HashMap::new());
-        let mut steps = steps_of(ledger);
-        let mut secrets: HashMap<&str, HashSet<&str>> = HashMap::new();
-        let mut intents: HashMap<Address, Vec<Intent>> = HashMap::new();
-        let mut import_targets: HashMap<_, BTreeSet<Address>> = HashMap::new();
         for record in records {
             match record {
-                Record::Start(record) => start = Some(record),
+                Record::Start(record) => start = Some(record.clone()),
                 Record::Facts(json) => facts = serde_json::from_slice(json).ok(),
-                Record::Schema(schema) => {
-                    schema_records.insert((&schema.type_name, &schema.provider), schema);
+                Record::Schema(record) => {
+                    let of_type = context.schemas.entry(&record.type_name).or_default();
+                    of_type.extend(Schema::decode(record).map(|schema| (&*record.provider, schema)));
                 }
-                Record::Answer(answer) => {
-                    answers.insert(answer.number, answer);
+                Record::Answer(answer) => _ = context.answers.insert(answer.number, answer),
+                Record::Printed(line) => {
+                    context.add_step(&line.address, line.action(), &line.id, line.finished)
                 }
-                Record::Printed(printed) => steps.push(printed.step()),
-                Record::Planned(planned) => {
-                    let Some(address) = Address::parse(&planned.address) else { continue };
-                    match planned.intent() {
-                        Intent::Import { id } => {
-                            import_targets
-                                .entry((address.type_name().to_owned(), id))
-                                .or_default()
-                                .insert(address);
-                        }
-                        change => intents.entry(address).or_default().push(change),
-                    }
-                }
+                Record::Planned(line) => context.add_intent(&line.address, line.intent()),
                 Record::Secrets(record) => {
-                    secrets
-                        .entry(&record.type_name)
-                        .or_default()
-                        .extend(record.attributes.iter().map(String::as_str));
+                    let of_type = context.secrets.entry(&record.type_name).or_default();
+                    of_type.extend(record.attributes.iter().map(String::as_str));
                 }
                 Record::Call(_) | Record::Receipt(_) => {}
             }
         }
-        let mut schemas: HashMap<&str, BTreeMap<&str, Schema>> = HashMap::new();
-        for record in schema_records.into_values() {
-            let of_type = schemas.entry(&record.type_name).or_default();
-            of_type.extend(Schema::decode(record).map(|schema| (&*record.provider, schema)));
+        (context.start, context.facts) = (start?, facts?);
+        context.facts.planned_moves.extend(ledger.moved.iter().map(|(to, from)| (from.clone(), to.clone())));
+        for (type_name, of_type) in &context.schemas {
+            let shape = of_type.values().map(|schema| schema.object.clone()).reduce(Type::union);
+            context.shapes.extend(shape.map(|shape| (*type_name, shape)));
         }
-        let shape = |of_type: &BTreeMap<&str, Schema>| {
-            of_type.values().map(|it| it.object.clone()).reduce(Type::union)
-        };
-        let shapes = schemas.iter().filter_map(|(name, of_type)| Some((*name, shape(of_type)?))).collect();
-        let (mut finished, mut started) = (BTreeMap::new(), HashSet::new());
-        for step in steps {
-            let Some(address) = Address::parse(&step.address) else { continue };
-            if step.finished {
-                finished.insert((address.clone(), step.action), step.id);
-            }
-            started.insert(address);
-        }
-        let mut facts: Facts = facts?;
-        facts.planned_moves.extend(ledger.moved.iter().map(|(to, from)| (from.clone(), to.clone())));
-        let mut context = Self {
-            start: start?,
-            cut_short: HashMap::new(),
-            facts,
-            schemas,
-            shapes,
-            secrets,
-            answers,
-            finished,
-            started,
-            intents,
-            import_targets,
-        };
-        context.cut_short = context.find_cut_short(records);
+        context.cut_short = context.find_cut_short();
         Some(context)
+    }
+
+    fn add_ledger(&mut self, ledger: &Ledger) {
+        for (address, made) in &ledger.created {
+            made.iter().for_each(|created| self.add_step(address, Action::Create, &created.id, true));
+        }
+        ledger.updated.iter().for_each(|address| self.add_step(address, Action::Update, &None, true));
+        ledger.deleted.iter().for_each(|(address, id)| self.add_step(address, Action::Delete, id, true));
+        self.started.extend(ledger.open.keys().filter_map(|(address, _)| Address::parse(address)));
+    }
+
+    fn add_step(&mut self, address: &str, action: Action, id: &Option<String>, finished: bool) {
+        let Some(address) = Address::parse(address) else { return };
+        if finished {
+            self.finished.insert((address.clone(), action), id.clone());
+        }
+        self.started.insert(address);
+    }
+
+    fn add_intent(&mut self, address: &str, intent: Intent) {
+        let Some(address) = Address::parse(address) else { return };
+        if let Intent::Import { id } = intent {
+            self.import_targets.entry((address.type_name().to_owned(), id)).or_default().insert(address);
+        } else {
+            self.intents.entry(address).or_default().push(intent);
+        }
+    }
+
+    /// The calls that create, update or destroy.
+    fn changes(&self) -> impl Iterator<Item = (&'a Call, Action)> {
+        calls_in(self.records).filter_map(|call| Some((call, call.request.change()?)))
+    }
+
+    fn answer(&self, call: &Call) -> Option<&'a Answer> {
+        self.answers.get(&call.number).copied()
     }
 
     fn destinations(&self, state: &Document) -> Vec<Address> {
@@ -205,12 +195,10 @@ impl<'a> Context<'a> {
         self.schemas.get(&*call.request.type_name)?.get(&*call.provider)
     }
 
-    /// The source address of the provider that the configuration gives this object, and its schema.
-    fn configured_schema(&self, address: &Address) -> Option<(&str, &Schema)> {
-        let mut of_type = self.schemas.get(address.type_name())?.iter();
-        of_type
-            .find(|(source, _)| self.provider(address, source).is_some())
-            .map(|(source, schema)| (*source, schema))
+    /// The schema from the provider that the configuration gives this object.
+    fn configured_schema(&self, address: &Address) -> Option<&Schema> {
+        let of_type = self.schemas.get(address.type_name())?;
+        of_type.iter().find_map(|(source, schema)| self.provider(address, source).map(|_| schema))
     }
 
     fn intends(&self, address: &Address, intent: &Intent) -> bool {
@@ -226,6 +214,10 @@ impl<'a> Context<'a> {
         Attributes::new(type_name, json, self.shapes.get(type_name))
     }
 
+    fn fingerprint(&self, entry: &Entry) -> Fingerprint {
+        self.stored(entry.address.type_name(), entry.attributes()).fingerprint
+    }
+
     /// Attributes in msgpack. `None` is a null object.
     fn unpack(&self, call: &Call, msgpack: &[u8]) -> Result<Option<Attributes>, Malformed> {
         let json = value::to_json(msgpack, &self.schema(call).ok_or(Malformed)?.object)?;
@@ -239,29 +231,10 @@ impl<'a> Context<'a> {
 
     /// The object in an answer. `None` is a null object.
     fn returned(&self, call: &Call, answer: &Answer) -> Result<Option<Attributes>, Malformed> {
-        let type_name = &call.request.type_name;
-        if answer.json {
-            let json: Option<Box<RawValue>> =
-                serde_json::from_slice(&answer.object).map_err(|_| Malformed)?;
-            return Ok(json.map(|json| self.stored(type_name, json)));
+        if !answer.json {
+            return self.unpack(call, &answer.object);
         }
-        self.unpack(call, &answer.object)
+        let json: Option<Box<RawValue>> = serde_json::from_slice(&answer.object).map_err(|_| Malformed)?;
+        Ok(json.map(|json| self.stored(&call.request.type_name, json)))
     }
-}
-
-fn steps_of(ledger: &Ledger) -> Vec<Step> {
-    let step = |address: &str, action, id: &Option<String>, finished| Step {
-        address: address.to_owned(),
-        action,
-        id: id.clone(),
-        finished,
-    };
-    let mut steps = Vec::new();
-    for (address, made) in &ledger.created {
-        steps.extend(made.iter().map(|created| step(address, Action::Create, &created.id, true)));
-    }
-    steps.extend(ledger.updated.iter().map(|address| step(address, Action::Update, &None, true)));
-    steps.extend(ledger.deleted.iter().map(|(address, id)| step(address, Action::Delete, id, true)));
-    steps.extend(ledger.open.iter().map(|((address, action), id)| step(address, *action, id, false)));
-    steps
 }

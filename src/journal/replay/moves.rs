@@ -24,12 +24,9 @@ pub fn destinations(document: &Document, facts: &Facts, implies_module_moves: bo
     let mut statements: Vec<Statement> = facts.moves.iter().filter_map(Statement::parse).collect();
     let occupied = Occupied::by(document);
     if implies_module_moves {
-        let implied: Vec<Statement> = occupied
-            .modules
-            .iter()
-            .filter_map(|module| implied_for_module(module, facts, &statements))
-            .collect();
-        statements.extend(implied);
+        let implied =
+            occupied.modules.iter().filter_map(|module| implied_for_module(module, facts, &statements));
+        statements.extend(Vec::from_iter(implied));
     }
     // A move out of a module comes before the move of that module.
     statements.sort_by_key(|statement| std::cmp::Reverse(statement.module.0.len() + statement.from.0.len()));
@@ -37,9 +34,7 @@ pub fn destinations(document: &Document, facts: &Facts, implies_module_moves: bo
     let mut mentioned = HashSet::new();
     for (number, statement) in statements.iter().enumerate() {
         by_name.entry(&statement.from.0[statement.from.0.len() - 1].name).or_default().push(number);
-        for end in [&statement.from, &statement.to] {
-            mentioned.insert(Address([&statement.module.0[..], &end.0].concat()).block());
-        }
+        mentioned.extend(statement.ends().map(|end| end.block()));
     }
 
     let mut taken: HashMap<Address, &Address> = HashMap::new();
@@ -62,11 +57,8 @@ pub fn destinations(document: &Document, facts: &Facts, implies_module_moves: bo
             used.insert(number);
             address = to;
         }
-        if let Some(planned) =
-            facts.planned_moves.get(&entry.address.to_string()).and_then(|to| Address::parse(to))
-        {
-            address = planned;
-        }
+        let planned = facts.planned_moves.get(&entry.address.to_string());
+        let address = planned.and_then(|to| Address::parse(to)).unwrap_or(address);
         let is_taken = *taken.entry(address.clone()).or_insert(&entry.address) != &entry.address;
         destinations.push(if is_taken { entry.address.clone() } else { address });
     }
@@ -77,12 +69,9 @@ fn implied_for_module(module: &[Part], facts: &Facts, explicit: &[Statement]) ->
     let from = Address(module.to_vec());
     let block = from.block();
     let to = with_key_for(*facts.calls.get(&block)?, &from)?;
-    let is_mentioned = explicit.iter().any(|statement| {
-        [&statement.from, &statement.to].into_iter().any(|end| {
-            let end = Address([&statement.module.0[..], &end.0].concat());
-            let module_length = end.0.len() - usize::from(end.type_name() != "module");
-            Address(end.0[..module_length].to_vec()).block() == block
-        })
+    let is_mentioned = explicit.iter().flat_map(Statement::ends).any(|end| {
+        let module_length = end.0.len() - usize::from(end.type_name() != "module");
+        Address(end.0[..module_length].to_vec()).block() == block
     });
     (!is_mentioned).then(|| Statement { module: Address::default(), from, to, is_whole: false })
 }
@@ -124,6 +113,11 @@ impl Statement {
         let (from, to) = (Address::parse(&block.from)?, Address::parse(&block.to)?);
         let is_whole = from.0.last()?.key.is_none() && to.0.last()?.key.is_none();
         Some(Self { module: Address::parse(block.module.trim_end_matches('.'))?, from, to, is_whole })
+    }
+
+    /// `from` and `to`, each with the module in front.
+    fn ends(&self) -> [Address; 2] {
+        [&self.from, &self.to].map(|end| Address([&self.module.0[..], &end.0].concat()))
     }
 
     fn apply(&self, address: &Address, occupied: &Occupied) -> Option<Address> {

@@ -7,12 +7,14 @@ use super::{
 use crate::engine::{
     address::Address,
     document::{Document, Entry},
+    output::Action,
 };
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    ops::{Index, IndexMut},
+    ops::{Deref, DerefMut},
 };
 
+#[derive(Default)]
 pub struct Object {
     pub entry: Entry,
     pub fingerprint: Fingerprint,
@@ -33,8 +35,9 @@ pub struct Object {
     pub outdated_marks: Option<BTreeSet<String>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Standing {
+    #[default]
     InState,
     /// Destroyed, forgotten, or found gone.
     Removed,
@@ -42,6 +45,15 @@ pub enum Standing {
     Unplaced,
 }
 
+/// A change that finished, and the object that it was made to.
+pub struct Effect {
+    pub action: Action,
+    pub object: usize,
+    /// The provider reported an error, and returned an object all the same.
+    pub failed: bool,
+}
+
+/// An object's number is its place in the slice that this stands for.
 #[derive(Default)]
 pub struct Objects {
     all: Vec<Object>,
@@ -49,6 +61,8 @@ pub struct Objects {
     by_address: HashMap<Address, Vec<usize>>,
     /// The addresses whose objects the run has changed, as opposed to refreshed.
     pub changed: HashSet<Address>,
+    /// The changes that finished, in order.
+    pub effects: Vec<Effect>,
 }
 
 impl Objects {
@@ -73,8 +87,7 @@ impl Objects {
             let is_same = |number: &usize| objects[*number].entry.deposed_key() == entry.deposed_key();
             let same = objects.at(&entry.address).find(is_same);
             if let Some(number) = same {
-                let earlier = context.stored(entry.address.type_name(), entry.attributes());
-                objects.add_version(number, earlier.fingerprint);
+                objects.add_version(number, context.fingerprint(&entry));
                 objects[number].is_from_start = true;
             } else {
                 if let Some(destination) = converts_to {
@@ -87,7 +100,7 @@ impl Objects {
     }
 
     fn add_stored(&mut self, context: &Context, entry: Entry, standing: Standing) -> usize {
-        let fingerprint = context.stored(entry.address.type_name(), entry.attributes()).fingerprint;
+        let fingerprint = context.fingerprint(&entry);
         let as_upgraded = without_dropped_attributes(context, &entry);
         let number = self.add(entry, fingerprint, standing);
         for version in as_upgraded {
@@ -101,18 +114,7 @@ impl Objects {
         if standing != Standing::Unplaced {
             self.by_address.entry(entry.address.clone()).or_default().push(number);
         }
-        self.all.push(Object {
-            entry,
-            fingerprint,
-            versions: Vec::new(),
-            standing,
-            is_from_start: false,
-            is_seen: false,
-            may_be_gone: false,
-            converts_to: None,
-            imported_as: None,
-            outdated_marks: None,
-        });
+        self.all.push(Object { entry, fingerprint, standing, ..Object::default() });
         self.add_version(number, fingerprint);
         number
     }
@@ -137,6 +139,11 @@ impl Objects {
         object.fingerprint = attributes.fingerprint;
         object.entry.remove("attributes_flat");
         object.entry.set("attributes", Some(&attributes.json));
+    }
+
+    pub fn note_change(&mut self, action: Action, object: usize, failed: bool) {
+        self.changed.insert(self.all[object].entry.address.clone());
+        self.effects.push(Effect { action, object, failed });
     }
 
     pub fn add_version(&mut self, number: usize, version: Fingerprint) {
@@ -170,12 +177,8 @@ impl Objects {
         self.with_version(value).filter(|number| self[*number].fingerprint == value).collect()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Object> {
-        self.all.iter()
-    }
-
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Object> {
-        self.all.iter_mut()
+    pub fn in_state(&self) -> impl Iterator<Item = &Object> {
+        self.iter().filter(|object| object.standing == Standing::InState)
     }
 }
 
@@ -207,16 +210,16 @@ pub fn moved(context: &Context, state: &Document) -> Vec<(Entry, Option<Address>
     entries
 }
 
-impl Index<usize> for Objects {
-    type Output = Object;
+impl Deref for Objects {
+    type Target = [Object];
 
-    fn index(&self, number: usize) -> &Object {
-        &self.all[number]
+    fn deref(&self) -> &[Object] {
+        &self.all
     }
 }
 
-impl IndexMut<usize> for Objects {
-    fn index_mut(&mut self, number: usize) -> &mut Object {
-        &mut self.all[number]
+impl DerefMut for Objects {
+    fn deref_mut(&mut self) -> &mut [Object] {
+        &mut self.all
     }
 }

@@ -1,12 +1,13 @@
 //! Turns the receipt of a create that was cut short into the answer that its provider would have given to a
 //! stop: an error, and the planned object with its id. The replay then saves that object as tainted.
 
-use super::{Context, Replay, objects::Standing, schema::Type, value};
+use super::{Context, Replay, schema::Type, value};
 use crate::{
     engine::address::Address,
     journal::{
+        facts::Resource,
         format::records::{Answer, Call, Receipt, Record},
-        receipts::row_of,
+        receipts::{SENT_FIRST, row_of},
     },
     rundir::format::cut_short::CutShortObject,
 };
@@ -24,9 +25,9 @@ pub struct CutShort<'a> {
 
 impl<'a> Context<'a> {
     /// By the call's number.
-    pub fn find_cut_short(&self, records: &'a [Record]) -> HashMap<u64, CutShort<'a>> {
+    pub fn find_cut_short(&self) -> HashMap<u64, CutShort<'a>> {
         let (mut calls, mut found) = (HashMap::new(), HashMap::new());
-        for record in records {
+        for record in self.records {
             match record {
                 Record::Call(call) => drop(calls.insert(call.number, &**call)),
                 Record::Receipt(receipt) => {
@@ -47,7 +48,7 @@ impl<'a> Context<'a> {
             return None;
         }
         // The order tells whether the stop caused a failure. The error's words do not.
-        if let Some(answer) = self.answers.get(&call.number) {
+        if let Some(answer) = self.answer(call) {
             if !answer.failed || !answer.after_stop {
                 return None;
             }
@@ -81,6 +82,20 @@ impl CutShort<'_> {
     pub fn id(&self) -> &str {
         self.receipt.attributes.get("id").map_or("", String::as_str)
     }
+
+    /// Only a create runs the provisioners and the actions, and sets an argument whose changes are ignored.
+    fn needs_a_whole_create(&self, resource: &Resource) -> bool {
+        let Ok(planned) = value::unpack(&self.call.request.planned) else { return true };
+        // A module writes every argument, and most are null.
+        let has_value = |name: &str| match &planned[name] {
+            Packed::Array(blocks) => !blocks.is_empty(),
+            value => !value.is_nil() && !value.is_ext(),
+        };
+        let may_be_sent_later = |name: &String| has_value(name) && !SENT_FIRST.contains(&name.as_str());
+        resource.taints_unless_finished
+            || resource.has_actions
+            || resource.ignored_arguments.iter().any(may_be_sent_later)
+    }
 }
 
 impl Replay<'_> {
@@ -99,10 +114,9 @@ impl Replay<'_> {
         let mut objects = Vec::new();
         for cut_short in self.context.cut_short.values() {
             let type_name = &cut_short.call.request.type_name;
-            // Only a create runs the provisioners and the actions, so such an object must be made again.
             let resource = self.context.resource(&cut_short.address);
             let may_keep = cut_short.receipt.may_keep
-                && resource.is_some_and(|resource| !resource.taints_unless_finished && !resource.has_actions);
+                && resource.is_some_and(|resource| !cut_short.needs_a_whole_create(resource));
             if may_keep || row_of(type_name).is_some_and(|row| row.searched_name.is_some()) {
                 let (address, id) = (cut_short.address.to_string(), cut_short.id().to_owned());
                 objects.push(CutShortObject { address, type_name: type_name.clone(), id, may_keep });
@@ -110,18 +124,5 @@ impl Replay<'_> {
         }
         objects.sort_by(|a, b| a.address.cmp(&b.address));
         objects
-    }
-}
-
-impl super::objects::Objects {
-    /// Two entries for one object would have the engine destroy it under the other's feet.
-    pub(super) fn has_id_of(&self, context: &Context, cut_short: &CutShort) -> bool {
-        let type_name = cut_short.address.type_name();
-        self.iter().any(|object| {
-            object.standing == Standing::InState
-                && object.entry.address.type_name() == type_name
-                && context.stored(type_name, object.entry.attributes()).id().as_deref()
-                    == Some(cut_short.id())
-        })
     }
 }

@@ -4,13 +4,13 @@
 //! values are called twins here.
 
 use super::{
-    Context,
+    Context, calls_in,
     objects::{Objects, Standing},
     value::{Attributes, Fingerprint},
 };
 use crate::{
     engine::{address::Address, document::Entry, output::intent::Intent},
-    journal::format::records::{Answer, Call, Method, Record},
+    journal::format::records::{Answer, Call, Method},
 };
 use std::collections::{BTreeMap, HashSet};
 
@@ -29,7 +29,7 @@ struct Twins<'a> {
     results: Vec<(&'a Call, &'a Answer, Option<Attributes>)>,
 }
 
-pub fn apply<'a>(context: &'a Context<'a>, objects: &'a mut Objects, records: &'a [Record]) {
+pub fn apply<'a>(context: &'a Context<'a>, objects: &'a mut Objects) {
     let mut refresher = Refresher {
         context,
         objects,
@@ -37,11 +37,8 @@ pub fn apply<'a>(context: &'a Context<'a>, objects: &'a mut Objects, records: &'
         waiting: BTreeMap::new(),
         lost_track_of: HashSet::new(),
     };
-    for record in records {
-        let Record::Call(call) = record else { continue };
-        let Some(answer) = context.answers.get(&call.number).filter(|answer| !answer.failed) else {
-            continue;
-        };
+    for call in calls_in(context.records).take_while(|call| call.request.method() != Method::Apply) {
+        let Some(answer) = context.answer(call).filter(|answer| !answer.failed) else { continue };
         let Ok(returned) = context.returned(call, answer) else { continue };
         match (call.request.method(), returned) {
             (Method::Read, returned) => refresher.read(call, answer, returned),
@@ -82,13 +79,11 @@ impl<'a> Refresher<'a> {
     }
 
     fn read(&mut self, call: &'a Call, answer: &'a Answer, found: Option<Attributes>) {
-        let prior = self.context.prior(call).map(|prior| prior.fingerprint);
-        let twins = prior.map(|prior| {
-            self.waiting
-                .remove(&prior)
-                .unwrap_or_else(|| Twins { objects: self.objects.with_value(prior), results: Vec::new() })
+        let twins = self.context.prior(call).map(|Attributes { fingerprint: prior, .. }| {
+            let first = || Twins { objects: self.objects.with_value(prior), results: Vec::new() };
+            (prior, self.waiting.remove(&prior).unwrap_or_else(first))
         });
-        let (Some(prior), Some(mut twins)) = (prior, twins.filter(|twins| !twins.objects.is_empty())) else {
+        let Some((prior, mut twins)) = twins.filter(|(_, twins)| !twins.objects.is_empty()) else {
             if found.is_none() {
                 self.lost_track_of.insert(&call.request.type_name);
             }
@@ -183,12 +178,7 @@ impl<'a> Refresher<'a> {
             return false;
         }
         self.objects.place(number, address);
-        let entry = &mut self.objects[number].entry;
-        self.context.set_provider(entry, &call.provider);
-        self.context.set_configured(entry);
-        if let Some(schema) = self.context.schema(call) {
-            self.context.set_sensitive(entry, schema);
-        }
+        self.context.describe(&mut self.objects[number].entry, call);
         true
     }
 }
@@ -199,12 +189,19 @@ fn reconfigure(context: &Context, entry: &mut Entry, call: &Call) {
         return;
     }
     let (has_plan, old_dependencies) = (!context.intents.is_empty(), entry.dependencies());
+    let (created_first, is_removed) =
+        (entry.get("create_before_destroy") == Some(true), context.intends(&entry.address, &Intent::Remove));
     context.set_configured(entry);
+    // An instance that has left its resource is destroyed by its old setting, as are the objects around it. With another,
+    // the engine may find no order for them.
+    if is_removed || (!has_plan && created_first) {
+        entry.set("create_before_destroy", created_first.then_some(true));
+    }
     // Until its change is applied, an object also keeps its old dependencies, which order its destruction.
     if !has_plan || context.intents.contains_key(&entry.address) {
         entry.set_dependencies(&entry.dependencies() | &old_dependencies);
     }
-    if has_plan && !context.intends(&entry.address, &Intent::Remove) {
+    if has_plan && !is_removed {
         context.set_provider(entry, &call.provider);
     }
 }

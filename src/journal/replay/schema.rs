@@ -131,6 +131,16 @@ impl Type {
         }
     }
 
+    fn has_sensitive_part(&self) -> bool {
+        match self {
+            Self::List(element) | Self::Set(element) | Self::Map(element) => element.has_sensitive_part(),
+            Self::Object(attributes) => attributes
+                .values()
+                .any(|attribute| attribute.sensitive || attribute.kind.has_sensitive_part()),
+            _ => false,
+        }
+    }
+
     fn has_dynamic_part(&self) -> bool {
         match self {
             Self::String | Self::Number | Self::Bool => false,
@@ -156,8 +166,13 @@ fn block_type(block: &WireBlock, protocol: u32) -> Option<Type> {
         let inner = block_type(&nested.block, protocol)?;
         // Such blocks can differ in type, so together they are a tuple or an object that the schema cannot name.
         let is_dynamic = matches!(nested.nesting, NESTING_LIST | NESTING_MAP) && inner.has_dynamic_part();
-        let kind = if is_dynamic { Type::Dynamic } else { nest(inner, nested.nesting)? };
-        attributes.insert(nested.name.clone(), Attribute::plain(kind));
+        let attribute = if is_dynamic {
+            // That type does not say which of its parts are sensitive, so all the blocks stand for them.
+            Attribute { sensitive: inner.has_sensitive_part(), ..Attribute::plain(Type::Dynamic) }
+        } else {
+            Attribute::plain(nest(inner, nested.nesting)?)
+        };
+        attributes.insert(nested.name.clone(), attribute);
     }
     Some(Type::Object(attributes))
 }
@@ -217,10 +232,17 @@ mod tests {
     }
 
     #[test]
-    fn a_list_of_blocks_with_a_dynamic_attribute_is_dynamic_as_a_whole() {
-        let block = WireBlock { attributes: vec![attribute("a", r#""dynamic""#, ())], blocks: vec![] };
-        let blocks = vec![WireNestedBlock { name: "b".into(), block, nesting: NESTING_LIST }];
-        let outer = block_type(&WireBlock { attributes: vec![], blocks }, 5).unwrap();
-        assert_eq!(outer.of_name("b"), Some(&Type::Dynamic));
+    fn a_list_of_blocks_with_a_dynamic_attribute_is_dynamic_and_sensitive_as_a_whole() {
+        for sensitive in [false, true] {
+            let key = WireAttribute { name: "key".into(), kind: r#""string""#.into(), sensitive };
+            let attributes = vec![attribute("a", r#""dynamic""#, ()), key.encode_to_vec()];
+            let block = WireBlock { attributes, blocks: vec![] };
+            let blocks = vec![WireNestedBlock { name: "b".into(), block, nesting: NESTING_LIST }];
+            let outer = block_type(&WireBlock { attributes: vec![], blocks }, 5).unwrap();
+            assert_eq!(
+                outer.attribute("b"),
+                Some(&Attribute { kind: Type::Dynamic, sensitive, write_only: false })
+            );
+        }
     }
 }

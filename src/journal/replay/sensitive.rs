@@ -26,7 +26,7 @@ struct Place<'a> {
 impl Paths {
     /// Adds the parts that the provider's schema calls sensitive.
     pub fn add_from_schema(&mut self, value: &Value, kind: &Type) {
-        self.walk_schema(&Place { path: Vec::new(), value, kind });
+        self.0.extend(Place { path: Vec::new(), value, kind }.sensitive_parts());
     }
 
     /// Adds the parts that `pattern` leads to.
@@ -43,40 +43,12 @@ impl Paths {
         self.0.iter().map(|path| path.iter().map(step).collect::<Value>()).collect()
     }
 
-    /// Returns whether anything at `place` is sensitive.
-    fn walk_schema(&mut self, place: &Place) -> bool {
-        let mut found = false;
-        for part in place.parts() {
-            let is_sensitive = match part.path.last() {
-                Some(Step::Attribute(name)) => {
-                    place.kind.attribute(name).is_some_and(|found| found.sensitive)
-                }
-                _ => false,
-            };
-            if is_sensitive {
-                self.0.insert(part.path);
-                found = true;
-            } else if matches!(part.kind, Type::Set(_)) {
-                // A set's elements have no path, so the set stands for them.
-                if Self::default().walk_schema(&part) {
-                    self.0.insert(part.path);
-                    found = true;
-                }
-            } else {
-                found |= self.walk_schema(&part);
-            }
-        }
-        found
-    }
-
     fn walk(&mut self, place: &Place, pattern: &[PathStep]) {
         if *place.kind == Type::Dynamic
             && let Some(kind) = Type::from_json(&place.value["type"])
         {
-            return self.walk(
-                &Place { path: place.path.clone(), value: &place.value["value"], kind: &kind },
-                pattern,
-            );
+            let inner = Place { path: place.path.clone(), value: &place.value["value"], kind: &kind };
+            return self.walk(&inner, pattern);
         }
         let is_collection =
             matches!(place.kind, Type::List(_) | Type::Tuple(_) | Type::Map(_) | Type::Object(_));
@@ -114,6 +86,19 @@ impl Paths {
 }
 
 impl<'a> Place<'a> {
+    fn sensitive_parts(&self) -> Vec<Vec<Step>> {
+        let mut paths = Vec::new();
+        for part in self.parts() {
+            let is_sensitive = matches!(part.path.last(), Some(Step::Attribute(name))
+                if self.kind.attribute(name).is_some_and(|attribute| attribute.sensitive));
+            let inner = part.sensitive_parts();
+            // A set's elements have no path, so the set stands for them.
+            let is_whole = is_sensitive || (matches!(part.kind, Type::Set(_)) && !inner.is_empty());
+            paths.extend(if is_whole { vec![part.path] } else { inner });
+        }
+        paths
+    }
+
     fn parts(&self) -> Vec<Self> {
         let part = |step: Step, value: &'a Value, kind: Option<&'a Type>| {
             Some(Self { path: [&self.path[..], &[step]].concat(), value, kind: kind? })

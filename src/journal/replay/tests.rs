@@ -2,7 +2,7 @@
 
 use super::{merge::Changed, *};
 use crate::{
-    engine::document::Entry,
+    engine::{document::Entry, output::Step},
     journal::{
         facts::{Mark, Origin, PathStep, Provider, Resource},
         format::{
@@ -177,7 +177,7 @@ impl Run {
         };
         let schema = schema.encode_to_vec().into();
         let mut records = vec![
-            Record::Facts(self.facts.to_bytes().into()),
+            Record::Facts(self.facts.to_json().into()),
             Record::Start(Start { state: self.before.clone().into(), ..Start::default() }),
             Record::Schema(records::Schema {
                 provider: SOURCE.into(),
@@ -272,6 +272,60 @@ fn of_equal_objects_only_the_one_that_the_engine_names_is_destroyed() {
     destroying_both(Fine(None)).expect(&["c=1"], &[]);
     destroying_both(Never).expect(&["a=1", "b=1", "c=1"], &[Cause::UnknownAddress, Cause::InFlight]);
     destroying_both(Never).print("b", Action::Delete, Some("1")).expect(&["a=1", "c=1"], &[Cause::InFlight]);
+}
+
+#[test]
+fn an_instance_that_is_yet_to_be_destroyed_keeps_its_create_before_destroy() {
+    for (intent, keeps_it) in [(Intent::Remove, true), (Intent::Replace, false)] {
+        let mut run = Run::from(&["a=1"]);
+        run.set_before(0, "create_before_destroy", json!(true));
+        run.upgrade("1", "1").plan("a", intent).create("b", "2", Fine(Some("2")));
+        let entries = run.entries_over(&run.before);
+        assert_eq!(entries[0].get("create_before_destroy"), keeps_it.then_some(true));
+    }
+}
+
+#[test]
+fn the_destroy_of_a_twin_goes_to_the_one_that_finishes_next() {
+    // The third twin is announced in one case, and then never gets its call.
+    for (announced, finishing) in
+        [(&["a", "b"][..], ["b", "a"]), (&["a", "b", "c"], ["b", "a"]), (&["a", "b", "c"], ["a", "b"])]
+    {
+        let mut run = Run::from(&["a=1", "b=1", "c=1"]);
+        for name in announced {
+            run.print(name, Action::Delete, None);
+        }
+        for name in finishing {
+            run.destroy("1", Fine(None)).print(name, Action::Delete, Some("1"));
+        }
+        run.expect(&["c=1"], &[]);
+    }
+}
+
+#[test]
+fn each_of_two_deposed_objects_is_destroyed_though_one_equals_other_objects() {
+    for first_has_finished in [false, true] {
+        let mut run = Run::from(&["a=1", "a=0", "b=1"]);
+        run.set_before(1, "deposed", json!("0123abcd"));
+        run.resource("a").create_before_destroy = true;
+        run.create("a", "1", Fine(Some("1")));
+        run.print("a", Action::Delete, None).print("a", Action::Delete, None).destroy("0", Fine(None));
+        if first_has_finished {
+            run.print("a", Action::Delete, Some("0"));
+        }
+        run.destroy("1", Fine(None)).expect(&["a=1", "b=1"], &[]);
+    }
+}
+
+#[test]
+fn a_deposed_object_that_the_engine_has_not_announced_is_not_taken_for_its_twin() {
+    let mut run = Run::from(&["a=1", "a=0", "b=1"]);
+    run.set_before(1, "deposed", json!("0123abcd"));
+    run.resource("a").create_before_destroy = true;
+    run.create("a", "2", Fine(Some("2")));
+    run.print("a", Action::Delete, None).destroy("0", Fine(None)).print("a", Action::Delete, Some("0"));
+    run.print("b", Action::Delete, None).destroy("1", Fine(None)).print("b", Action::Delete, Some("1"));
+    run.expect(&["a=2", "a=1 deposed"], &[]);
 }
 
 #[test]
@@ -440,7 +494,7 @@ fn a_value_is_sensitive_unless_its_provider_has_said_that_it_is_not() {
     let is_marked = |secrets: Option<&str>| {
         let mut run = Run::from(&[]);
         let origin = Origin::Attribute { type_name: "data.v".into(), name: "text".into() };
-        run.resource("a").sensitive.insert(Mark { path: vec![PathStep::Name("id".into())], origin });
+        run.resource("a").sensitive.insert(Mark::new(vec![PathStep::Name("id".into())], origin));
         run.facts.traced_types.insert("data.v".into());
         let record =
             |name: &str| records::Secrets { type_name: "data.v".into(), attributes: vec![name.into()] };
@@ -453,9 +507,7 @@ fn a_value_is_sensitive_unless_its_provider_has_said_that_it_is_not() {
 #[test]
 fn an_update_with_no_call_marks_the_object_even_if_it_was_saved_before() {
     let mut run = Run::from(&["a=1"]);
-    run.resource("a")
-        .sensitive
-        .insert(Mark { path: vec![PathStep::Name("id".into())], origin: Origin::Sensitive });
+    run.resource("a").sensitive.insert(Mark::new(vec![PathStep::Name("id".into())], Origin::Sensitive));
     run.create("b", "2", Fine(Some("2"))).print("a", Action::Update, None).print(
         "a",
         Action::Update,

@@ -16,7 +16,7 @@ pub struct Attributes {
 }
 
 /// Equal for equal values of one resource type, whichever way they were written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Fingerprint([u8; 16]);
 
 /// The value does not fit its type.
@@ -31,27 +31,22 @@ impl Attributes {
             // Too deep, or with a number past the range of a float.
             Err(_) => Some(hash(&[json.get().as_bytes()])),
         };
-        let fingerprint = hash(&[type_name.as_bytes(), &content.map_or([0; 16], |content| content.0)]);
+        let fingerprint = hash(&[type_name.as_bytes(), &content.unwrap_or_default().0]);
         Self { json, fingerprint }
     }
+}
 
-    pub fn value(&self) -> Value {
-        serde_json::from_str(self.json.get()).unwrap_or_default()
-    }
-
-    /// What the engine prints as the object's id, unless that is sensitive.
-    pub fn id(&self) -> Option<String> {
-        Some(self.value().get("id")?.as_str()?.to_owned())
-    }
+/// What the engine prints as the id of an object with these attributes, unless that is sensitive.
+pub fn id_in(attributes: &RawValue) -> Option<String> {
+    Some(serde_json::from_str::<Value>(attributes.get()).ok()?.get("id")?.as_str()?.to_owned())
 }
 
 /// The JSON of a value in msgpack. `None` if the value is null or absent. Unknown parts become null.
 pub fn to_json(msgpack: &[u8], kind: &Type) -> Result<Option<Box<RawValue>>, Malformed> {
-    let packed = unpack(msgpack)?;
-    if packed.is_nil() {
-        return Ok(None);
+    match unpack(msgpack)? {
+        Packed::Nil => Ok(None),
+        packed => packed_to_json(&packed, kind).map(Some),
     }
-    packed_to_json(&packed, kind).map(Some)
 }
 
 pub fn packed_to_json(packed: &Packed, kind: &Type) -> Result<Box<RawValue>, Malformed> {
@@ -124,11 +119,8 @@ fn write(json: &mut String, packed: &Packed, kind: &Type) -> Result<(), Malforme
                 write_string(json, name);
                 json.push(':');
                 let is_write_only = kind.attribute(name).is_some_and(|attribute| attribute.write_only);
-                write(
-                    json,
-                    if is_write_only { &Packed::Nil } else { item },
-                    kind.of_name(name).ok_or(Malformed)?,
-                )?;
+                let item = if is_write_only { &Packed::Nil } else { item };
+                write(json, item, kind.of_name(name).ok_or(Malformed)?)?;
             }
             json.push('}');
         }
@@ -159,7 +151,6 @@ fn number(packed: &Packed) -> Option<String> {
 
 /// `None` for null and for an empty collection: the engine turns one into the other for older providers.
 fn fingerprint(value: &Value, kind: Option<&Type>) -> Option<Fingerprint> {
-    let part = |part: Option<Fingerprint>| part.map_or([0; 16], |part| part.0);
     match value {
         Value::Null => None,
         Value::Bool(flag) => Some(hash(&[b"bool", &[u8::from(*flag)]])),
@@ -171,7 +162,9 @@ fn fingerprint(value: &Value, kind: Option<&Type>) -> Option<Fingerprint> {
         Value::Array(items) => {
             let mut parts: Vec<[u8; 16]> = Vec::with_capacity(items.len());
             for (index, item) in items.iter().enumerate() {
-                parts.push(part(fingerprint(item, kind.and_then(|kind| kind.of_index(index)))));
+                parts.push(
+                    fingerprint(item, kind.and_then(|kind| kind.of_index(index))).unwrap_or_default().0,
+                );
             }
             if matches!(kind, Some(Type::Set(_))) {
                 parts.sort_unstable();

@@ -2,9 +2,9 @@
 
 use crate::{
     process::wire::{FromEntry, FromInner, Hello, StopRequest, ToInner},
-    sys::{child::Ended, signals::Signal},
+    sys::child::Ended,
 };
-use std::{os::unix::net::UnixStream, sync::mpsc, time::Duration};
+use std::{os::unix::net::UnixStream, sync::mpsc};
 
 pub enum Event {
     Stop(StopRequest),
@@ -30,10 +30,6 @@ pub(super) enum Input {
     Entry(Option<FromEntry>),
     /// `None` when the tfbelay around the script has gone.
     Outer(Option<ToInner>),
-    /// The supervisor itself got a stop signal.
-    Signalled(Signal),
-    /// A `recover` asks for a stop, perhaps with a grace period of its own.
-    Recover(Option<Duration>),
     /// Another thread asks for a stop.
     Stop(StopRequest),
 }

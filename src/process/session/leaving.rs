@@ -6,7 +6,9 @@ use super::{
     result::{ReportDetail, SessionResult},
 };
 use crate::{
-    ci, exit, report,
+    ci, exit,
+    process::wire::{self, ToEntry},
+    report,
     sys::{
         process,
         say::{self, say},
@@ -50,10 +52,10 @@ impl Session {
     /// When the caller has to be let go, although the work is not done.
     pub(super) fn leave_early_at(&self) -> Option<Instant> {
         // A container ends with its first process, and would take the work with it.
-        if self.is_init || self.entry.is_released() {
+        if self.is_init || self.entry_is_released {
             return None;
         }
-        if self.report_at_deadline.is_some() || self.entry.is_gone { self.leave_at() } else { None }
+        if self.report_at_deadline.is_some() || self.entry_is_gone { self.leave_at() } else { None }
     }
 
     /// Lets the entry process exit on time, and lets go of the caller's streams. The supervisor carries on
@@ -100,7 +102,7 @@ impl Session {
         }
         self.write_report_file(result);
         // A step gets one summary: from the outermost tfbelay, while the step still runs.
-        if !self.outer.is_linked() && !self.entry.is_released() && ci::is_github(&ci::process_env) {
+        if !self.outer.is_linked() && !self.entry_is_released && ci::is_github(&ci::process_env) {
             report::github::publish(&result.report, result.code);
         }
     }
@@ -113,10 +115,15 @@ impl Session {
         }
     }
 
+    /// Leaves a person's terminal as it was found, and lets the entry process exit. Only the first call counts.
     fn release_entry(&mut self, code: u8, lingering: bool) {
-        if !self.entry.is_released() {
-            self.terminal.give_back();
-            self.entry.release(code, lingering);
+        if self.entry_is_released {
+            return;
         }
+        self.entry_is_released = true;
+        if let Some(console) = &self.streams.console {
+            console.close();
+        }
+        wire::send(&self.entry, &ToEntry::Exit { code, lingering });
     }
 }

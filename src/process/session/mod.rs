@@ -1,26 +1,24 @@
 //! The supervisor's view of the world. Every signal, timer and message becomes an event in one
 //! queue, and whoever is driving a command takes them in turn.
 //!
-//! A session is made of parts that know nothing of it: `events`, `deadlines`, `heartbeat`, `terminal`,
-//! `entry_link` and `outer`. Its own methods are here and in `stopping`, `work` and `leaving`.
+//! `events`, `deadlines` and `outer` know nothing of the session. Its own methods are here and in `stopping`,
+//! `work` and `leaving`.
 
 mod deadlines;
-mod entry_link;
 mod events;
-mod heartbeat;
 mod leaving;
 mod limits;
 mod outer;
 mod result;
 mod stopping;
-mod terminal;
 mod work;
 
 use super::{
     caller::Caller,
     options::Options,
     streams::Streams,
-    wire::{Hello, Purpose, StopRequest, ToInner},
+    suspended::Suspended,
+    wire::{self, Hello, Purpose, StopRequest, ToInner},
 };
 use crate::{
     ci,
@@ -34,14 +32,13 @@ use crate::{
     sys::{
         flag::Flag,
         process,
+        say::say,
         signals::{self, Signal},
     },
 };
 use deadlines::{Deadlines, earliest};
-use entry_link::EntryLink;
 use events::Input;
 pub use events::{Event, Sender};
-use heartbeat::Heartbeat;
 pub use limits::spoken;
 use outer::OuterLink;
 pub use result::SessionResult;
@@ -52,7 +49,6 @@ use std::{
     thread,
     time::{Duration, Instant},
 };
-use terminal::Terminal;
 
 pub struct Session {
     pub id: String,
@@ -76,9 +72,14 @@ pub struct Session {
 
     inputs: mpsc::Receiver<Input>,
     deadlines: Deadlines,
-    heartbeat: Option<Heartbeat>,
-    terminal: Terminal,
-    entry: EntryLink,
+    started: Instant,
+    /// What a person's Ctrl-Z has stopped.
+    suspended: Suspended,
+    entry: UnixStream,
+    /// The entry process has been given its exit code.
+    entry_is_released: bool,
+    /// The entry process has ended or was killed.
+    entry_is_gone: bool,
     outer: OuterLink,
     /// Why the tfbelay around the script does not let this call start.
     refusal_by_outer: Option<String>,
@@ -96,8 +97,10 @@ impl Session {
     ) -> Result<Self, Refusal> {
         let (sender, inputs) = mpsc::channel();
         let sender = Sender(sender);
-        let entry = EntryLink::open(entry, sender.clone()).or_refuse("start the supervisor")?;
-        listen_for_signals(caller.stop_signals.clone(), sender.clone());
+        let from_entry = wire::messages(entry.try_clone().or_refuse("start the supervisor")?);
+        let to_queue = sender.clone();
+        wire::listen(from_entry, move |message| to_queue.send_input(Input::Entry(message)));
+        listen_for_signals(caller.stop_signals.clone(), grace(&options), sender.clone());
         let halt = Flag::default();
         let streams =
             Streams::start(caller.person.as_ref(), halt.clone()).or_refuse("take the standard streams")?;
@@ -113,8 +116,10 @@ impl Session {
             on_stop_request: None,
             is_init: caller.entry == 1,
             deadlines: Deadlines::new(limits::of(&options), script_limit),
-            heartbeat: Heartbeat::of(&options),
-            terminal: Terminal::new(streams.console.clone(), descendants(&id)),
+            started: Instant::now(),
+            suspended: Suspended::default(),
+            entry_is_released: false,
+            entry_is_gone: false,
             inner_call_is_at_prompt: false,
             refusal_by_outer: None,
             halt,
@@ -154,8 +159,10 @@ impl Session {
     /// Makes the run directory, and lets a `recover` in one of `directories` stop this session.
     pub fn announce(&mut self, directories: &[PathBuf]) -> Result<Root, Refusal> {
         let root = Root::prepare(self.options.run_dir.as_deref())?;
-        let sender = self.sender.clone();
-        let on_stop = move |grace| sender.send_input(Input::Recover(grace));
+        let (sender, usual) = (self.sender.clone(), self.grace());
+        let on_stop = move |grace: Option<Duration>| {
+            sender.request_stop(StopRequest::new(Cause::Recover, grace.unwrap_or(usual)));
+        };
         let presence = Presence::announce(&root, &self.id, directories, on_stop)
             .or_refuse(format_args!("write to the run directory {}", root.path.display()))?;
         self.place = Some((root.clone(), presence));
@@ -189,13 +196,12 @@ impl Session {
 
     /// The grace period for a stop that no person will follow up.
     pub fn grace(&self) -> Duration {
-        let under_action = || ci::action::grace(&ci::process_env, &process::namespace());
-        self.options.grace.or_else(under_action).unwrap_or_else(|| ci::default_grace(&ci::process_env))
+        grace(&self.options)
     }
 
     /// Every process that carries `mark`, or that descends from this supervisor.
     pub fn family(&self, mark: &str) -> ProcessQuery {
-        descendants(mark)
+        ProcessQuery { adopter: Some(process::id()), ..ProcessQuery::marked(mark) }
     }
 
     /// The next event, or `None` once it is `until`.
@@ -221,28 +227,37 @@ impl Session {
         }
     }
 
-    /// Returns when to call it again.
+    /// `--heartbeat`: a line now and then, for CI systems that kill a job which is silent. Returns when to call
+    /// it again.
     fn tend_heartbeat(&mut self) -> Option<Instant> {
-        let heartbeat = self.heartbeat.as_ref()?;
+        let period = self.options.heartbeat.filter(|period| !period.is_zero())?;
+        let (due, now) = (self.streams.last_output() + period, Instant::now());
         // An engine at a prompt holds its lock, and in CI only the system's limit on silence ends that wait.
         let is_at_prompt = self.inner_call_is_at_prompt || self.streams.is_at_prompt();
         self.outer.tell_of_prompt(is_at_prompt);
         // Only the outermost tfbelay knows that its stderr is the job's log.
         if is_at_prompt || self.outer.is_linked() {
-            return Some(heartbeat.rest());
+            return Some(now + (period / 4).min(Duration::from_secs(1)));
         }
-        Some(heartbeat.beat(self.streams.last_output()))
+        if now < due {
+            return Some(due);
+        }
+        say("heartbeat", format!("still running, after {}.", spoken(now - self.started)));
+        Some(now + period)
     }
 }
 
-fn descendants(mark: &str) -> ProcessQuery {
-    ProcessQuery { adopter: Some(process::id()), ..ProcessQuery::marked(mark) }
+fn grace(options: &Options) -> Duration {
+    let under_action = || ci::action::grace(&ci::process_env, &process::namespace());
+    options.grace.or_else(under_action).unwrap_or_else(|| ci::default_grace(&ci::process_env))
 }
 
-fn listen_for_signals(stop_signals: Vec<Signal>, sender: Sender) {
+/// Only a CI system that signals every process reaches the supervisor itself.
+fn listen_for_signals(stop_signals: Vec<Signal>, grace: Duration, sender: Sender) {
     thread::spawn(move || {
         while let Some(signal) = signals::wait_for(&stop_signals) {
-            sender.send_input(Input::Signalled(signal));
+            let request = StopRequest::new(Cause::Signal(signal as i32), grace);
+            sender.request_stop(StopRequest { broadcast: true, ..request });
         }
     });
 }

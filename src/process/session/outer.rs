@@ -70,24 +70,15 @@ impl OuterLink {
         matches!(self.state, State::Held | State::Released)
     }
 
-    pub fn hold(&mut self) {
-        if self.state == State::Listening {
-            self.state = State::Held;
+    /// `None` when the outer tfbelay has gone.
+    pub fn hear(&mut self, message: Option<&ToInner>) {
+        match (message, self.state) {
+            (Some(ToInner::Stop(_)), State::Listening) => self.state = State::Held,
+            (Some(ToInner::Release), State::Held) => self.state = State::Released,
+            (Some(ToInner::Receipt), _) => self.awaits_receipt = false,
+            (Some(_), _) => {}
+            (None, _) => *self = Self::new(State::Dead, None),
         }
-    }
-
-    pub fn release(&mut self) {
-        if self.state == State::Held {
-            self.state = State::Released;
-        }
-    }
-
-    pub fn take_receipt(&mut self) {
-        self.awaits_receipt = false;
-    }
-
-    pub fn mark_dead(&mut self) {
-        *self = Self::new(State::Dead, None);
     }
 
     pub fn tell_of_prompt(&mut self, is_at_prompt: bool) {

@@ -6,9 +6,9 @@ use super::{
     limits::spoken,
 };
 use crate::{
-    process::wire::{FromEntry, StopRequest, ToInner},
+    process::wire::{self, FromEntry, StopRequest, ToEntry, ToInner},
     rundir::format::record::Cause,
-    sys::say::say,
+    sys::{say::say, signals::Signal},
 };
 use std::time::Instant;
 
@@ -24,7 +24,7 @@ impl Session {
         if let Some(listener) = &self.on_stop_request {
             listener();
         }
-        self.terminal.wake_processes();
+        self.suspended.resume();
         if let Some(grace) = request.grace {
             self.deadlines.start_grace(grace, Instant::now());
         }
@@ -37,38 +37,41 @@ impl Session {
             Input::Event(event) => Some(event),
             Input::Entry(message) => self.hear_entry(message),
             Input::Outer(message) => self.hear_outer(message),
-            Input::Signalled(signal) => {
-                let request = StopRequest::new(Cause::Signal(signal as i32), self.grace());
-                Some(self.request_stop(StopRequest { broadcast: true, ..request }))
-            }
             Input::Stop(request) => Some(self.request_stop(request)),
-            Input::Recover(grace) => {
-                Some(self.request_stop(StopRequest::new(Cause::Recover, grace.unwrap_or(self.grace()))))
-            }
         }
     }
 
+    /// The supervisor's children are in another session than a person's shell, so the terminal's own signals for
+    /// Ctrl-Z, `fg` and a resized window never reach them.
     fn hear_entry(&mut self, message: Option<FromEntry>) -> Option<Event> {
+        self.entry_is_gone |= message.is_none();
         match message {
             Some(FromEntry::Signal(signal)) => return Some(self.hear_signal(signal)),
-            Some(FromEntry::ParentGone) => return Some(self.lose_caller()),
-            None => {
-                self.entry.is_gone = true;
-                return Some(self.lose_caller());
-            }
+            Some(FromEntry::ParentGone) | None => return Some(self.lose_caller()),
             Some(FromEntry::Suspend) => {
-                self.terminal.suspend();
-                self.entry.confirm_suspended();
+                self.suspended.add(self.family(&self.id).find().pids());
+                self.set_away(true);
+                wire::send(&self.entry, &ToEntry::Suspended);
             }
-            Some(FromEntry::Resume { foreground }) => self.terminal.resume(foreground),
-            Some(FromEntry::Resize) => self.terminal.resize(),
+            Some(FromEntry::Resume { foreground }) => {
+                self.set_away(!foreground);
+                self.suspended.resume();
+            }
+            Some(FromEntry::Resize) => self.streams.console.as_ref()?.resize(),
         }
         None
     }
 
+    fn set_away(&self, away: bool) {
+        if let Some(console) = &self.streams.console {
+            console.set_away(away);
+        }
+    }
+
     fn hear_signal(&mut self, signal: i32) -> Event {
         let request = StopRequest::new(Cause::Signal(signal), self.grace());
-        if !self.terminal.is_key(signal) {
+        let has_a_key = signal == Signal::SIGINT as i32 || signal == Signal::SIGQUIT as i32;
+        if self.streams.console.is_none() || !has_a_key {
             return self.request_stop(request);
         }
         if self.stop.is_some() {
@@ -79,24 +82,13 @@ impl Session {
     }
 
     pub(super) fn hear_outer(&mut self, message: Option<ToInner>) -> Option<Event> {
-        if !self.outer.is_linked() {
-            return None;
-        }
+        self.outer.hear(message.as_ref());
         match message {
-            Some(ToInner::Stop(request)) => {
-                self.outer.hold();
-                return Some(self.request_stop(request));
-            }
-            Some(ToInner::Escalate) => return Some(Event::Escalate),
-            Some(ToInner::Release) => self.outer.release(),
-            Some(ToInner::Receipt) => self.outer.take_receipt(),
-            Some(ToInner::Welcome(_)) => {}
-            None => {
-                self.outer.mark_dead();
-                return Some(self.lose_caller());
-            }
+            Some(ToInner::Stop(request)) => Some(self.request_stop(request)),
+            Some(ToInner::Escalate) => Some(Event::Escalate),
+            Some(ToInner::Release | ToInner::Receipt | ToInner::Welcome(_)) => None,
+            None => Some(self.lose_caller()),
         }
-        None
     }
 
     fn lose_caller(&mut self) -> Event {

@@ -66,8 +66,6 @@ enum Source {
 struct Room {
     headroom: u64,
     size_limit: u64,
-    /// Whether space should be set aside yet.
-    wanted: bool,
     /// The file can grow to this length even on a full disk.
     reserved: u64,
     /// The file's length at the last attempt to set more aside.
@@ -78,9 +76,6 @@ impl Room {
     fn keep_ahead(&mut self, file: &File, length: u64) -> Result<(), Gap> {
         if length >= self.size_limit {
             return Err(Gap::SizeLimit);
-        }
-        if !self.wanted {
-            return if files::disk_is_full(file) { Err(Gap::DiskFull) } else { Ok(()) };
         }
         if self.renewed_at.is_none_or(|at| length < at || length >= at + LEAST_HEADROOM / 4) {
             self.renewed_at = Some(length);
@@ -94,17 +89,13 @@ impl Room {
 
 impl Capture {
     pub fn of_file(file: File, headroom: u64) -> Self {
-        let room =
-            Room { headroom, size_limit: files::size_limit(), wanted: false, reserved: 0, renewed_at: None };
-        Self::new(file, Source::File(room))
+        let mut room = Room { headroom, size_limit: files::size_limit(), reserved: 0, renewed_at: None };
+        let gap = room.keep_ahead(&file, 0).err();
+        Self { file: Arc::new(file), source: Source::File(room), position: 0, gap }
     }
 
     pub fn of_pipe(file: File, pipe: PipeReader) -> Self {
-        Self::new(file, Source::Pipe(Some(pipe)))
-    }
-
-    fn new(file: File, source: Source) -> Self {
-        Self { file: Arc::new(file), source, position: 0, gap: None }
+        Self { file: Arc::new(file), source: Source::Pipe(Some(pipe)), position: 0, gap: None }
     }
 
     pub fn is_piped(&self) -> bool {
@@ -116,18 +107,6 @@ impl Capture {
         match &self.source {
             Source::Pipe(pipe) => pipe.as_ref().map(AsFd::as_fd),
             Source::File(_) => None,
-        }
-    }
-
-    /// From now on, disk space is set aside ahead of the engine's writes.
-    pub fn start_reserving(&mut self) {
-        if let Source::File(room) = &mut self.source
-            && !room.wanted
-        {
-            room.wanted = true;
-            if let Err(gap) = room.keep_ahead(&self.file, self.position) {
-                self.gap.get_or_insert(gap);
-            }
         }
     }
 

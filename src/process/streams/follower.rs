@@ -27,19 +27,15 @@ use crate::{
 use parking_lot::Mutex;
 use regex_lite::Regex;
 use std::{
-    fs::File,
-    io::{self, PipeWriter},
+    io,
     os::fd::OwnedFd,
     path::PathBuf,
     process::{Command, Stdio},
     sync::Arc,
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-/// Giving disk space back takes milliseconds on some disks, which a short call that changes nothing should
-/// not pay. So space is set aside at the first change, or after this long.
-const RESERVE_AFTER: Duration = Duration::from_millis(500);
 const LOOK_AT_READER: Duration = Duration::from_millis(20);
 
 pub struct OutputOptions {
@@ -139,7 +135,10 @@ impl Wiring<'_> {
             None => self.open(RunFile::Errors, Some(&streams.stderr), command)?,
         };
         if let Some(console) = console {
-            console.record_in(Some(self.open_for_console(console)?));
+            let (reader, writer) = io::pipe()?;
+            let file = files::open_private(&self.run.path(RunFile::Terminal))?;
+            self.add(RunFile::Terminal, Capture::of_pipe(file, reader), Some(console.screen()));
+            console.record_in(Some(writer));
             console.connect_input(command)?;
         }
         command.stdout(stdout).stderr(stderr);
@@ -156,31 +155,18 @@ impl Wiring<'_> {
         queue: Option<&OutputQueue>,
         command: &mut Command,
     ) -> io::Result<OwnedFd> {
-        let file = self.create(name.clone())?;
-        match self.route {
-            Route::Files { headroom } => {
-                self.add(name, Capture::of_file(file.try_clone()?, headroom), queue);
-                Ok(file.into())
-            }
+        let file = files::open_private(&self.run.path(name.clone()))?;
+        let (capture, for_engine) = match self.route {
+            Route::Files { headroom } => (Capture::of_file(file.try_clone()?, headroom), file.into()),
             Route::Pipes => {
                 let (reader, writer) = pipes::roomy()?;
                 // If the supervisor is killed, the engine must not die of a broken pipe before it has saved.
                 child::hand_down(command, reader.try_clone()?.into());
-                self.add(name, Capture::of_pipe(file, reader), queue);
-                Ok(writer.into())
+                (Capture::of_pipe(file, reader), writer.into())
             }
-        }
-    }
-
-    fn open_for_console(&mut self, console: &Console) -> io::Result<PipeWriter> {
-        let (reader, writer) = io::pipe()?;
-        let capture = Capture::of_pipe(self.create(RunFile::Terminal)?, reader);
-        self.add(RunFile::Terminal, capture, Some(console.screen()));
-        Ok(writer)
-    }
-
-    fn create(&self, name: RunFile) -> io::Result<File> {
-        files::open_private(&self.run.path(name))
+        };
+        self.add(name, capture, queue);
+        Ok(for_engine)
     }
 
     fn add(&mut self, name: RunFile, capture: Capture, queue: Option<&OutputQueue>) {
@@ -206,19 +192,12 @@ impl<F: FnMut(&Ledger)> Reader<F> {
         let has_pipes = self.feeds.iter().any(|feed| feed.capture.is_piped());
         let mut buffer = vec![0; CHUNK];
         let mut engine_runs = true;
-        let started = Instant::now();
         while engine_runs {
             self.wait_for_a_stalled_reader(&watch);
             let pipes: Vec<_> = self.feeds.iter().filter_map(|feed| feed.capture.pipe()).collect();
             engine_runs = watch.wait_also_for(&pipes);
             for feed in &mut self.feeds {
                 feed.catch_up(&self.ledger, &mut buffer, &mut self.on_news);
-            }
-            let is_worth_it = started.elapsed() > RESERVE_AFTER || self.ledger.lock().started_a_change();
-            if engine_runs && is_worth_it {
-                for feed in &mut self.feeds {
-                    feed.capture.start_reserving();
-                }
             }
             self.admit_any_gap();
         }

@@ -55,15 +55,17 @@ impl Streams {
         } else {
             OutputQueue::to(io::stderr().as_fd())?
         };
-        let screen = if same_stream(io::stdin(), io::stdout()) {
-            Ok(stdout.clone())
-        } else if same_stream(io::stdin(), io::stderr()) {
-            Ok(stderr.clone())
-        } else {
-            OutputQueue::to(io::stdin().as_fd())
+        let screen = || {
+            if same_stream(io::stdin(), io::stdout()) {
+                Ok(stdout.clone())
+            } else if same_stream(io::stdin(), io::stderr()) {
+                Ok(stderr.clone())
+            } else {
+                OutputQueue::to(io::stdin().as_fd())
+            }
         };
         // Where no pseudo-terminal is to be had, the run is treated as in CI.
-        let console = person.and_then(|modes| Console::open(modes, screen.ok()?).ok());
+        let console = person.and_then(|modes| Console::open(modes, screen().ok()?).ok());
         let own = stderr.clone();
         say::redirect(move |text| own.say(text));
         let stdout_is_a_file = File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()?.is_file();

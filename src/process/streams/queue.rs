@@ -57,8 +57,6 @@ struct Pending {
     /// The thread has taken an item and is still writing it.
     busy: bool,
     last_used: Instant,
-    /// Taken when the thread starts, which is not before there is something to write.
-    idle_writer: Option<Writer>,
 }
 
 impl Pending {
@@ -69,16 +67,18 @@ impl Pending {
 
 impl OutputQueue {
     pub fn to(target: BorrowedFd) -> io::Result<Self> {
-        let idle_writer = Some(Writer { target: Some(target.try_clone_to_owned()?), at_line_start: true });
+        let writer = Writer { target: Some(target.try_clone_to_owned()?), at_line_start: true };
         let pending = Pending {
             items: VecDeque::new(),
             bytes_in_memory: 0,
             is_at_prompt: false,
             busy: false,
             last_used: Instant::now(),
-            idle_writer,
         };
-        Ok(Self(Arc::new(Shared { pending: Mutex::new(pending), changed: Condvar::new() })))
+        let queue = Self(Arc::new(Shared { pending: Mutex::new(pending), changed: Condvar::new() }));
+        let served = queue.clone();
+        thread::spawn(move || served.serve(writer));
+        Ok(queue)
     }
 
     /// Whether the two are handles of one queue.
@@ -148,10 +148,6 @@ impl OutputQueue {
                 range.end = more.end;
             }
             (_, item) => pending.items.push_back(item),
-        }
-        if let Some(writer) = pending.idle_writer.take() {
-            let queue = self.clone();
-            thread::spawn(move || queue.serve(writer));
         }
         self.0.changed.notify_all();
     }

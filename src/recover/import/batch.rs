@@ -38,7 +38,7 @@ pub fn import(
 ) -> Result<Vec<Candidate>, Failure> {
     let mirror =
         Mirror::of(&importer.client.work_dir).map_err(|error| cannot("mirror the configuration", error))?;
-    let scratch = importer.scratch().map_err(|error| cannot("write to the run directory", error))?;
+    let scratch = importer.scratch()?;
     let file = scratch.path().join("imports.tfplan");
     while !objects.is_empty() {
         say("planning-import", progress::planning(objects.len()));
@@ -49,7 +49,10 @@ pub fn import(
                 causes.into_iter().map(|(address, cause)| (address, Hindrance::Failed { cause })).collect()
             }
             None => {
-                let plan = show(importer, &file)?;
+                let plan = importer.show(&file)?;
+                if name_their_regions(&mut objects, &plan) {
+                    continue;
+                }
                 let hindrances = hindrances_in(&plan, &objects, secrets, ledger);
                 if hindrances.is_empty() {
                     return apply(importer, objects, &plan, &file);
@@ -64,8 +67,8 @@ pub fn import(
     Ok(objects)
 }
 
-/// Writes the plan to `file`, or says what it failed on. It takes no lock, so that it can be killed at any
-/// time. If a rival writes the state meanwhile, the engine refuses the plan as stale.
+/// Writes the plan to `file`, or says what it failed on. If a rival writes the state meanwhile, the engine
+/// refuses the plan as stale.
 fn plan(
     importer: &mut Importer,
     mirror: &Mirror,
@@ -79,10 +82,8 @@ fn plan(
     files::write_private(&log, b"", Durability::Kill)
         .map_err(|error| cannot("make the engine's log", error))?;
 
-    let mut flags = ["-json", "-input=false", "-lock=false", "-refresh=false"].map(str::to_owned).to_vec();
-    flags.extend(importer.state_flag());
-    flags.push(format!("-out={}", file.display()));
-    flags.extend(objects.iter().map(|object| format!("-target={}", object.address)));
+    let mut flags = importer.plan_flags(objects.iter().map(|object| &*object.address), file);
+    flags.push("-json".to_owned());
     let reply = importer.ask(|client, limits| {
         EngineClient { work_dir: mirror.directory.clone(), ..client.clone() }.plan(
             &flags,
@@ -99,9 +100,21 @@ fn plan(
     blame.map(Some).ok_or_else(|| reply.failure())
 }
 
-fn show(importer: &mut Importer, file: &Path) -> Result<Plan, Failure> {
-    let json = importer.ask_for_json(&["show", "-json", &file.to_string_lossy()])?;
-    Plan::parse(&json).map_err(Failure::other)
+/// The AWS provider looks for an id in its default region, unless that ends in `@REGION`. So for a resource with a
+/// `region` of its own it may have found another object of the same name. Returns whether any id has changed.
+fn name_their_regions(objects: &mut [Candidate], plan: &Plan) -> bool {
+    let mut has_changed = false;
+    for entry in plan.imports().filter(|entry| type_of(&entry.address).starts_with("aws_")) {
+        if entry.conflicting_attributes().iter().any(|name| name == "region")
+            && let Some(region) = entry.change.after["region"].as_str()
+            && let Some(object) = objects.iter_mut().find(|object| object.address == entry.address)
+            && !object.id.ends_with(&format!("@{region}"))
+        {
+            object.id = format!("{}@{region}", object.id);
+            has_changed = true;
+        }
+    }
+    has_changed
 }
 
 /// By address, the objects that the plan does not import, or would import wrongly.
@@ -143,7 +156,7 @@ fn apply(
         let Ok(cut) = only_imports::without_changes(&whole) else { return Ok(objects) };
         files::write_private(file, &cut, Durability::Kill)
             .map_err(|error| cannot("write the plan", error))?;
-        if !show(importer, file).is_ok_and(|cut| cut.only_imports()) {
+        if !importer.show(file).is_ok_and(|cut| cut.only_imports()) {
             return Ok(objects);
         }
     }

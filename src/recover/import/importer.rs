@@ -5,6 +5,8 @@ use crate::{
         args::Invocation,
         client::{CallLimits, EngineClient},
         failure::{Failure, FailureKind},
+        identity::Engine,
+        plan::Plan,
     },
     process::session::Session,
     repair::WriteAccess,
@@ -21,9 +23,12 @@ use crate::{
         },
         root::Root,
     },
-    sys::debug::debug,
+    sys::{debug::debug, files::follow_links},
 };
-use std::{io, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 use tempfile::TempDir;
 
 /// A plan reads each object from its provider, which may be throttled. A stop request ends it sooner.
@@ -46,7 +51,8 @@ pub struct Importer<'a> {
     root: &'a Root,
     run: &'a Run,
     access: WriteAccess,
-    imported: Vec<String>,
+    /// The addresses that are in the state by now.
+    pub imported: Vec<String>,
     notes: Vec<String>,
     /// What the runs that tfbelay started here have left to a person.
     todo: Vec<Todo>,
@@ -65,14 +71,33 @@ impl<'a> Importer<'a> {
     }
 
     /// A directory for plans, which hold secrets. If a kill leaves it, it goes when the run is closed.
-    pub fn scratch(&self) -> io::Result<TempDir> {
+    pub fn scratch(&self) -> Result<TempDir, Failure> {
         TempDir::with_prefix_in("import-", &self.run.dir)
+            .map_err(|error| Failure::other(format!("cannot write to the run directory: {error}")))
     }
 
-    /// The flag that names the local state that the run wrote to.
-    pub fn state_flag(&self) -> Option<String> {
-        let file = self.run.record.files.first()?;
-        Some(format!("-state={}", self.run.find_file(&file.output).display()))
+    /// The local state that the run wrote to.
+    fn state_file(&self) -> Option<PathBuf> {
+        Some(self.run.find_file(&self.run.record.files.first()?.output))
+    }
+
+    fn state_flag(&self) -> Option<String> {
+        Some(format!("-state={}", self.state_file()?.display()))
+    }
+
+    /// `state pull` and `state push` have no `-state`, and so reach only the file that the backend names.
+    pub fn can_push(&self) -> bool {
+        let by_backend = self.call(Invocation::new("state push")).locate().files;
+        by_backend.first().map(|it| follow_links(&it.output)) == self.state_file().map(|it| follow_links(&it))
+    }
+
+    /// For a plan that takes no lock, so that it can be killed at any time, and that is saved to `file`.
+    pub fn plan_flags<'t>(&self, targets: impl Iterator<Item = &'t str>, file: &Path) -> Vec<String> {
+        let mut flags = ["-input=false", "-lock=false", "-refresh=false"].map(str::to_owned).to_vec();
+        flags.extend(self.state_flag());
+        flags.push(format!("-out={}", file.display()));
+        flags.extend(targets.map(|address| format!("-target={address}")));
+        flags
     }
 
     /// Makes a call that takes no lock and writes no state. A stop request kills it.
@@ -86,24 +111,21 @@ impl<'a> Importer<'a> {
         self.ask(|client, limits| client.call(args, &[], limits))?.into_json()
     }
 
-    /// Runs a command that writes the state, as a guarded run of its own.
-    pub fn supervise(
-        &mut self,
-        command: &str,
-        flags: Vec<String>,
-        operands: Vec<String>,
-    ) -> Result<Finished, Failure> {
+    pub fn engine(&mut self) -> Result<Engine, Failure> {
+        let stop = self.session.halt();
+        self.ask(|client, _| client.identify(&stop))
+    }
+
+    pub fn show(&mut self, plan: &Path) -> Result<Plan, Failure> {
+        let json = self.ask_for_json(&["show", "-json", &plan.to_string_lossy()])?;
+        Plan::parse(&json).map_err(Failure::other)
+    }
+
+    fn call(&self, mut invocation: Invocation) -> EngineCall {
         let client = &self.client;
-        let mut invocation = Invocation::new(command).with_words(self.state_flag().into_iter().chain(flags));
-        invocation.add("input", "false");
-        if self.access == WriteAccess::UnderOwnLock {
-            invocation.add("lock", "false");
-        }
         if client.work_dir != client.cwd {
             invocation.chdir = Some(client.work_dir.to_string_lossy().into_owned());
         }
-        invocation.operands = operands;
-
         let mut call = EngineCall::new(client.program.clone(), invocation, client.cwd.clone());
         call.environment = vec![
             ("TF_DATA_DIR", client.data_dir.to_string_lossy().into_owned()),
@@ -111,6 +133,26 @@ impl<'a> Importer<'a> {
         ];
         call.quiet = true;
         call.only_imports = true;
+        call
+    }
+
+    /// Runs a command that writes the state, as a guarded run of its own.
+    pub fn supervise(
+        &mut self,
+        command: &str,
+        flags: Vec<String>,
+        operands: Vec<String>,
+    ) -> Result<Finished, Failure> {
+        let mut invocation = Invocation::new(command).with_words(flags);
+        if command != "state push" {
+            invocation = invocation.with_words(self.state_flag());
+            invocation.add("input", "false");
+        }
+        if self.access == WriteAccess::UnderOwnLock {
+            invocation.add("lock", "false");
+        }
+        invocation.operands = operands;
+        let call = self.call(invocation);
         let finished =
             call.run(self.session, self.root, &[].into()).map_err(|it| Failure::other(it.message))?;
         self.todo.extend_from_slice(&finished.report.todo);
@@ -127,6 +169,11 @@ impl<'a> Importer<'a> {
             return Some(finished.ledger.first_failure.clone().unwrap_or_else(silent));
         }
         finished.report.needs_person.then(|| Failure::other("the state does not show the import"))
+    }
+
+    /// Whether a run that tfbelay started here has left something to a person.
+    pub fn has_left_work(&self) -> bool {
+        !self.todo.is_empty()
     }
 
     pub fn note_imported(&mut self, objects: &[Candidate]) {

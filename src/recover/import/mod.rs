@@ -3,6 +3,7 @@
 mod batch;
 mod blame;
 mod importer;
+mod marks;
 mod mirror;
 mod one_by_one;
 mod schema;
@@ -11,7 +12,11 @@ mod wanted;
 pub use wanted::{GivenId, ImportArg};
 
 use crate::{
-    engine::{backend, failure::Failure, ledger::Ledger},
+    engine::{
+        backend,
+        failure::{Failure, FailureKind},
+        ledger::Ledger,
+    },
     process::session::Session,
     repair::{self, RepairOptions},
     report::{findings, imports},
@@ -30,10 +35,11 @@ use crate::{
     sys::say::say,
 };
 use importer::{Candidate, Importer};
-use schema::GeneratedSecrets;
+use schema::{GeneratedSecrets, ObjectTypes};
 
 /// The first versions of Terraform that have these. Every OpenTofu is later.
 const SCHEMAS_AS_JSON: (u32, u32) = (0, 12);
+const MARKS_IN_PLANS: (u32, u32) = (0, 15);
 const IMPORT_BLOCKS: (u32, u32) = (1, 5);
 
 /// Returns the run's report as it is afterwards.
@@ -64,6 +70,11 @@ pub fn lost_objects(
         }
     };
 
+    if let Some(why) = why_variables_are_missing(run, &options.variables) {
+        report.add(imports::stopped(&Failure::new(FailureKind::NeedsVariables, why), &report));
+        return report.with_needs_person();
+    }
+
     let serial_before = report.state.serial;
     let mut importer = Importer::new(session, root, run, &options.variables, access);
     let plans_elsewhere = run.record.remote.as_ref().is_some_and(|it| backend::runs_at_a_server(&it.kind));
@@ -80,6 +91,16 @@ pub fn lost_objects(
         report.add(imports::stopped(&failure, &report));
     }
     report.with_needs_person()
+}
+
+/// On their defaults, the same id could lead to an object in another account.
+fn why_variables_are_missing(run: &Run, given: &[String]) -> Option<String> {
+    let client = run.client(given);
+    if let Some(dropped) = given.iter().find(|word| !client.variables.contains(word)) {
+        return Some(format!("{dropped} names no regular file in {}", client.work_dir.display()));
+    }
+    (run.record.had_variables && given.is_empty())
+        .then(|| "the run or its saved plan was given variables".to_owned())
 }
 
 /// If the report lists this address as untracked or as an uncertain create: the id that it has there.
@@ -108,19 +129,31 @@ fn import(
     ledger: &Ledger,
     plans_elsewhere: bool,
 ) -> Result<(), Failure> {
-    let engine =
-        importer.ask(|client, limits| client.identify(&limits.kill_on.clone().unwrap_or_default()))?;
-    let version = engine.release().unwrap_or_default();
+    let version = importer.engine()?.release().unwrap_or_default();
 
-    let mut secrets = GeneratedSecrets::default();
+    let (mut schemas, mut secrets) = (Vec::new(), GeneratedSecrets::default());
     if version >= SCHEMAS_AS_JSON {
         say("reading-schemas", imports::progress::READING_SCHEMAS);
-        let json = importer.ask_for_json(&["providers", "schema", "-json"])?;
-        secrets = GeneratedSecrets::parse(&json)
+        schemas = importer.ask_for_json(&["providers", "schema", "-json"])?;
+        secrets = GeneratedSecrets::parse(&schemas)
             .map_err(|_| Failure::other("the providers' schemas have an unknown shape"))?;
     }
     if version >= IMPORT_BLOCKS && !plans_elsewhere {
         objects = batch::import(importer, objects, &secrets, ledger)?;
     }
-    one_by_one::import(importer, &objects, &secrets)
+    let result = one_by_one::import(importer, &objects, &secrets);
+    let mut imported: Vec<&str> = objects.iter().map(|object| &*object.address).collect();
+    imported.retain(|address| importer.imported.iter().any(|done| done == address));
+    if !imported.is_empty()
+        && version >= MARKS_IN_PLANS
+        && !plans_elsewhere
+        && let Err(failure) = marks::add(importer, &imported, &ObjectTypes::parse(&schemas))
+    {
+        let text = format!(
+            "until the next apply, a plan may print values that the imported objects take from a secret. \
+             They could not be marked as sensitive: {failure}."
+        );
+        say("secrets-not-marked", text);
+    }
+    result
 }

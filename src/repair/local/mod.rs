@@ -5,7 +5,7 @@ mod project;
 mod restore;
 mod view;
 
-pub(super) use home::FoundFile;
+pub(super) use home::repair;
 pub use project::configuration_digest;
-pub use restore::{give_up_path, has_left_local, restore_files};
+pub use restore::{give_up_path, has_left_local};
 pub use view::{peek, view};

@@ -40,7 +40,9 @@ use std::{
 /// One of the run's state files.
 pub(super) struct StateFile<'a> {
     pub run: &'a Run,
-    pub index: usize,
+    pub known: &'a RunEvidence<'a>,
+    pub options: &'a RepairOptions,
+    index: usize,
     /// Where it is now.
     pub path: PathBuf,
 }
@@ -53,10 +55,8 @@ enum Repaired {
 
 pub fn restore_files(run: &Run, known: &RunEvidence, options: &RepairOptions, assessment: &mut Assessment) {
     if known.history.path_given_up {
-        let earlier = known.history.assessment.iter().flat_map(|it| &it.findings);
-        let with_the_copy =
-            earlier.filter(|it| matches!(it, Finding::NotRestored { .. } | Finding::PathTaken { .. }));
-        return assessment.findings.extend(with_the_copy.cloned());
+        let has_copy = |it: &&Finding| matches!(it, Finding::NotRestored { .. } | Finding::PathTaken { .. });
+        return assessment.findings.extend(known.history.findings().iter().filter(has_copy).cloned());
     }
     if known.history.files_repaired || run.record.files.is_empty() {
         return;
@@ -74,8 +74,8 @@ pub fn restore_files(run: &Run, known: &RunEvidence, options: &RepairOptions, as
     }
     let mut all_repaired = true;
     for index in (0..run.record.files.len()).rev() {
-        let file = StateFile { run, index, path: run.find_file(&run.record.files[index].output) };
-        match file.repair(known, options, assessment) {
+        let file = StateFile::new(run, index, known, options);
+        match file.repair(assessment) {
             Ok(Repaired::Yes) => {}
             Ok(Repaired::No) => all_repaired = false,
             Err(error) => {
@@ -127,13 +127,13 @@ pub fn has_left_local(run: &Run) -> bool {
     !bypassed_the_backend && !Backend::of_data_dir(&run.client(&[]).data_dir).is_local()
 }
 
-impl StateFile<'_> {
-    fn repair(
-        &self,
-        known: &RunEvidence,
-        options: &RepairOptions,
-        assessment: &mut Assessment,
-    ) -> io::Result<Repaired> {
+impl<'a> StateFile<'a> {
+    pub fn new(run: &'a Run, index: usize, known: &'a RunEvidence, options: &'a RepairOptions) -> Self {
+        Self { run, known, options, index, path: run.find_file(&run.record.files[index].output) }
+    }
+
+    fn repair(&self, assessment: &mut Assessment) -> io::Result<Repaired> {
+        let known = self.known;
         let lock = match locks::lock_state(&self.path) {
             // Whoever takes the lock after a good run has the state that it wrote, and may be rewriting it.
             Ok(None) if known.end.saved() && known.right_after_exit => return Ok(Repaired::Yes),
@@ -143,7 +143,7 @@ impl StateFile<'_> {
         };
         let found = state::inspect(&self.path);
         let copy = copies::newest(self.run, self.index, found.as_ref().ok());
-        let decision = decide(&found, self.facts(&found, copy.as_ref(), known, options));
+        let decision = decide(&found, self.facts(&found, copy.as_ref().map(|copy| &copy.summary)));
         debug(format_args!("{} is {found:?}: {decision:?}", self.path.display()));
 
         let kept = |found: &Summary| State { action: StateAction::Kept, serial: Some(found.serial) };
@@ -153,20 +153,12 @@ impl StateFile<'_> {
             _ if self.run.record.role == Role::Reads && known.end.saved() => {}
             (Decision::KeepBoth, Ok(found), Some(copy)) => {
                 assessment.state = kept(found);
-                let (file, serial) = (self.path.clone(), copy.summary.serial);
-                assessment.findings.push(Finding::FileIsAnother {
-                    file,
-                    copy: self.keep_newest(copy)?,
-                    serial,
-                });
+                let (copy, serial) = (self.keep_newest(copy)?, copy.summary.serial);
+                assessment.findings.push(Finding::FileIsAnother { file: self.path.clone(), copy, serial });
             }
             (Decision::Withhold, _, Some(copy)) => {
-                let (file, serial) = (self.path.clone(), copy.summary.serial);
-                assessment.findings.push(Finding::NotRestored {
-                    file,
-                    copy: self.keep_newest(copy)?,
-                    serial,
-                });
+                let (copy, serial) = (self.keep_newest(copy)?, copy.summary.serial);
+                assessment.findings.push(Finding::NotRestored { file: self.path.clone(), copy, serial });
                 return Ok(Repaired::No);
             }
             // Someone has run `init` for another backend since. Nothing shows that the state went along.
@@ -174,7 +166,7 @@ impl StateFile<'_> {
                 let (copy, serial) = (self.keep_newest(copy)?, copy.summary.serial);
                 assessment.findings.push(Finding::BackendChanged { copy, serial });
             }
-            (Decision::Restore, _, Some(copy)) => assessment.state = self.restore(copy, &found, known)?,
+            (Decision::Restore, _, Some(copy)) => assessment.state = self.restore(copy, &found)?,
             (Decision::Remove, ..) => {
                 self.remove()?;
                 assessment.state = State { action: StateAction::RemovedEmpty, serial: None };
@@ -188,13 +180,8 @@ impl StateFile<'_> {
         Ok(Repaired::Yes)
     }
 
-    pub(super) fn facts<'a>(
-        &'a self,
-        found: &Result<Summary, Unusable>,
-        copy: Option<&'a Copy>,
-        known: &RunEvidence,
-        options: &RepairOptions,
-    ) -> Facts<'a> {
+    pub fn facts(&self, found: &Result<Summary, Unusable>, newest_copy: Option<&'a Summary>) -> Facts<'a> {
+        let Self { known, options, .. } = self;
         let (record, role) = (&self.run.record.files[self.index], self.run.record.role);
         let migrated = role == Role::Migrates && known.end.succeeded();
         let may_have_migrated = found.is_err() && (role == Role::Migrates || !known.right_after_exit);
@@ -207,7 +194,7 @@ impl StateFile<'_> {
         let configuration =
             if known.right_after_exit { None } else { configuration_digest(&self.run.client(&[]).work_dir) };
         Facts {
-            newest_copy: copy.map(|copy| &copy.summary),
+            newest_copy,
             old_output: record.old_output.as_ref(),
             existed: record.output_existed,
             purpose: options.purpose,
@@ -223,14 +210,9 @@ impl StateFile<'_> {
         Ok(self.run.path(RunFile::KeptNewest(self.index)))
     }
 
-    fn restore(
-        &self,
-        copy: &Copy,
-        found: &Result<Summary, Unusable>,
-        known: &RunEvidence,
-    ) -> io::Result<State> {
+    fn restore(&self, copy: &Copy, found: &Result<Summary, Unusable>) -> io::Result<State> {
         let directory = files::directory_of(&self.path);
-        if !known.right_after_exit && !directory.is_dir() {
+        if !self.known.right_after_exit && !directory.is_dir() {
             return Err(io::Error::other("its directory is gone"));
         }
         // Copies are not synced as they are made, so one can be short after a power cut.

@@ -57,13 +57,15 @@ fn read_both(run: &Run, ledger: &Ledger, client: Option<&EngineClient>) -> Resul
     Ok(StateView::Read { before, now: now.unwrap_or_default() })
 }
 
-/// Only its content tells a replacement from an old object with the same id. Hashing that costs time, so
-/// it is done only where the run has replaced something.
+/// Only its content shows an update, or tells a replacement from an old object with the same id. Hashing that costs
+/// time, so it is done only where the run has updated or replaced something.
 fn read_input(run: &Run, ledger: &Ledger, client: Option<&EngineClient>) -> (Option<Inventory>, Detail) {
     let bytes = plain(run, &run.path(RunFile::Input(0)), client).unwrap_or_default();
     let Some(before) = Inventory::of(&bytes, Detail::Identity) else { return (None, Detail::Identity) };
     let had_object_at = |address: &String| !before.at(address).is_empty();
-    if ledger.created.keys().any(|address| had_object_at(address) || ledger.moved.contains_key(address)) {
+    let has_replaced =
+        ledger.created.keys().any(|address| had_object_at(address) || ledger.moved.contains_key(address));
+    if has_replaced || !ledger.updated.is_empty() {
         return (Inventory::of(&bytes, Detail::Content), Detail::Content);
     }
     (Some(before), Detail::Identity)

@@ -58,8 +58,7 @@ pub fn keep_open_doubts(
         _ => false,
     };
     if !has_changed {
-        let earlier = known.history.assessment.iter().flat_map(|it| &it.findings);
-        assessment.findings.extend(earlier.filter(|finding| finding.is_not_shown()).cloned());
+        assessment.findings.extend(known.history.findings().iter().filter(|it| it.is_not_shown()).cloned());
     }
 }
 

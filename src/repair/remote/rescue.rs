@@ -11,7 +11,7 @@ use crate::{
     rundir::{Mark, Run, RunFile, transcript},
     sys::files::{self, Durability},
 };
-use std::{io, path::PathBuf};
+use std::io;
 
 /// Where the engine puts a state that it cannot save, in its working directory.
 pub const ERRORED: &str = "errored.tfstate";
@@ -23,22 +23,16 @@ pub fn left_by_engine(run: &Run, ledger: &Ledger) -> Option<Vec<u8>> {
         return None;
     }
     let is_valid = |bytes: &Vec<u8>| state::validate(bytes).is_ok();
-    let from_file =
-        if has_new_errored_file(run) { state::read(&errored_file(run)).ok().filter(is_valid) } else { None };
+    // The repair may be working in another checkout than the run did.
+    let in_its_own = run.find_file(&run.record.work_dir.join(ERRORED));
+    let errored = if in_its_own.exists() { in_its_own } else { run.client(&[]).work_dir.join(ERRORED) };
+    let is_new = files::stamp(&errored) != run.record.old_errored;
+    let from_file = if is_new { state::read(&errored).ok().filter(is_valid) } else { None };
     if ledger.saw(ProblemKind::SaveFailed) || run.is_marked(Mark::OutputLost) {
         return transcript::dumped_state(run).filter(is_valid).or(from_file);
     }
     // The engine writes the file some time before it prints its errors.
     from_file.filter(|bytes| !ledger.created.is_empty() && has_all_created(bytes, ledger))
-}
-
-/// Whether `errored.tfstate` has changed since the run began.
-fn has_new_errored_file(run: &Run) -> bool {
-    files::stamp(&errored_file(run)) != run.record.old_errored
-}
-
-fn errored_file(run: &Run) -> PathBuf {
-    run.client(&[]).work_dir.join(ERRORED)
 }
 
 /// True for an envelope, which cannot be looked into here.

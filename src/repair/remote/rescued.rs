@@ -55,7 +55,15 @@ impl Candidate for Rescued<'_> {
     }
 
     fn propose(&mut self, current: &Current, authorship: Authorship) -> Result<Proposal, Obstacle> {
-        match push_decision::judge(self.baseline, &current.snapshot, &self.snapshot, self.ledger) {
+        // Where a lock has no ID, as on `consul`, a state can count as the run's own after that lock was lost.
+        let has_own_lock = authorship == Authorship::RunsOwn && self.run.history().lock_id.is_some();
+        match push_decision::judge(
+            self.baseline,
+            &current.snapshot,
+            &self.snapshot,
+            self.ledger,
+            has_own_lock,
+        ) {
             PushDecision::Conflicts(conflict) => return Ok(Proposal::Refuse(conflict)),
             // With no baseline, nothing in the state would give away a job that had written during the run.
             PushDecision::Fits if self.baseline.is_none() && authorship != Authorship::RunsOwn => {

@@ -16,7 +16,7 @@ use crate::{
         next_step::{Facts, KeepLock, Rescue, left_undone},
         options::RepairOptions,
         rebuilt::Rebuilt,
-        writer::{self, Candidate, Written},
+        writer::{self, Written},
     },
     report::assess::{RunEvidence, StateView},
     rundir::{
@@ -66,30 +66,32 @@ pub fn repair(
     }
 
     let (client, baseline) = (client_for_run(run, &options.variables), baseline::read(run));
-    let written = match &client {
-        Ok(client) => {
-            facts.push_needs_lock_id = Backend::of_data_dir(&client.data_dir).is_gitlab(&process_env);
-            let home = BackendHome { run, client, known, options, baseline: baseline.as_ref() };
-            write(home, journal, &mut facts, assessment)
+    let written = client.as_ref().map_err(Obstacle::clone).and_then(|client| {
+        facts.push_needs_lock_id = Backend::of_data_dir(&client.data_dir).is_gitlab(&process_env);
+        let home = BackendHome { run, client, known, options, baseline: baseline.as_ref() };
+        write(home, journal, &mut facts, assessment)
+    });
+    let (written, differences) = written.unwrap_or_else(|obstacle| {
+        facts.obstacle = Some(obstacle);
+        (Written::default(), Vec::new())
+    });
+    match left_undone::of_rescue(&facts, &run.path(RunFile::Rescued), differences) {
+        Some(Finding::NotPushed { obstacle, .. }) if journal.is_some() => {
+            assessment.findings.push(Finding::JournalNotWritten(obstacle));
         }
-        Err(obstacle) => {
-            facts.obstacle = Some(obstacle.clone());
-            assessment.findings.extend(unwritten(run, journal, &facts, Vec::new()));
-            Written::default()
-        }
-    };
+        unwritten => assessment.findings.extend(unwritten),
+    }
     if written.is_finished_elsewhere
         && let Err(error) = give_up(run)
     {
         assessment.findings.push(Finding::JournalNotWritten(Obstacle::file(&run.dir, error)));
     }
-    let current = written.current;
     assess_lock(run, known, &facts, assessment);
 
     let now = if known.end.succeeded() && known.right_after_exit {
         read_back::verify(client.as_ref(), known, baseline.as_ref(), options, assessment)
     } else if known.ledger.started_a_change() || known.history.found(Finding::is_not_shown) {
-        Some(current.map_or_else(|| last_pull(client.clone(), facts.obstacle.clone()), Ok))
+        Some(written.current.map_or_else(|| last_pull(client.clone(), facts.obstacle.clone()), Ok))
     } else {
         None
     };
@@ -106,53 +108,29 @@ pub fn repair(
     }
 }
 
-/// Gives the writer the rescued state or else the journal, and notes why that was not written.
+/// Gives the writer the journal, or else the rescued state. Also returns the addresses at which the backend's state
+/// differs from a rescued one.
 fn write(
     mut home: BackendHome,
     journal: Option<&Journal>,
     facts: &mut Facts,
     assessment: &mut Assessment,
-) -> Written {
+) -> Result<(Written, Vec<String>), Obstacle> {
     let BackendHome { run, client, known, options, baseline } = home;
-    let (mut rebuilt, mut rescued) = (None, None);
-    let candidate: Result<Option<&mut dyn Candidate>, _> = match journal {
-        // Nothing is written before the engine is known to be dead.
-        _ if !facts.has_state_to_push() || facts.death.is_none() => Ok(None),
-        Some(journal) => journal
-            .replay()
-            .map(|replay| Some(rebuilt.insert(Rebuilt::new(run, replay, options.purpose)) as _)),
-        None => {
-            Rescued::read(run, client, known.ledger, baseline).map(|read| Some(rescued.insert(read) as _))
-        }
-    };
-    let written = match candidate {
-        Ok(candidate) => writer::write(run, options, &mut home, candidate, facts),
-        Err(obstacle) => {
-            facts.obstacle = Some(obstacle);
-            Written::default()
-        }
-    };
-    let differences = match (&written.current, &rescued) {
-        (Some(current), Some(rescued)) => current.objects.differences(&rescued.snapshot.objects),
-        _ => Vec::new(),
-    };
-    assessment.findings.extend(unwritten(run, journal, facts, differences));
-    assessment.findings.extend(rebuilt.and_then(|rebuilt| rebuilt.finding));
-    written
-}
-
-fn unwritten(
-    run: &Run,
-    journal: Option<&Journal>,
-    facts: &Facts,
-    differences: Vec<String>,
-) -> Option<Finding> {
-    match left_undone::of_rescue(facts, &run.path(RunFile::Rescued), differences)? {
-        Finding::NotPushed { obstacle, .. } if journal.is_some() => {
-            Some(Finding::JournalNotWritten(obstacle))
-        }
-        other => Some(other),
+    // Nothing is written before the engine is known to be dead.
+    if !facts.has_state_to_push() || facts.death.is_none() {
+        return Ok((writer::write(run, options, &mut home, None, facts), Vec::new()));
     }
+    if let Some(journal) = journal {
+        let mut rebuilt = Rebuilt::new(run, journal.replay()?, options.purpose);
+        let written = writer::write(run, options, &mut home, Some(&mut rebuilt), facts);
+        assessment.findings.extend(rebuilt.finding);
+        return Ok((written, Vec::new()));
+    }
+    let mut rescued = Rescued::read(run, client, known.ledger, baseline)?;
+    let written = writer::write(run, options, &mut home, Some(&mut rescued), facts);
+    let differences = written.current.as_ref().map(|now| now.objects.differences(&rescued.snapshot.objects));
+    Ok((written, differences.unwrap_or_default()))
 }
 
 /// For this machine's copy of a run that a job elsewhere has finished. Nothing proves that, so its copies of the state

@@ -19,7 +19,11 @@ use crate::{
     repair::remote::baseline,
     report::findings,
     run::resolve::NewRun,
-    rundir::{Run, RunFile, client, format::finding::Obstacle, transcript},
+    rundir::{
+        Run, RunFile, client,
+        format::{finding::Obstacle, history::RunEvent},
+        transcript,
+    },
     sys::flag::Flag,
 };
 use std::{path::PathBuf, time::Duration};
@@ -100,6 +104,7 @@ impl Gate {
         let pulled = baseline::pull(&client, &limits, &self.stop).map_err(|it| unreadable(&it))?;
         self.check_that_the_lock_has_lasted(&client, progress)?;
         baseline::keep(&self.run, &pulled).map_err(|it| unreadable(&it))?;
+        self.run.log(RunEvent::BaselineRenewed);
         Ok(pulled)
     }
 

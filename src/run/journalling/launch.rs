@@ -7,11 +7,26 @@ use super::{
     running::{Journalling, Progress},
 };
 use crate::{
-    engine::{family::ProcessQuery, location::Location},
+    ci::process_env,
+    engine::{
+        args::Mode,
+        backend, binary,
+        config::{Config, load},
+        family::ProcessQuery,
+        location::Location,
+    },
     journal::{
-        eligibility::{self, NoJournal},
-        launch::{self, Checksums, RelayRequest, StartingRelay},
-        relay::{nested::REATTACH, sockets},
+        eligibility::{
+            self, EligibilityInput, NoJournal, cli_config, own_key, package::Checksums, provisioners,
+            rehearsal::Rehearsal,
+        },
+        facts,
+        relay::{
+            control::Setup,
+            link::Link,
+            nested::{self, REATTACH},
+            sockets::{self, SocketDirectory},
+        },
     },
     process::{
         session::{Sender, Session},
@@ -21,9 +36,13 @@ use crate::{
     run::resolve::NewRun,
     rundir::{Run, RunFile, format::seal},
     store::LeaseWatchdog,
+    sys::{debug::debug, files},
 };
 use std::{
-    fs,
+    collections::BTreeSet,
+    env,
+    ffi::OsString,
+    fs, io,
     os::fd::RawFd,
     panic::{self, AssertUnwindSafe},
     process::Command,
@@ -47,14 +66,11 @@ pub struct Checks(Result<Checksums, NoJournal>);
 impl Checks {
     /// `None` unless the run is an apply.
     pub fn begin(session: &Session, run: &Run, location: &Location) -> Option<Self> {
-        if !run.record.applies() {
-            return None;
-        }
-        Some(Self(if session.options.wants_journal() {
-            Checksums::begin(run, location)
-        } else {
-            Err(NoJournal::TurnedOff)
-        }))
+        let begin = || match session.options.wants_journal() {
+            true => Checksums::begin(location, &run.record.root),
+            false => Err(NoJournal::TurnedOff),
+        };
+        run.record.applies().then(|| Self(begin()))
     }
 }
 
@@ -72,7 +88,11 @@ pub fn start(
     sockets::remove_abandoned();
     let (sender, console) = (session.sender.clone(), session.streams.console.clone());
     let started = checksums.and_then(|checksums| {
-        session.run_in_thread(|| try_to_start(checksums, request, gate, engine, sender, console))
+        // A fault in tfbelay's own code must not cost the apply.
+        let start = AssertUnwindSafe(|| try_to_start(checksums, request, gate, engine, sender, console));
+        session
+            .run_in_thread(|| panic::catch_unwind(start))
+            .unwrap_or_else(|_| Err(NoJournal::other("tfbelay has failed while it prepared the relay")))
     });
     started.inspect_err(|why| request.notices.no_journal(why)).ok()
 }
@@ -86,29 +106,43 @@ fn try_to_start(
     console: Option<Console>,
 ) -> Result<Journalling, NoJournal> {
     let Request { run, new_run, engine_lock, .. } = *request;
-    let halt = &new_run.options.halt;
+    let (location, halt) = (&new_run.location, &new_run.options.halt);
     let identity = new_run
         .engine()
         .map_err(|failure| NoJournal::Other(format!("the engine's version is not known: {failure}")))?;
     eligibility::check_engine(&identity.version)?;
     gate.client()?;
-    let start_relay = || {
-        let relay_request = RelayRequest {
-            run,
-            location: &new_run.location,
-            config: new_run.config().map_err(NoJournal::other)?,
-            state_size: gate.state_size(),
-            destroys: run.record.command == "destroy" || new_run.call.invocation.is_on("destroy"),
-            engine_lock,
-            write_ahead: request.write_ahead.is_some(),
-            console: console.as_ref(),
-            halt,
-        };
-        launch::start_relay(checksums, &relay_request, engine)
+    let (config, facts, to_shim) = read_configuration(request, &checksums, gate.state_size())?;
+
+    let sockets = SocketDirectory::create().map_err(cannot_start)?;
+    let mut path = path_of(engine);
+    if !to_shim.is_empty() {
+        path = nested::make_shims(sockets.path(), &to_shim, &path).map_err(cannot_start)?;
+    }
+    let seen =
+        Rehearsal { engine, record: &run.record, path: &path, sockets: sockets.path() }.perform(halt)?;
+    if let Some(program) = to_shim.iter().find(|program| !nested::finds_shim(program, &seen.path)) {
+        return Err(NoJournal::NoShim(program.clone()));
+    }
+
+    // No provider is started before its checksum has been checked.
+    let providers = checksums.wait(halt)?;
+    debug(format_args!("starting the relay, for {} checked providers", providers.len()));
+    let setup = Setup {
+        command: run.record.command.clone(),
+        providers,
+        several_configurations: has_several_provider_configurations(config),
+        sockets: sockets.path().to_owned(),
+        run_dir: run.dir.clone(),
+        facts,
+        saved_plan: location.saved_plan.is_some(),
+        destroys: location.mode == Mode::Destroy,
+        wrapped: seen.is_wrapped,
+        at_terminal: console.is_some(),
+        write_ahead: request.write_ahead.is_some(),
     };
-    // A fault in tfbelay's reading of a configuration must not cost the apply.
-    let StartingRelay { link, messages, sockets, path } = panic::catch_unwind(AssertUnwindSafe(start_relay))
-        .unwrap_or_else(|_| Err(NoJournal::other("tfbelay has failed to read the configuration")))?;
+    let (link, messages) = Link::start(engine, &location.work_dir, console.as_ref(), setup, engine_lock)
+        .map_err(cannot_start)?;
 
     let (progress, (tell_started, started)) = (Progress::default(), mpsc::channel());
     let listener = Listener {
@@ -122,13 +156,58 @@ fn try_to_start(
         started: tell_started,
     };
     thread::spawn(move || listener.listen(messages));
-    let ready = launch::wait_unless_stopped(&started, halt).and_then(|ready| ready.map_err(NoJournal::Other));
-    let reattach = ready.inspect_err(|_| {
+    let reattach = eligibility::wait_unless_stopped(&started, halt).inspect_err(|_| {
         // No engine has started yet, so these are the relay and its providers.
         ProcessQuery::marked(&run.record.id).kill_all(DYING_TIME);
         let _ = fs::remove_file(run.path(RunFile::Journal));
     })?;
 
-    engine.env(REATTACH, reattach).envs(path.map(|path| ("PATH", path)));
+    engine.env(REATTACH, reattach).envs((!to_shim.is_empty()).then_some(("PATH", path)));
     Ok(Journalling { link, progress, _sockets: sockets })
+}
+
+/// Fails if the run's settings rule a journal out. Otherwise returns the configuration, its facts in JSON, and the
+/// programs that need a shim.
+fn read_configuration<'a>(
+    request: &Request<'a>,
+    checksums: &Checksums,
+    state_size: u64,
+) -> Result<(&'a Config, String, BTreeSet<String>), NoJournal> {
+    let (run, location) = (request.run, &request.new_run.location);
+    let config = request.new_run.config().map_err(NoJournal::other)?;
+    let script =
+        if binary::is_script(&run.record.program) { fs::read(&run.record.program).ok() } else { None };
+    eligibility::decide(&EligibilityInput {
+        runs_at_a_server: backend::runs_at_a_server(&location.backend.kind),
+        concise: run.record.concise,
+        user_set_reattach: process_env(REATTACH).is_some(),
+        state_has_own_key: own_key::is_set(&location.data_dir, &process_env),
+        journal_has_key: seal::Key::from_environment().map_err(NoJournal::other)?.is_some(),
+        room: files::free_space(&run.dir).unwrap_or(u64::MAX).min(files::size_limit()),
+        state_size,
+        wrapper_script: script.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+        cli_config: cli_config::read(&process_env),
+        locked: &checksums.locked,
+        config,
+    })?;
+    let to_shim = provisioners::programs(config, process_env(provisioners::BASH_ENV).is_some())?;
+    let directories = load::module_directories(&location.work_dir, &location.data_dir);
+    let facts =
+        facts::capture(config, &directories, location.saved_plan.as_deref()).map_err(NoJournal::other)?;
+    Ok((config, facts.to_json(), to_shim))
+}
+
+fn has_several_provider_configurations(config: &Config) -> bool {
+    let blocks: Vec<_> = config.modules.values().flat_map(|module| module.blocks_of("provider")).collect();
+    blocks.len() > 1 || blocks.iter().any(|block| block.attributes.contains_key("for_each"))
+}
+
+fn path_of(engine: &Command) -> OsString {
+    let set_for_engine = engine.get_envs().find(|(name, _)| *name == "PATH").and_then(|(_, value)| value);
+    let path = set_for_engine.map(OsString::from).or_else(|| env::var_os("PATH"));
+    path.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
+}
+
+fn cannot_start(error: io::Error) -> NoJournal {
+    NoJournal::Other(format!("the relay cannot be started: {error}"))
 }

@@ -2,9 +2,10 @@
 
 use crate::{
     journal::relay::{control::ToRelay, link::Link, sockets::SocketDirectory},
-    sys::flag::Flag,
+    sys::{flag::Flag, say::say},
 };
-use std::thread;
+use parking_lot::Mutex;
+use std::{sync::Arc, thread};
 
 pub struct Journalling {
     pub(super) link: Link,
@@ -13,7 +14,7 @@ pub struct Journalling {
     pub(super) _sockets: SocketDirectory,
 }
 
-/// Flags that the supervisor's threads raise for each other.
+/// What the supervisor's threads tell each other.
 #[derive(Clone, Default)]
 pub(super) struct Progress {
     /// The relay is keeping an answer from the engine.
@@ -22,6 +23,7 @@ pub(super) struct Progress {
     pub engine_ended: Flag,
     pub relay_ended_in_order: Flag,
     pub relay_ended: Flag,
+    pub crashes: Arc<Mutex<Vec<String>>>,
 }
 
 impl Progress {
@@ -47,6 +49,13 @@ impl Journalling {
         // Another thread may be in the middle of sending a large state, and the ladder must not wait for that.
         let link = self.link.clone();
         thread::spawn(move || link.send(&ToRelay::Finish));
+    }
+
+    /// Call it only if the engine has failed, as the engine itself does. A healthy provider can print what looks like a panic.
+    pub fn tell_of_crashes(&self) {
+        for crash in self.progress.crashes.lock().drain(..) {
+            say("provider-crashed", crash);
+        }
     }
 
     pub fn relay_has_ended(&self) -> bool {

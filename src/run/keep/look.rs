@@ -34,9 +34,11 @@ pub fn look(
     client: &EngineClient,
     objects: &[&CutShortObject],
 ) -> BTreeMap<String, Sighting> {
-    let Some(scratch) = (!objects.is_empty()).then(|| session.scratch().ok()).flatten() else {
+    // Without the variables that a pipe holds, the provider might look in another account.
+    if objects.is_empty() || client.variables != new_run.options.variables {
         return BTreeMap::new();
-    };
+    }
+    let Ok(scratch) = session.scratch() else { return BTreeMap::new() };
     let file = scratch.join("look.tfplan").to_string_lossy().into_owned();
     let limits = CallLimits {
         limit: TIME_LIMIT,
@@ -108,27 +110,34 @@ fn sightings(objects: &[&CutShortObject], plan: &ShownPlan, lines: &[LogLine]) -
     add_resources(&plan.prior_state["values"]["root_module"], &mut refreshed);
     let mut sightings = BTreeMap::new();
     for object in objects {
-        let of_its_type = || refreshed.iter().filter(|resource| resource["type"] == *object.type_name);
-        // A `moved` block may have given it another address.
-        let same = of_its_type().find(|resource| resource["values"]["id"] == *object.id);
-        let in_its_place = of_its_type().find(|resource| {
-            let is_there =
-                resource["address"].as_str().map(address::canonical).as_ref() == Some(&object.address);
-            is_there && resource["tainted"] == true && resource["deposed_key"].is_null()
-        });
-        let is_deleted = |drift: &Value| {
-            drift["change"]["before"]["id"] == *object.id && drift["change"]["actions"][0] == "delete"
+        // Many ids are just names, which another region or account may have too. So only the address counts, and a
+        // `moved` block may have changed that.
+        let was_there = |drift: &&Value| {
+            let old_address = drift.get("previous_address").unwrap_or(&drift["address"]);
+            is_at(old_address, &object.address) && drift["deposed"].is_null()
         };
-        let sighting = match (same, in_its_place.and_then(|other| other["values"]["id"].as_str())) {
-            (Some(resource), _) => found(object, &resource["values"], lines),
-            (None, Some(id)) => Sighting::Another { id: id.to_owned() },
-            // A plan that failed may lack any part of the state.
-            (None, None) if plan.errored && !plan.resource_drift.iter().any(is_deleted) => continue,
-            (None, None) => Sighting::Gone,
+        let drift = plan.resource_drift.iter().find(was_there);
+        // A plan that failed may lack any part of the state, or have it as it was before the refresh.
+        if plan.errored && drift.is_none_or(|drift| drift["change"]["actions"][0] == "no-op") {
+            continue;
+        }
+        let entry =
+            refreshed.iter().filter(|entry| entry["deposed_key"].is_null()).find(|entry| match drift {
+                Some(drift) => entry["address"] == drift["address"],
+                None => is_at(&entry["address"], &object.address),
+            });
+        let sighting = match entry.map(|entry| &entry["values"]) {
+            Some(values) if values["id"] == *object.id => found(object, values, lines),
+            Some(values) => Sighting::Another { id: values["id"].as_str().unwrap_or_default().to_owned() },
+            None => Sighting::Gone,
         };
         sightings.insert(object.address.clone(), sighting);
     }
     sightings
+}
+
+fn is_at(shown: &Value, address: &str) -> bool {
+    shown.as_str().is_some_and(|shown| address::canonical(shown) == address)
 }
 
 fn add_resources<'a>(module: &'a Value, resources: &mut Vec<&'a Value>) {
@@ -148,12 +157,64 @@ fn found(object: &CutShortObject, attributes: &Value, lines: &[LogLine]) -> Sigh
         Status::Attribute(name) => text(name),
         Status::Logged { operation, id_field, status_field } => {
             let lines = lines.iter().filter(|line| line.row.type_name == object.type_name);
-            let mut replies = lines.filter_map(|line| line.reply.as_ref());
-            replies
-                .rfind(|reply| reply.operation == operation && reply.field(id_field) == Some(&object.id))
-                .and_then(|reply| reply.field(status_field))
+            let statuses: Vec<&str> = lines
+                .filter_map(|line| line.reply.as_ref())
+                .filter(|reply| reply.operation == operation && reply.field(id_field) == Some(&object.id))
+                .filter_map(|reply| reply.field(status_field))
+                .collect();
+            // A reply does not say which of several objects with one name it is about, so all must be ready.
+            statuses.iter().find(|status| !keeping.ready.contains(status)).or(statuses.first()).copied()
         }
     };
     let is_complete = keeping.awaited_attribute.is_none_or(|name| text(name).is_some());
     Sighting::Found { status: status.map(str::to_owned), is_complete }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    const OURS: &str = "aws_eks_cluster.ours";
+
+    /// Each entry is an address and a status. All are clusters with the same name.
+    fn sighting(entries: &[(&str, &str)], drift: Value, errored: bool) -> Option<Sighting> {
+        let resources: Vec<Value> = entries
+            .iter()
+            .map(|(at, status)| json!({"address": at, "mode": "managed", "values": {"id": "main", "status": status}}))
+            .collect();
+        let prior_state = json!({"values": {"root_module": {"resources": resources}}});
+        let plan = ShownPlan { errored, prior_state, resource_drift: vec![drift] };
+        let object = CutShortObject {
+            address: OURS.into(),
+            type_name: "aws_eks_cluster".into(),
+            id: "main".into(),
+            may_keep: true,
+        };
+        sightings(&[&object], &plan, &[]).remove(OURS)
+    }
+
+    fn with_status(status: &str) -> Option<Sighting> {
+        Some(Sighting::Found { status: Some(status.into()), is_complete: true })
+    }
+
+    #[test]
+    fn an_object_of_the_same_name_elsewhere_does_not_answer_for_it() {
+        let twin = ("aws_eks_cluster.elsewhere", "ACTIVE");
+        let drift = |action| json!({"address": OURS, "change": {"actions": [action]}});
+        assert_eq!(sighting(&[twin, (OURS, "FAILED")], drift("update"), false), with_status("FAILED"));
+        assert_eq!(sighting(&[twin], drift("delete"), false), Some(Sighting::Gone));
+        let moved = json!({"address": "aws_eks_cluster.new", "previous_address": OURS, "change": {"actions": ["update"]}});
+        assert_eq!(
+            sighting(&[twin, ("aws_eks_cluster.new", "CREATING")], moved, false),
+            with_status("CREATING")
+        );
+    }
+
+    #[test]
+    fn a_plan_that_failed_shows_only_what_its_refresh_has_changed() {
+        let drift = |at| json!({"address": at, "change": {"actions": ["update"]}});
+        assert_eq!(sighting(&[(OURS, "CREATING")], drift(OURS), true), with_status("CREATING"));
+        assert_eq!(sighting(&[(OURS, "")], drift("aws_eks_cluster.elsewhere"), true), None);
+    }
 }

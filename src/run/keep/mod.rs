@@ -10,9 +10,10 @@ mod notes;
 use super::{resolve::NewRun, storing::RunStore};
 use crate::{
     engine::{
-        args::Invocation,
+        args::Mode,
         client::{CallLimits, EngineClient},
         config::lock_file,
+        encryption,
         snapshot::Snapshot,
         state,
     },
@@ -27,10 +28,7 @@ use crate::{
     sys::say::say,
 };
 use decision::{Remaining, Step};
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 /// The provider waits no longer than this for any type in the table.
 const WAIT_AT_MOST: Duration = Duration::from_secs(2 * 3600);
@@ -49,7 +47,7 @@ pub fn keep(session: &mut Session, new_run: &NewRun, store: Option<&RunStore>) -
     }
     let store = store.map(RunStore::store);
     for (run_id, found) in session.run_in_thread(|| notes::find(new_run, store)) {
-        let mut keeper = Keeper { session, new_run, client: new_run.client() };
+        let mut keeper = Keeper { session, new_run, client: new_run.client(), first_met_lock: None };
         if keeper.see_to(&found.note)? == Note::Spent {
             session.run_in_thread(|| found.delete(&run_id, store));
         }
@@ -68,6 +66,8 @@ struct Keeper<'a> {
     session: &'a mut Session,
     new_run: &'a NewRun<'a>,
     client: EngineClient,
+    /// `-lock-timeout` counts from here, so that the wait for the cloud does not use it up.
+    first_met_lock: Option<Instant>,
 }
 
 impl Keeper<'_> {
@@ -129,7 +129,7 @@ impl Keeper<'_> {
                 .collect();
             if !busy.is_empty() {
                 say("waiting-for-create", words::waiting(&busy, started.elapsed()));
-            } else if let Some(outcome) = self.take_steps(&steps, &state, started)? {
+            } else if let Some(outcome) = self.take_steps(&steps, &state)? {
                 return Ok(outcome);
             }
             if !self.session.pause(pause) {
@@ -144,7 +144,6 @@ impl Keeper<'_> {
         &mut self,
         steps: &[(&CutShortObject, Step)],
         looked_at: &Snapshot,
-        started: Instant,
     ) -> Result<Option<Note>, Refusal> {
         let writes = |step: &Step| matches!(step, Step::Untaint | Step::Remove { .. });
         if steps.iter().any(|(_, step)| writes(step)) {
@@ -172,7 +171,7 @@ impl Keeper<'_> {
             if self.session.stop.is_some() {
                 return Ok(Some(Note::StillNeeded));
             }
-            if written == Written::LockIsHeld && started.elapsed() < self.new_run.call.lock_timeout() {
+            if written == Written::LockIsHeld && self.may_wait_for_the_lock() {
                 say("waiting-for-lock", words::waiting_for_the_lock(object));
                 return Ok(None);
             }
@@ -181,7 +180,7 @@ impl Keeper<'_> {
                     say("entry-removed", words::removed(object, other_id));
                 }
                 (Step::Remove { other_id }, _) => {
-                    let command = self.client.shell_command(&["state", "rm", &object.address]);
+                    let command = self.shell_command(&["state", "rm"], object);
                     let text = words::not_removed(object, other_id, &command);
                     // The engine would go on to destroy that other object, or to plan that.
                     return Err(Refusal::because("entry-leads-to-another-object", text));
@@ -196,21 +195,29 @@ impl Keeper<'_> {
         Ok(Some(outcome))
     }
 
+    fn may_wait_for_the_lock(&mut self) -> bool {
+        self.first_met_lock.get_or_insert_with(Instant::now).elapsed() < self.new_run.call.lock_timeout()
+    }
+
     fn wants_keeping(&self) -> bool {
-        let invocation = &self.new_run.call.invocation;
-        self.session.options.keeps() && invocation.command != "destroy" && !invocation.is_on("destroy")
+        self.session.options.keeps() && self.new_run.location.mode != Mode::Destroy
     }
 
     /// Says so if the state cannot be read.
     fn read_state(&mut self) -> Option<Snapshot> {
         let limits = CallLimits { kill_on: Some(self.session.halt()), ..CallLimits::default() };
         let (files, client) = (&self.new_run.location.files, &self.client);
+        let scratch = self.session.scratch();
         let read = self.session.run_in_thread(|| {
-            let bytes = match files.first().map(|files| fs::read(&files.input)) {
-                Some(Ok(bytes)) if !state::is_envelope(&bytes) => bytes,
-                _ => client.pull_with(&limits).map_err(|failure| failure.to_string())?,
+            // `state pull` would ignore `-state`, so a local file is read directly.
+            let plain = match files.first() {
+                Some(files) => {
+                    let bytes = state::read_or_empty(&files.input).map_err(|why| format!("it {why}"))?;
+                    encryption::decrypt_with(client, bytes, &scratch?, &limits)
+                }
+                None => client.pull_with(&limits),
             };
-            Snapshot::of(&bytes).map_err(|why| why.to_string())
+            Snapshot::of(&plain.map_err(|failure| failure.to_string())?).map_err(|why| why.to_string())
         });
         if let (Err(why), None) = (&read, self.session.stop) {
             say("not-kept", words::state_unread(why));
@@ -221,8 +228,7 @@ impl Keeper<'_> {
     /// Runs the command under guard, as a run of its own. It always takes the lock and never waits for it: after
     /// a wait, the state would no longer be the one that was looked at.
     fn write(&mut self, command: &str, object: &CutShortObject) -> Written {
-        let typed = &self.new_run.call.invocation;
-        let mut invocation: Invocation = typed.derive(command, &["state"]);
+        let mut invocation = self.new_run.call.invocation.derive(command, &[]).with_words(self.state_flag());
         // OpenTofu may need them to reach or to decrypt the state. Terraform's older versions refuse them here.
         if self.new_run.engine().is_ok_and(|engine| engine.is_opentofu) {
             invocation = invocation.with_words(self.new_run.options.variables.clone());
@@ -244,8 +250,21 @@ impl Keeper<'_> {
         }
     }
 
+    /// With a remote backend an apply ignores `-state`, while `state rm` would obey it.
+    fn state_flag(&self) -> Vec<String> {
+        let NewRun { call, location, .. } = self.new_run;
+        if location.uses_remote_state { Vec::new() } else { call.invocation.words_of(&["state"]) }
+    }
+
     fn untaint_command(&self, object: &CutShortObject) -> String {
-        self.client.shell_command(&["untaint", &object.address])
+        self.shell_command(&["untaint"], object)
+    }
+
+    /// For a person to run on the state that this call uses.
+    fn shell_command(&self, command: &[&str], object: &CutShortObject) -> String {
+        let state_flag = self.state_flag();
+        let state_flag: Vec<&str> = state_flag.iter().map(String::as_str).collect();
+        self.client.shell_command_from_anywhere(&[command, &state_flag, &[&object.address]].concat())
     }
 }
 

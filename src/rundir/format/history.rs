@@ -31,6 +31,10 @@ pub enum RunEvent {
         #[serde(default)]
         after_baseline: bool,
     },
+    /// Another job may have written the state between the pull of the baseline and the engine's own read.
+    BaselineOutdated,
+    /// The baseline has been pulled again, and is now the state that the engine has read.
+    BaselineRenewed,
     /// tfbelay starts a call of its own that may take the lock, such as a probe.
     LockingCallBegan,
     /// No call of tfbelay's own has left a lock.
@@ -77,6 +81,8 @@ pub enum RunEvent {
     JournalRefused {
         at: Option<String>,
     },
+    /// What another machine has written was only the start of the journal. The run's own machine has more.
+    JournalGrew,
     /// These slow objects are in the state as tainted, and the next run is to see to them.
     CutShort(CutShortNote),
     UnlockBegan {
@@ -148,6 +154,8 @@ pub struct History {
     pub lock_id: Option<String>,
     /// The engine was seen to hold its lock after the baseline had been pulled.
     pub lock_outlasted_baseline: bool,
+    /// An object that the baseline lacks may be another job's, and not this run's.
+    pub baseline_is_outdated: bool,
     /// When the first call of tfbelay's own began that may have left a lock.
     pub locking_call_since: Option<Timestamp>,
     pub stored_in: Option<String>,
@@ -207,6 +215,8 @@ impl History {
                 self.lock_id = Some(id);
                 self.lock_outlasted_baseline |= after_baseline;
             }
+            RunEvent::BaselineOutdated => self.baseline_is_outdated = true,
+            RunEvent::BaselineRenewed => self.baseline_is_outdated = false,
             RunEvent::LockingCallBegan => self.locking_call_since = self.locking_call_since.or(Some(at)),
             RunEvent::LockingCallsCleared => self.locking_call_since = None,
             RunEvent::Stored { url } => self.stored_in = Some(url),
@@ -238,6 +248,7 @@ impl History {
                 self.journal.is_refused = true;
                 self.journal.refused_at = at;
             }
+            RunEvent::JournalGrew => (self.journal.is_written, self.journal.is_refused) = (false, true),
             RunEvent::CutShort(note) => self.cut_short = Some(note),
             RunEvent::UnlockBegan { .. } => {}
             RunEvent::LockGone => self.lock_gone = true,
@@ -262,9 +273,13 @@ impl History {
         }
     }
 
-    /// Whether the last assessment has such a finding.
+    /// Those of the last assessment.
+    pub fn findings(&self) -> &[Finding] {
+        self.assessment.as_ref().map_or(&[], |assessment| &assessment.findings)
+    }
+
     pub fn found(&self, is_such: impl Fn(&Finding) -> bool) -> bool {
-        self.assessment.as_ref().is_some_and(|assessment| assessment.findings.iter().any(is_such))
+        self.findings().iter().any(is_such)
     }
 
     /// The losses of the last assessment, if they are known to be all.

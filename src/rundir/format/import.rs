@@ -25,6 +25,8 @@ pub enum Hindrance {
     SettingsLost { attributes: Vec<String> },
     /// It is a random value, and only a plan could show whether an import loses its settings.
     SettingsUnchecked,
+    /// The id leads to an object that differs from the configuration in these settings, which no update can change.
+    MayBeAnother { attributes: Vec<String> },
     /// Its id or its address was hidden, masked or cut.
     NotPrintedInFull,
     /// The state has another object at its address.
@@ -117,7 +119,9 @@ pub fn planned_hindrance(entry: &Entry, secrets: &[String], has_prefix: bool) ->
         return Some(Hindrance::SecretUnchecked);
     }
     if !type_of(&entry.address).starts_with("random_") {
-        return None;
+        // Many ids are names, which another region or project can have too. The next apply would destroy that object.
+        let attributes = entry.conflicting_attributes();
+        return (!attributes.is_empty()).then_some(Hindrance::MayBeAnother { attributes });
     }
     if entry.action() == "replace" {
         return Some(Hindrance::SettingsLost { attributes: entry.attributes() });
@@ -163,6 +167,26 @@ mod tests {
     fn a_secret_is_in_doubt_only_if_none_came_back() {
         assert_eq!(planned("x.y", &["no-op"], json!({"a": null, "b": null}), false), Some(SecretUnchecked));
         assert_eq!(planned("x.y", &["no-op"], json!({"a": "key", "b": null}), false), None);
+    }
+
+    #[test]
+    fn an_object_that_would_be_replaced_for_another_known_value_may_be_someone_elses() {
+        let another = Some(MayBeAnother { attributes: vec!["place".to_owned()] });
+        for (before, after, expected) in [
+            (json!("west"), json!("east"), another.clone()),
+            (json!(1), json!(2), another),
+            (json!(null), json!("east"), None),
+            (json!(""), json!("east"), None),
+            (json!("west"), json!(null), None),
+        ] {
+            let change = json!({
+                "actions": ["delete", "create"], "importing": {}, "replace_paths": [["place", 0, "zone"]],
+                "before": {"place": [{"zone": before}]}, "after": {"place": [{"zone": after}]},
+            });
+            let plan = json!({"resource_changes": [{"address": "x.y", "mode": "managed", "change": change}]});
+            let plan = Plan::parse(plan.to_string().as_bytes()).unwrap();
+            assert_eq!(planned_hindrance(&plan.entries()[0], &[], false), expected, "{before} to {after}");
+        }
     }
 
     #[test]

@@ -51,10 +51,9 @@ pub async fn ask(context: &Context, service: &str, request: http::Request<Bytes>
     Err(error.set_retryable(rejection.is_transient()))
 }
 
-/// A POST of a form. A field with no value is left out.
-pub fn form<N: AsRef<str>>(url: &str, fields: &[(N, Option<String>)]) -> Result<http::Request<Bytes>> {
-    let given = fields.iter().filter_map(|(name, value)| Some((name.as_ref(), value.as_ref()?)));
-    let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+/// A POST of a form.
+pub fn form(url: &str, fields: Vec<(&str, &str)>) -> Result<http::Request<Bytes>> {
+    let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
     let request = http::Request::post(url).header("content-type", "application/x-www-form-urlencoded");
     Ok(request.body(body.into())?)
 }
@@ -76,7 +75,7 @@ impl FileRead for Machine {
 impl HttpSend for Machine {
     async fn http_send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>> {
         let host = request.uri().host().unwrap_or_default().to_owned();
-        self.network.send(request).await.map_err(|error| {
+        self.network.sign_in(request).await.map_err(|error| {
             if is_certificate_error(&error) {
                 return Error::unexpected(format!("the certificate of {host} is not trusted"));
             }

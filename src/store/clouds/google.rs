@@ -4,7 +4,7 @@ use super::{
     Client, SetupError,
     credentials::{self, Source},
     endpoint_url,
-    network::{Network, Transport},
+    network::Network,
     retries,
     trust::Trust,
 };
@@ -24,19 +24,18 @@ use std::fs;
 const STORAGE_SCOPE: &str = "https://www.googleapis.com/auth/devstorage.read_write";
 
 pub fn connect(address: &BucketAddress, settings: &Settings) -> Result<Client, SetupError> {
-    let network = Network::new(settings, Trust::System)?;
+    let mut network = Network::new(settings, Trust::System)?;
     let context = credentials::context(settings, &network);
     let source = with_impersonation(Source::new(AsToken(first_source(settings, &context))), settings);
     let convert = |found: Credential| Some(GcpCredential { bearer: found.token?.access_token });
 
-    let mut transport = Transport::new(&network);
     if settings.kind == "gcs" {
-        encrypt_as_the_state(&mut transport, address, settings)?;
+        encrypt_as_the_state(&mut network, address, settings)?;
     }
     let mut builder = GoogleCloudStorageBuilder::new()
         .with_bucket_name(&address.bucket)
         .with_credentials(source.for_store(context, convert))
-        .with_http_connector(transport)
+        .with_http_connector(network)
         .with_retry(retries());
     let variables = ["GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT", "GOOGLE_STORAGE_CUSTOM_ENDPOINT"];
     let endpoint = address.parameters.get("endpoint").cloned();
@@ -49,7 +48,7 @@ pub fn connect(address: &BucketAddress, settings: &Settings) -> Result<Client, S
 
 /// Whoever needs a key to read the state must need it to read the store.
 fn encrypt_as_the_state(
-    transport: &mut Transport,
+    network: &mut Network,
     address: &BucketAddress,
     settings: &Settings,
 ) -> Result<(), SetupError> {
@@ -60,16 +59,16 @@ fn encrypt_as_the_state(
         let checksum = BASE64_STANDARD.encode(digest::digest(&digest::SHA256, &key));
         let mut secret = HeaderValue::try_from(text.trim())?;
         secret.set_sensitive(true);
-        let headers = &mut transport.read_headers;
+        let headers = &mut network.read_headers;
         headers.insert("x-goog-encryption-algorithm", HeaderValue::from_static("AES256"));
         headers.insert("x-goog-encryption-key", secret);
         headers.insert("x-goog-encryption-key-sha256", checksum.try_into()?);
-        transport.write_headers = headers.clone();
+        network.write_headers = headers.clone();
     } else if let Some(name) = settings.text("kms_encryption_key", &["GOOGLE_KMS_ENCRYPTION_KEY"])
         // Such a key serves only buckets in its own location.
         && settings.text("bucket", &[]).as_ref() == Some(&address.bucket)
     {
-        transport.write_headers.insert("x-goog-encryption-kms-key-name", name.try_into()?);
+        network.write_headers.insert("x-goog-encryption-kms-key-name", name.try_into()?);
     }
     Ok(())
 }

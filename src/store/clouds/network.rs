@@ -14,8 +14,15 @@ use std::{error::Error, fmt, io, time::Duration};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TIME_TO_SIGN_IN: Duration = Duration::from_secs(20);
 
+/// It carries object_store's requests too, and turns each refusal of those into a [`Rejection`].
 #[derive(Clone, Debug)]
-pub struct Network(reqwest::Client);
+pub struct Network {
+    client: reqwest::Client,
+    /// Added to each write of an object. They are not signed.
+    pub write_headers: HeaderMap,
+    /// Added to each read of an object.
+    pub read_headers: HeaderMap,
+}
 
 impl Network {
     pub fn new(settings: &Settings, trust: Trust) -> Result<Self, SetupError> {
@@ -25,19 +32,65 @@ impl Network {
             .proxy(reqwest::Proxy::custom(move |url| proxies.choose(url)))
             .tls_backend_preconfigured(trust.into_config()?)
             .connect_timeout(CONNECT_TIMEOUT);
-        Ok(Self(client.build()?))
+        Ok(Self { client: client.build()?, write_headers: HeaderMap::new(), read_headers: HeaderMap::new() })
     }
 
     /// For a request that signs in. Any status is an answer.
-    pub async fn send(&self, request: http::Request<Bytes>) -> reqwest::Result<http::Response<Bytes>> {
+    pub async fn sign_in(&self, request: http::Request<Bytes>) -> reqwest::Result<http::Response<Bytes>> {
         let mut request = reqwest::Request::try_from(request)?;
         *request.timeout_mut() = Some(TIME_TO_SIGN_IN);
-        let received = self.0.execute(request).await?;
+        let received = self.client.execute(request).await?;
         let mut response = http::Response::new(Bytes::new());
         *response.status_mut() = received.status();
         *response.headers_mut() = received.headers().clone();
         *response.body_mut() = received.bytes().await?;
         Ok(response)
+    }
+
+    async fn send(&self, mut request: HttpRequest, headers: &HeaderMap) -> Result<HttpResponse, HttpError> {
+        request.headers_mut().extend(headers.clone());
+        HttpService::call(&self.client, request).await
+    }
+
+    async fn send_with_headers(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let is_listing = request.uri().query().is_some();
+        match request.method().as_str() {
+            "PUT" => self.send(request, &self.write_headers).await,
+            "GET" | "HEAD" if !is_listing && !self.read_headers.is_empty() => {
+                let response = self.send(request.clone(), &self.read_headers).await?;
+                // An object that was written without the customer's key cannot be read with it.
+                if response.status() == StatusCode::BAD_REQUEST {
+                    return self.send(request, &HeaderMap::new()).await;
+                }
+                Ok(response)
+            }
+            _ => self.send(request, &HeaderMap::new()).await,
+        }
+    }
+}
+
+impl HttpConnector for Network {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+#[async_trait::async_trait]
+impl HttpService for Network {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let response = self.send_with_headers(request).await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (head, body) = response.into_parts();
+        let rejection = Rejection::new(head.status, &body.bytes().await?);
+        // These say that an object is absent or already there, which object_store must see for itself.
+        if matches!(head.status.as_u16(), 304 | 404 | 409 | 412) && !rejection.is_for_lack_of_bucket() {
+            return Ok(HttpResponse::from_parts(head, Bytes::new().into()));
+        }
+        // object_store repeats a request that has failed with the first kind.
+        let kind = if rejection.is_transient() { HttpErrorKind::Request } else { HttpErrorKind::Unknown };
+        Err(HttpError::new(kind, rejection))
     }
 }
 
@@ -97,68 +150,6 @@ pub fn is_certificate_error(error: &(dyn Error + 'static)) -> bool {
     };
     matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
         || cause.is_some_and(is_certificate_error)
-}
-
-/// Carries object_store's requests, and turns each refusal into a [`Rejection`].
-#[derive(Clone, Debug)]
-pub struct Transport {
-    network: Network,
-    /// Added to each write. They are not signed.
-    pub write_headers: HeaderMap,
-    /// Added to each read of an object.
-    pub read_headers: HeaderMap,
-}
-
-impl Transport {
-    pub fn new(network: &Network) -> Self {
-        Self { network: network.clone(), write_headers: HeaderMap::new(), read_headers: HeaderMap::new() }
-    }
-
-    async fn send(&self, mut request: HttpRequest, headers: &HeaderMap) -> Result<HttpResponse, HttpError> {
-        request.headers_mut().extend(headers.clone());
-        HttpService::call(&self.network.0, request).await
-    }
-
-    async fn send_with_headers(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let is_listing = request.uri().query().is_some();
-        match request.method().as_str() {
-            "PUT" => self.send(request, &self.write_headers).await,
-            "GET" | "HEAD" if !is_listing && !self.read_headers.is_empty() => {
-                let response = self.send(request.clone(), &self.read_headers).await?;
-                // An object that was written without the customer's key cannot be read with it.
-                if response.status() == StatusCode::BAD_REQUEST {
-                    return self.send(request, &HeaderMap::new()).await;
-                }
-                Ok(response)
-            }
-            _ => self.send(request, &HeaderMap::new()).await,
-        }
-    }
-}
-
-impl HttpConnector for Transport {
-    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(self.clone()))
-    }
-}
-
-#[async_trait::async_trait]
-impl HttpService for Transport {
-    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let response = self.send_with_headers(request).await?;
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let (head, body) = response.into_parts();
-        let rejection = Rejection::new(head.status, &body.bytes().await?);
-        // These say that an object is absent or already there, which object_store must see for itself.
-        if matches!(head.status.as_u16(), 304 | 404 | 409 | 412) && !rejection.is_for_lack_of_bucket() {
-            return Ok(HttpResponse::from_parts(head, Bytes::new().into()));
-        }
-        // object_store repeats a request that has failed with the first kind.
-        let kind = if rejection.is_transient() { HttpErrorKind::Request } else { HttpErrorKind::Unknown };
-        Err(HttpError::new(kind, rejection))
-    }
 }
 
 #[cfg(test)]

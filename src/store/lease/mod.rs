@@ -8,7 +8,7 @@
 //! Times are readings of the local machine's own steady clock. No rule compares two machines' times.
 
 #[cfg(test)]
-mod model;
+mod tests;
 
 use std::time::{Duration, SystemTime};
 
@@ -99,6 +99,11 @@ impl Lease {
     /// The time from when a lease begins to lapse until it expires.
     pub fn time_to_stop(&self) -> Duration {
         self.usable() - self.length / 2
+    }
+
+    /// The time until the lease expires, if it is not renewed.
+    pub fn time_left(&self, now: Duration) -> Duration {
+        self.renewed.map_or(Duration::ZERO, |renewed| (renewed + self.usable()).saturating_sub(now))
     }
 
     pub fn renewal_is_due(&self, now: Duration) -> bool {

@@ -71,7 +71,7 @@ impl Workflow {
             |name| format!("--local-repository {name}={}/{name}", project.outside("actions").display());
         let actions = names.into_iter().map(option).collect();
 
-        let release = Release::publish(project, env!("CARGO_PKG_VERSION"), 0);
+        let release = Release::publish(project, TFBELAY.as_ref(), env!("CARGO_PKG_VERSION"), 0);
         Self { site, release, actions }
     }
 

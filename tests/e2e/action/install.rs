@@ -18,7 +18,9 @@ fn job() -> Project {
 
 fn job_with_release(version: &str, failures: usize) -> (Project, Release) {
     let mut project = job();
-    let release = Release::publish(&project, version, failures);
+    // The debug binary takes seconds to sum and to download. The tests under `act` download it.
+    project.write_executable("../published", &format!("#!/bin/sh\nexec '{TFBELAY}' \"$@\"\n"));
+    let release = Release::publish(&project, &project.outside("published"), version, failures);
     project.set_env("GITHUB_SERVER_URL", release.server_url());
     project.set_env("GITHUB_ACTION_REPOSITORY", REPOSITORY);
     (project, release)

@@ -1,6 +1,13 @@
 //! A server on loopback with one release, laid out as GitHub does it.
 
-use std::{collections::BTreeMap, fs::File, path::PathBuf, process::Command, sync::Arc, thread};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+    thread,
+};
 
 use tiny_http::{Response, Server};
 
@@ -15,8 +22,8 @@ pub struct Release {
 }
 
 impl Release {
-    /// Publishes the binary under test as `version`. Each file fails `failures` times before it is served.
-    pub fn publish(project: &Project, version: &str, failures: usize) -> Self {
+    /// Publishes `binary` as `version`. Each file fails `failures` times before it is served.
+    pub fn publish(project: &Project, binary: &Path, version: &str, failures: usize) -> Self {
         let directory = project.outside("dist");
         // The files' names come from the script that names them for a real release.
         let package = r#"source "$1" && cd "$2" && mkdir dist &&
@@ -25,7 +32,7 @@ impl Release {
                          done && cd dist && sha256sum tfbelay* >SHA256SUMS"#;
         let mut command = Command::new("bash");
         command.args(["-c", package, "bash"]).arg(super::repository("scripts/static-build.sh"));
-        assert!(command.arg(project.outside("")).arg(TFBELAY).status().unwrap().success());
+        assert!(command.arg(project.outside("")).arg(binary).status().unwrap().success());
 
         let server = Arc::new(Server::http("127.0.0.1:0").unwrap());
         let prefix = format!("/{REPOSITORY}/releases/download/v{version}/");

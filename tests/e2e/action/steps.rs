@@ -44,7 +44,9 @@ fn the_post_step_lets_a_slow_create_finish(engine: Engine, setup: Setup) {
     cancel(&mut apply);
     let mut post = stack.post().spawn();
     post.wait_for_text("waiting for it");
-    wait_until("twice the time that a step gets", || apply.output().contains("20s elapsed"));
+    wait_until("twice the time that a step gets", || {
+        apply.output().matches("stuck: Still creating").count() >= 2
+    });
     assert!(stack.stuck.is_blocking(&apply), "the create was cut short\n{}", apply.output());
     stack.stuck.release();
 
@@ -71,7 +73,9 @@ fn with_tfbelay_as_the_shell_the_first_signal_stops_the_run_and_a_slow_create_st
     apply.signal(Signal::SIGKILL);
     let mut post = stack.post().spawn();
     post.wait_for_text("waiting for it");
-    wait_until("twice the time that a step gets", || apply.output().contains("20s elapsed"));
+    wait_until("twice the time that a step gets", || {
+        apply.output().matches("stuck: Still creating").count() >= 2
+    });
     stack.stuck.release();
 
     post.wait().expect_code(0);
@@ -304,4 +308,18 @@ fn an_automatic_store_works_for_a_module_in_a_subdirectory() {
 
     let state = project.step("terraform state pull").dir("infra").run().expect_code(0);
     project.assert_nothing_lost(&State::parse(&state.stdout));
+}
+
+#[test]
+fn a_step_that_saves_its_variables_for_the_job_does_not_end_the_later_ones() {
+    let mut stack = job(Terraform, Setup::None, &[]);
+    let save = r#"for name in ${!TFBELAY_@}; do printf '%s<<END\n%s\nEND\n' "$name" "${!name}"; done >> "$GITHUB_ENV""#;
+    stack.step(save).run().expect_code(0);
+    stack.finish_step();
+    let next = stack.outside("github/env-of-the-next-step");
+    stack.set_env("GITHUB_ENV", next);
+
+    stack.step("terraform plan").run().expect_code(0);
+    stack.command("tfbelay -- terraform plan").run().expect_code(0);
+    assert_eq!(supervised_commands(&stack), ["plan", "plan"]);
 }

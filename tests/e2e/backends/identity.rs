@@ -55,7 +55,7 @@ fn a_saved_plan_for_another_endpoint_is_not_checked_against_this_one() {
     let (other_service, _) = scene.site.namesake();
     let (here, there) = (scene.site.front().address().to_string(), other_service.address().to_string());
     scene.write("backend.tf", scene.read("backend.tf").replace(&here, &there));
-    scene.bare(&format!("{} -reconfigure", scene.init_args())).run().expect_code(0);
+    scene.init("-reconfigure");
     other_service.take_requests();
 
     scene.belay("", "apply -input=false saved").run().expect_code(0);

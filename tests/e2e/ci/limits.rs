@@ -6,8 +6,8 @@ use crate::support::{Engine::*, *};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// The default of nine seconds would overrun each of these windows.
-fn the_grace_follows_the_systems_window(variables: &[(&str, &str)], window: f64) {
+/// Each system is set to a window of 15 s.
+fn the_grace_follows_the_systems_window(variables: &[(&str, &str)]) {
     let mut project = Project::new(Terraform);
     let stuck = project.stuck("stuck");
     project.configure(&[&project.files("f", 2), &stuck.config_after("local_file.f")]);
@@ -15,15 +15,15 @@ fn the_grace_follows_the_systems_window(variables: &[(&str, &str)], window: f64)
     let mut job = project.belay("", "apply -auto-approve").spawn();
     stuck.wait_until_blocking(&mut job);
 
-    let stop = CiStop(vec![(0.0, Signal::SIGTERM, Target::Entry), (window, Signal::SIGKILL, Target::Entry)]);
+    let stop = CiStop(vec![(0.0, Signal::SIGTERM, Target::Entry), (15.0, Signal::SIGKILL, Target::Entry)]);
 
-    stop.replay(&mut job).in_time().expect_code(143);
+    stop.replay(&mut job).in_time().expect_code(143).expect_said("Stopping within 14s");
     project.assert_nothing_lost(&project.state("terraform.tfstate"));
 }
 crate::cases!(the_grace_follows_the_systems_window:
-    buildkite_3(&[("BUILDKITE", "true"), ("BUILDKITE_SIGNAL_GRACE_PERIOD_SECONDS", "5")], 5.0),
-    buildkite_4(&[("BUILDKITE", "true"), ("BUILDKITE_CANCEL_SIGNAL_TIMEOUT", "5s")], 5.0),
-    azure(&[("TF_BUILD", "True"), ("PROCESS_SIGINT_TIMEOUT", "4000"), ("PROCESS_SIGTERM_TIMEOUT", "1000")], 5.0),
+    buildkite_3(&[("BUILDKITE", "true"), ("BUILDKITE_SIGNAL_GRACE_PERIOD_SECONDS", "15")]),
+    buildkite_4(&[("BUILDKITE", "true"), ("BUILDKITE_CANCEL_SIGNAL_TIMEOUT", "15s")]),
+    azure(&[("TF_BUILD", "True"), ("PROCESS_SIGINT_TIMEOUT", "14000"), ("PROCESS_SIGTERM_TIMEOUT", "1000")]),
 );
 
 /// The first RFC 3339 time on stderr.
@@ -109,14 +109,17 @@ fn a_silent_run_has_a_heartbeat_on_stderr() {
     assert!(!job.wait().expect_code(0).stdout.contains("tfbelay:"));
 }
 
-/// The time limit stands for a CI system's limit on silence, and is many heartbeats long.
 fn the_heartbeat_rests_while_the_engine_waits_at_a_prompt(command: &str) {
     let project = Project::new(Terraform);
     project.write("main.tf", r#"variable "missing" {}"#);
-    let mut job =
-        project.command(&format!("tfbelay --heartbeat 1s --timeout 6s -- {command}")).merged().spawn();
-
-    let finished = job.wait_for_all().expect_code(124);
+    let beating =
+        |command: &str| project.command(&format!("tfbelay --heartbeat 1s -- {command}")).merged().spawn();
+    let mut job = beating(command);
+    job.wait_for_text("Enter a value");
+    // A silent script is the clock: it shows that several beats have been due.
+    beating("bash -c 'read -r'").wait_for_count("still running", 4);
+    job.signal(Signal::SIGTERM);
+    let finished = job.wait_for_all().expect_code(143);
 
     let (_, after_the_prompt) = finished.stdout.split_once("Enter a value").expect("there was no prompt");
     // In a script, one beat may be on its way while the news of the prompt is.
@@ -130,13 +133,22 @@ crate::cases!(the_heartbeat_rests_while_the_engine_waits_at_a_prompt:
 /// The create ends only when the test lets it, and by default the ladder would give it a minute and a half.
 #[test]
 fn after_a_timeout_a_create_in_flight_has_all_the_time_until_the_jobs_limit() {
-    let mut stack = Stack::new(Terraform, Storage::Local, 1);
-    stack.on_gitlab(SystemTime::now(), 3 * HOUR);
-    let mut job = stack.start("--journal --deadline auto --timeout 10s");
-    job.wait_for_text("Stopping within 2h 57m");
-
-    stack.stuck.release();
-
-    job.wait_for_all().expect_code(124);
-    assert!(stack.saved_state().addresses().contains(&stack.stuck.address()));
+    // On a busy machine the timeout can come before the create has begun. Then a longer one is tried.
+    for seconds in [2, 10, 45] {
+        let mut stack = Stack::new(Terraform, Storage::Local, 1);
+        stack.on_gitlab(SystemTime::now(), 3 * HOUR);
+        let options = format!("--journal --deadline auto --timeout {seconds}");
+        let mut job = stack.belay(&options, "apply -auto-approve").spawn();
+        wait_until("the create, or the end", || stack.stuck.is_blocking(&job) || !job.is_running());
+        if !job.is_running() {
+            job.wait().expect_code(124);
+            continue;
+        }
+        job.wait_for_text("Stopping within 2h 57m");
+        stack.stuck.release();
+        job.wait_for_all().expect_code(124);
+        assert!(stack.saved_state().addresses().contains(&stack.stuck.address()));
+        return;
+    }
+    panic!("the create never began before the timeout");
 }

@@ -63,6 +63,19 @@ fn a_deleted_pod_lets_the_create_finish_and_the_next_pod_passes() {
 }
 
 #[test]
+fn a_state_in_the_config_map_never_replaces_the_one_on_the_volume() {
+    let pod = Pod::load();
+    let (old, newer) = (pod.site.project.outside("config"), pod.site.project.outside("data/module"));
+    fs::create_dir(&newer).unwrap();
+    fs::write(old.join("terraform.tfstate"), blocks::state("one", 1)).unwrap();
+    fs::write(newer.join("terraform.tfstate"), blocks::state("one", 2)).unwrap();
+
+    pod.container("containers").run().expect_code(1).expect_text("out of the ConfigMap");
+
+    assert_eq!(fs::read_to_string(newer.join("terraform.tfstate")).unwrap(), blocks::state("one", 2));
+}
+
+#[test]
 fn the_grace_is_inside_the_pods() {
     let spec = Pod::load().spec;
     let command = strings(&spec["containers"][0]["command"]);

@@ -56,19 +56,45 @@ fn with_no_baseline_only_the_runs_own_lock_allows_the_push() {
     stack.assert_whole();
 }
 
+/// An object that is replaced, with the create first, whenever the duration of its create changes.
+fn replaced(duration: &str) -> String {
+    format!(
+        r#"resource "time_sleep" "slow" {{
+             create_duration = "{duration}"
+             triggers        = {{ duration = "{duration}" }}
+             lifecycle {{ create_before_destroy = true }}
+           }}"#
+    )
+}
+
+/// The job ahead makes the old object after the baseline has been pulled.
+fn a_queued_apply_does_not_take_the_last_jobs_object_for_its_own(options: &str, stop: fn(&mut Job)) {
+    let (project, backend) = (Project::new(Terraform), Backend::start());
+    project.configure(&[&replaced("1ms"), &backend.config()]);
+    project.bare(APPLY).run().expect_code(0);
+    let state_of_the_job_ahead = backend.raw_state();
+    backend.set_state(None);
+    backend.set_lock(Some(Backend::rival_lock("ahead")));
+    project.configure(&[&replaced("1h"), &backend.config()]);
+    let mut job = project.belay(options, "apply -auto-approve -lock-timeout=10m").spawn();
+    job.wait_for_text("Acquiring state lock");
+    backend.set_state(state_of_the_job_ahead);
+    backend.set_lock(None);
+    job.wait_for_text("time_sleep.slow: Still creating");
+    stop(&mut job);
+
+    assert_eq!(job.wait_for_all().report().uncertain(), ["time_sleep.slow".to_owned()].into());
+}
+crate::cases!(a_queued_apply_does_not_take_the_last_jobs_object_for_its_own:
+    killed("--no-journal", |job| job.kill_engine()),
+    cancelled("--no-journal --grace 1m", |job| job.signal(SIGTERM)),
+    with_a_journal("--journal --grace 20", |job| job.signal(SIGTERM)),
+);
+
 /// The state has an object at the address, and nothing shows that it is the old one.
 #[test]
 fn with_no_baseline_a_replacement_in_flight_is_still_named() {
     let (project, backend) = (Project::new(Terraform), Backend::start());
-    let replaced = |duration: &str| {
-        format!(
-            r#"resource "time_sleep" "slow" {{
-                 create_duration = "{duration}"
-                 triggers        = {{ duration = "{duration}" }}
-                 lifecycle {{ create_before_destroy = true }}
-               }}"#
-        )
-    };
     project.configure(&[&replaced("1ms"), &backend.config()]);
     project.bare(APPLY).run().expect_code(0);
     project.configure(&[&replaced("1h"), &backend.config()]);

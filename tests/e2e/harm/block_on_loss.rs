@@ -44,7 +44,7 @@ fn an_uncertain_create_keeps_the_lock_and_refuses_each_apply_until_a_job_dismiss
     assert!(stack.is_locked());
 
     stack.belay("", "plan").env("TFBELAY_DISMISS", run).run().expect_code(0).expect_told("dismissed");
-    stack.belay("", APPLY).env("TFBELAY_DISMISS", run).run().expect_code(0).expect_no_text("tfbelay:");
+    stack.belay("", APPLY).env("TFBELAY_DISMISS", run).run().expect_code(0).expect_silence();
     stack.assert_whole();
 }
 
@@ -122,4 +122,19 @@ fn a_run_whose_creates_are_not_known_blocks_too() {
     stack.start_with(stack.belay("--no-journal", "apply -auto-approve -concise")).kill_everything();
     stack.belay("", APPLY).run().expect_code(125).expect_told("incomplete-concise");
     assert!(stack.is_locked());
+}
+
+#[test]
+fn the_mode_of_a_saved_plan_decides_whether_it_is_refused() {
+    let stack = Stack::new(Terraform, Local, 1).with_every_default();
+    kill(&stack, "");
+    stack.belay("", "plan -out=saved").run().expect_code(0);
+    for flag in ["-refresh-only", "-destroy"] {
+        stack.belay("", &format!("apply {flag} saved")).run().expect_code(125).expect_told("blocked-by-loss");
+    }
+    for flag in ["-refresh-only", "-destroy"] {
+        stack.belay("", &format!("plan {flag} -out=saved")).run().expect_code(0);
+        stack.belay("", "apply saved").run().expect_code(0);
+    }
+    assert!(stack.objects().is_empty());
 }

@@ -30,9 +30,7 @@ fn a_provisioners_daemon_is_not_taken_for_the_engine() {
         std::fs::read_to_string(project.path("daemon")).is_ok_and(|pid| pid.ends_with('\n'))
     });
     let daemon: i32 = project.read("daemon").trim().parse().unwrap();
-    job.wait_for("the daemon's start", |job| {
-        job.processes().iter().any(|it| it.pid == daemon && it.name == "sleep")
-    });
+    job.wait_for("both sleeps", |job| job.processes().iter().filter(|it| it.name == "sleep").count() == 2);
     job.kill_tfbelay();
     for process in job.processes().iter().filter(|process| process.pid != daemon) {
         process.signal(Signal::SIGKILL);
@@ -58,7 +56,7 @@ fn runs_that_have_named_their_losses_cost_a_plan_nothing() {
     let (plan, supervised) = reads_of(stack.belay("", "plan"));
     // A probe that arrives after the plan's unlock reads the state too.
     assert!(supervised <= bare + 2, "{supervised} reads against {bare}");
-    assert_eq!(plan.stderr.matches("tfbelay:").count(), 1, "{plan}");
+    assert_eq!(plan.lines_of_news(), 1, "{plan}");
     plan.expect_said("3 earlier runs on this state still need attention");
 }
 
@@ -103,4 +101,58 @@ fn an_apply_does_not_start_over_a_run_that_a_newer_tfbelay_has_added_to() {
     std::fs::write(log, [&events[..], br#"{"at":"2030-01-01T00:00:00Z","event":"unheard-of"}"#].concat())
         .unwrap();
     stack.belay("", "apply -auto-approve").run().expect_code(125).expect_said("newer tfbelay");
+}
+
+/// The test holds the engine's file lock, as a process of that other container would.
+#[test]
+fn an_apply_does_not_start_over_a_run_whose_processes_may_be_alive() {
+    let stack = Stack::new(OpenTofu, Local, 1).with_every_default();
+    let in_container = "unshare --map-root-user --pid --fork --mount-proc tfbelay tofu apply -auto-approve";
+    stack.start_with(stack.command(in_container)).kill_everything();
+    stack.stuck.release();
+    let (path, _) = stack.run_files("engine.lock").pop_first().unwrap();
+    let engine_lock = std::fs::File::open(&path).unwrap();
+    engine_lock.lock().unwrap();
+
+    let apply = || stack.belay("", "apply -auto-approve");
+    apply().run().expect_code(125).expect_told("blocked-by-live-process").expect_no_text("Creating...");
+    stack.belay("", "plan").run().expect_code(0);
+
+    // A process that is only dying is waited for.
+    let mut next = apply().spawn();
+    let claim = path.with_file_name("open.lock");
+    next.wait_for("its claim on the run", |job| job.processes().iter().any(|it| it.has_open(&claim)));
+    engine_lock.unlock().unwrap();
+    next.wait().expect_code(125).expect_told("blocked-by-loss");
+    assert_eq!(stack.saved_state().addresses(), ["local_file.f[0]".into()].into());
+}
+
+#[test]
+fn an_apply_may_queue_behind_an_engine_that_has_lost_its_supervisor() {
+    let stack = Stack::new(Terraform, Http, 1).with_every_default();
+    let mut orphan = stack.start("--no-journal");
+    orphan.kill_tfbelay();
+    stack.belay("", "apply -auto-approve").run().expect_code(125).expect_told("blocked-by-live-process");
+
+    let mut next = stack.belay("", "apply -auto-approve -lock-timeout=10m").spawn();
+    next.wait_for_text("Acquiring state lock");
+    orphan.kill_everything();
+    stack.backend().set_lock(None);
+    next.wait().expect_code(125).expect_told("predecessor-died").expect_no_text("Creating...");
+}
+
+#[test]
+fn a_lock_timeout_neither_lets_a_migration_past_a_live_process_nor_stops_a_destroy() {
+    let stack = Stack::new(OpenTofu, Http, 1).with_every_default();
+    let mut orphan = stack.start("--no-journal");
+    orphan.kill_tfbelay();
+    // Some backends free a lock while its run still has processes.
+    stack.backend().set_lock(None);
+
+    let migrate =
+        format!("{} -migrate-state -backend-config=address={}/new", stack.init_args(), stack.backend().url());
+    let with_timeout = |command: &str| stack.belay("", &format!("{command} -lock-timeout=10m")).run();
+    with_timeout(&migrate).expect_code(125).expect_told("blocked-by-live-process");
+    with_timeout("apply -auto-approve").expect_code(125).expect_said("--no-block-on-loss");
+    with_timeout("destroy -auto-approve").expect_code(0);
 }

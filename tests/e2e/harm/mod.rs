@@ -6,6 +6,7 @@ mod dead_runs;
 mod debug_log;
 mod forced_unlock;
 mod locks;
+mod migration;
 mod misplaced_state;
 mod others_work;
 mod own_calls;

@@ -68,13 +68,56 @@ fn a_state_that_the_engine_saved_on_its_way_is_told_from_a_later_one(is_touched:
 }
 crate::cases!(a_state_that_the_engine_saved_on_its_way_is_told_from_a_later_one: untouched(false), touched(true));
 
+fn with_a_store_on(stack: &Stack, machine: &str) -> String {
+    format!("--store file://{} --lease 8s --run-dir ../{machine}", stack.outside("store").display())
+}
+
+/// No test can restart the machine, so the run's record is made to name another boot.
+fn restart(stack: &Stack, machine: &str) {
+    let files = Project::files_under(&stack.outside(machine));
+    let (path, bytes) = files.iter().find(|(path, _)| path.ends_with("run.json")).unwrap();
+    let mut record: serde_json::Value = serde_json::from_slice(bytes).unwrap();
+    record["boot"] = "an earlier one".into();
+    std::fs::write(path, record.to_string()).unwrap();
+}
+
 #[test]
-fn a_run_that_was_finished_on_another_machine_is_not_repaired_again() {
+fn after_a_restart_an_emptied_store_is_no_reason_to_release_the_lock() {
     let stack = Stack::new(Terraform, Http, 2);
-    let on = |machine: &str| {
-        format!("--store file://{} --lease 8s --run-dir ../{machine}", stack.outside("store").display())
-    };
+    stack.start(&with_a_store_on(&stack, "one")).kill_everything();
+    restart(&stack, "one");
+    stack.shell("rm -r ../store/*").run().expect_code(0);
+
+    stack.recover(&with_a_store_on(&stack, "one")).run().expect_code(123).expect_said("--assume-dead");
+    assert!(stack.is_locked());
+}
+
+fn after_a_power_cut_the_store_has_what_the_disk_has_lost(damage: fn(&[u8]) -> Vec<u8>) {
+    let stack = Stack::new(Terraform, Http, 2);
+    stack.start(&with_a_store_on(&stack, "one")).kill_everything();
+    restart(&stack, "one");
+    let mut files = Project::files_under(&stack.outside("one"));
+    files.retain(|path, _| ["journal", "output", "baseline.json"].iter().any(|name| path.ends_with(name)));
+    assert_eq!(files.len(), 3);
+    for (path, bytes) in files {
+        let left = if path.ends_with("baseline.json") { Vec::new() } else { damage(&bytes) };
+        std::fs::write(path, left).unwrap();
+    }
+
+    let report = stack.recover(&with_a_store_on(&stack, "one")).run().expect_code(123).report();
+    assert_eq!(report.uncertain(), [stack.stuck.address()].into());
+    stack.assert_whole();
+}
+crate::cases!(after_a_power_cut_the_store_has_what_the_disk_has_lost:
+    cut_short(|bytes| bytes[..bytes.len() / 4].to_vec()), zeroed(|bytes| vec![0; bytes.len()]));
+
+fn a_run_that_was_finished_on_another_machine_is_not_repaired_again(has_restarted: bool) {
+    let stack = Stack::new(Terraform, Http, 2);
+    let on = |machine: &str| with_a_store_on(&stack, machine);
     stack.start(&on("one")).kill_everything();
+    if has_restarted {
+        restart(&stack, "one");
+    }
     stack.recover(&on("two")).run().expect_code(123);
     stack.recover(&format!("--dismiss {}", on("two"))).run().expect_code(0);
     stack.bare(&format!("state rm {REMOVED}")).run().expect_code(0);
@@ -84,6 +127,7 @@ fn a_run_that_was_finished_on_another_machine_is_not_repaired_again() {
     stack.belay(&on("one"), APPLY).run().expect_code(0).expect_told("finished-elsewhere");
     assert!(stack.objects().contains("f-1") && !stack.saved_state().addresses().contains(REMOVED));
 }
+crate::cases!(a_run_that_was_finished_on_another_machine_is_not_repaired_again: at_once(false), after_a_restart(true));
 
 /// The backend frees a dead job's lock, as `pg` does.
 fn a_job_that_was_queued_does_not_apply_over_a_run_that_died_meanwhile(options: &str) {
@@ -116,4 +160,34 @@ fn a_job_that_was_queued_behind_a_healthy_one_goes_on() {
     stack.stuck.release();
     first.wait_for_all().expect_code(0);
     second.wait_for_all().expect_code(0).expect_not_told("predecessor-died");
+}
+
+#[test]
+fn a_job_that_was_queued_goes_on_after_a_cancel_that_left_nothing_outside_the_state() {
+    let (project, backend) = (Project::new(Terraform), Backend::start());
+    project.configure(&[&project.files("f", 1), blocks::SLOW, &backend.config()]);
+    let mut first = project.belay("--no-journal --grace 1m", APPLY).spawn();
+    first.wait_for_text(blocks::SLOW_STARTED);
+    let mut second = project.belay("", &format!("{APPLY} -lock-timeout=10m -target=local_file.f")).spawn();
+    second.wait_for_text("Acquiring state lock");
+    first.signal(Signal::SIGTERM);
+
+    assert_eq!(first.wait_for_all().report().uncertain(), ["time_sleep.slow".to_owned()].into());
+    second.wait_for_all().expect_code(0).expect_not_told("predecessor-died");
+}
+
+/// The first job is alive when the second is admitted, and is over before the second's engine starts.
+#[test]
+fn a_run_that_loses_an_object_while_the_next_one_pulls_its_baseline_stops_that_one() {
+    let stack = Stack::new(Terraform, Http, 1).with_every_default();
+    let mut first = stack.start("--grace 8");
+    stack.backend().on_next("PULL", Mishap::AnswerLate);
+    let mut second = stack.belay("", APPLY).spawn();
+    stack.backend().wait_until_hanging(&mut second);
+    first.signal(Signal::SIGTERM);
+    assert_eq!(first.wait_for_all().report().uncertain(), [stack.stuck.address()].into());
+    stack.stuck.release();
+    stack.backend().release();
+
+    second.wait_for_all().expect_code(125).expect_told("predecessor-died").expect_no_text("Creating...");
 }

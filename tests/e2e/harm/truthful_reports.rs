@@ -27,12 +27,16 @@ fn the_replacement_of_a_moved_object_is_named(storage: Storage, args: &str) {
 crate::cases!(the_replacement_of_a_moved_object_is_named:
     local(Local, "apply -auto-approve"), from_a_saved_plan(Http, "apply saved"));
 
-/// On SIGQUIT, as when memory runs out, Go prints its goroutines and exits 2.
+/// On SIGQUIT, as when memory runs out, Go prints its goroutines and exits 2. It does not halt them first, so the
+/// signal waits until the engine has nothing to do but wait for its provider.
 fn a_crashed_plan_is_not_a_plan_with_changes(flags: &str) {
     let (project, backend) = (Project::new(Terraform), Backend::start());
     project.command("mkfifo ../unwritten").run().expect_code(0);
     project.configure(&[r#"data "local_file" "d" { filename = "../unwritten" }"#, &backend.config()]);
     let mut job = project.belay("", &format!("plan {flags}")).spawn();
+    let pipe = project.outside("unwritten");
+    let _writer = std::fs::File::options().read(true).write(true).open(&pipe).unwrap();
+    job.wait_for("the read", |job| job.processes().iter().any(|it| it.is_provider && it.has_open(&pipe)));
     backend.wait_for_known_lock(&project, &mut job);
     job.processes().iter().find(|process| process.is_engine()).unwrap().signal(SIGQUIT);
     job.wait_for_all()

@@ -16,7 +16,7 @@ const SECRETS: [&str; 9] = [
     r#""open""#,
     r#"sensitive("open")"#,
     "data.local_sensitive_file.secret.content",
-    r#"data.local_sensitive_file.secret["content"]"#,
+    r#"(data.local_sensitive_file.secret)["content"]"#,
     "var.secret",
     "md5(jsonencode(data.local_sensitive_file.secret))",
     r#"join("", [for item in [{ text = var.secret }] : item.text])"#,

@@ -30,19 +30,18 @@ cases!(random_changes:
 /// Only that search also cuts the journals: the engine's threads order the records, so no seed fixes what a cut keeps.
 fn random_changes(engine: Engine, name: &str) {
     if let Ok(seed) = std::env::var("ORACLE_SEED") {
-        assert!(check_seed(engine, seed.parse().unwrap(), true) > 0);
+        assert!(check_seed(engine, seed.parse().unwrap(), Cut::Anywhere) > 0);
         return;
     }
     let seeds =
         include_str!("seeds.txt").lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-    let rounds: usize = seeds.map(|seed| check_seed(engine, seed.parse().unwrap(), false)).sum();
+    let rounds: usize = seeds.map(|seed| check_seed(engine, seed.parse().unwrap(), Cut::None)).sum();
     assert!(rounds >= ROUNDS - 1, "add a seed that the engine can plan");
 }
 
 /// Returns how many rounds the engine could plan.
-fn check_seed(engine: Engine, seed: u64, cuts: bool) -> usize {
-    let mut oracle = Oracle::new(Project::new(engine), seed);
-    oracle.cuts = cuts;
+fn check_seed(engine: Engine, seed: u64, cut: Cut) -> usize {
+    let mut oracle = Oracle::new(Project::new(engine), seed, cut);
     let mut generator = Generator::new(seed);
     for round in 0..ROUNDS {
         println!("seed {seed}, round {round}");
@@ -56,7 +55,10 @@ fn check_seed(engine: Engine, seed: u64, cuts: bool) -> usize {
 cases!(what_the_generator_does_not_write: terraform(Terraform), opentofu(OpenTofu));
 
 fn what_the_generator_does_not_write(engine: Engine) {
-    let mut oracle = Oracle::new(Project::new(engine), 1);
+    let mut oracle = match std::env::var("ORACLE_SEED") {
+        Ok(seed) => Oracle::new(Project::new(engine), seed.parse().unwrap(), Cut::Anywhere),
+        Err(_) => Oracle::new(Project::new(engine), 1, Cut::AtTheEnd),
+    };
     let project = &oracle.project;
     project.write(
         "outer/main.tf",
@@ -139,13 +141,21 @@ enum How {
     SavedPlan,
 }
 
+/// Where a kill is imagined, for the checks of the state that it would leave.
+#[derive(Clone, Copy)]
+enum Cut {
+    None,
+    /// The only place that does not depend on the order of the engine's threads.
+    AtTheEnd,
+    Anywhere,
+}
+
 struct Oracle {
     project: Project,
     seed: u64,
     random: Rng,
     round: usize,
-    /// Whether a part of each journal is checked too.
-    cuts: bool,
+    cut: Cut,
     /// The rounds that the engine could plan.
     checked: usize,
 }
@@ -154,8 +164,8 @@ struct Oracle {
 type Objects = BTreeMap<(String, bool), Vec<Value>>;
 
 impl Oracle {
-    fn new(project: Project, seed: u64) -> Self {
-        Self { project, seed, random: Rng::with_seed(seed), round: 0, cuts: true, checked: 0 }
+    fn new(project: Project, seed: u64, cut: Cut) -> Self {
+        Self { project, seed, random: Rng::with_seed(seed), round: 0, cut, checked: 0 }
     }
 
     /// Applies `configuration` with a journal, and checks the whole journal and a cut one.
@@ -185,12 +195,15 @@ impl Oracle {
         self.assert_same(&objects(&replayed), &objects(&saved), &planned);
         assert_eq!(self.replay(&journal, &saved), saved, "the engine's own state lacks nothing");
 
-        if !self.cuts {
-            return;
-        }
         // A cut stands for a kill, and also for a state that the engine saved part of the way.
-        let first_change = self.shortest_with_a_change(&journal, &before);
-        let length = self.random.usize(first_change..journal.len());
+        let length = match self.cut {
+            Cut::None => return,
+            Cut::AtTheEnd => journal.len(),
+            Cut::Anywhere => {
+                let first_change = self.shortest_with_a_change(&journal, &before);
+                self.random.usize(first_change..journal.len())
+            }
+        };
         let cut = self.replay(&journal[..length], &before);
         let part_way = without_pending_taints(&cut, &saved);
         self.assert_same(&objects(&self.replay(&journal, &part_way)), &objects(&replayed), &planned);
@@ -218,6 +231,7 @@ impl Oracle {
     /// - No call shows that the engine planned a `terraform_data`, so one that it did not change is left as it was.
     /// - Only the newest Terraform stores an inherited `create_before_destroy` as soon as it creates the object,
     ///   and only in the instances that are referred to.
+    /// - OpenTofu can leave dependencies out in one instance of a module, and save them in another.
     #[track_caller]
     fn assert_same(&self, replayed: &Objects, saved: &Objects, planned: &Planned) {
         assert_eq!(Vec::from_iter(replayed.keys()), Vec::from_iter(saved.keys()));
@@ -228,6 +242,9 @@ impl Oracle {
             .filter(|(_, objects)| creates_first(objects))
             .map(|(key, _)| resource_of(&key.0))
             .collect();
+        let in_modules = saved.iter().filter(|(key, _)| key.0.starts_with("module."));
+        let dependencies_in_modules: Vec<(&str, &Value)> =
+            in_modules.map(|(key, objects)| (resource_of(&key.0), &objects[0]["dependencies"])).collect();
         for ((key, replayed), saved) in replayed.iter().zip(saved.values()) {
             assert_eq!(replayed.len(), saved.len(), "{key:?}");
             for (replayed, saved) in replayed.iter().zip(saved) {
@@ -238,7 +255,10 @@ impl Oracle {
                         replayed[field] = saved[field].clone();
                     }
                 }
-                if actions.contains("delete") {
+                let is_saved_elsewhere = self.project.engine == OpenTofu
+                    && key.0.starts_with("module.")
+                    && dependencies_in_modules.contains(&(resource_of(&key.0), &replayed["dependencies"]));
+                if actions.contains("delete") || is_saved_elsewhere {
                     let take = |object: &mut Value| {
                         object["dependencies"].take().as_array().cloned().unwrap_or_default()
                     };
@@ -311,12 +331,13 @@ fn destroys(actions: &BTreeSet<String>) -> bool {
     actions.contains("delete") || actions.contains("replace")
 }
 
-/// A clean run removes its journal, so a provisioner makes a second link to it.
+/// A clean run removes its journal, so a provisioner makes a second link to it. An earlier run that failed may
+/// have kept its own.
 fn keep_journal(round: usize) -> String {
     format!(
         r#"resource "null_resource" "keep_journal" {{
              triggers = {{ round = {round} }}
-             provisioner "local-exec" {{ command = "ln \"$(find \"$XDG_STATE_HOME\" -name journal)\" ../kept" }}
+             provisioner "local-exec" {{ command = "ln \"$(find \"$XDG_STATE_HOME\" -name journal | sort | tail -n 1)\" ../kept" }}
            }}"#
     )
 }

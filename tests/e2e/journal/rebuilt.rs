@@ -51,6 +51,7 @@ fn a_secret_from_a_data_source_or_a_template_stays_hidden_and_false_progress_mis
           length     = 8
           keepers    = {
             secret   = "is ${data.local_sensitive_file.secret.content}"
+            inner    = nonsensitive(sensitive({ part = data.local_sensitive_file.secret.content })).part
             rendered = templatefile("secret.tftpl", {})
             open     = templatefile("${path.module}/open.tftpl", { verb = "see" })
           }
@@ -171,5 +172,30 @@ fn terraform_data_comes_back_or_its_users_are_named(engine: Engine) {
     assert!(report.has_code("terraform-data-lost"), "{report}");
     assert!(note.contains("random_pet.user") && !note.contains("random_pet.kept"), "{report}");
     let expected = ["create terraform_data.computed", "replace random_pet.user"];
+    assert_eq!(left_to_do(&stack), expected.map(String::from).into());
+}
+
+cases!(an_update_that_does_not_come_back_is_named: remote(Terraform, Http), local(OpenTofu, Local));
+
+fn an_update_that_does_not_come_back_is_named(engine: Engine, storage: Storage) {
+    let stack = Stack::new(engine, storage, 0);
+    let blocks = |revision| {
+        format!(
+            r#"resource "terraform_data" "revision" {{ input = upper("{revision}") }}
+               resource "random_pet" "user" {{
+                 lifecycle {{ replace_triggered_by = [terraform_data.revision] }}
+               }}"#
+        )
+    };
+    configure(&stack, &blocks("a"), "random_pet.user");
+    stack.bare("apply -auto-approve -target=random_pet.user").run().expect_code(0);
+    stack.write("more.tf", blocks("b"));
+
+    let report = kill_and_recover(&stack);
+
+    assert_eq!(super::recovered(&report).len(), 2, "{report}");
+    assert!(report.has_code("terraform-data-lost"), "{report}");
+    report.expect("/unrecorded/0/address", "terraform_data.revision");
+    let expected = ["update terraform_data.revision", "replace random_pet.user"];
     assert_eq!(left_to_do(&stack), expected.map(String::from).into());
 }

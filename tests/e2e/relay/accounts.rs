@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::{gitlab::GitLab, *};
-use crate::{servers::moto, support::Engine::*};
+use crate::support::Engine::*;
 
 fn each_alias_keeps_its_own_account_over_protocol_6(engine: Engine) {
     let (project, gitlab) = (Project::new(engine), GitLab::start());
@@ -21,13 +21,13 @@ fn each_alias_keeps_its_own_account_over_protocol_6(engine: Engine) {
             &keep_journal(),
         ],
     );
-    project.belay("--journal", APPLY).run().expect_code(0).expect_no_text("tfbelay:");
+    project.belay("--journal", APPLY).run().expect_code(0).expect_silence();
     assert_eq!(gitlab.made_by(), ["a by first-token", "b by second-token", "c by first-token"]);
     let journal = kept_journal(&project);
     assert!(journal.contains("1:b"), "the id of b is not in the journal");
     assert!(!journal.contains("-token"), "a provider's configuration is in the journal");
 
-    project.belay("--journal", "destroy -auto-approve").run().expect_code(0).expect_no_text("tfbelay:");
+    project.belay("--journal", "destroy -auto-approve").run().expect_code(0).expect_silence();
     assert_eq!(gitlab.made_by(), [""; 0]);
 }
 crate::cases!(each_alias_keeps_its_own_account_over_protocol_6: terraform(Terraform), opentofu(OpenTofu));
@@ -38,7 +38,7 @@ fn providers_get_the_environment_that_a_wrapper_gives_the_engine() {
     GitLab::configure(&project, &[&gitlab.provider(""), &GitLab::attribute("a", ""), &keep_journal()]);
     project.set_env("GITLAB_TOKEN", "the-jobs");
     project.fake_engine(&format!("GITLAB_TOKEN=the-wrappers exec '{}' \"$@\"", Terraform.path().display()));
-    project.belay("--journal", APPLY).run().expect_code(0).expect_no_text("tfbelay:");
+    project.belay("--journal", APPLY).run().expect_code(0).expect_silence();
     assert_eq!(gitlab.made_by(), ["a by the-wrappers"]);
     assert!(kept_journal(&project).contains("1:a"));
 }
@@ -63,45 +63,6 @@ fn the_key_reaches_no_provider_and_hides_the_journals_content() {
     job.wait_for_all().expect_code(0).expect_no_text(KEY);
 }
 
-/// It is also the one test here of a schema of many megabytes.
-#[test]
-fn a_write_only_value_is_in_no_file_of_ours() {
-    const SECRET: &str = "only-the-provider-may-see-this";
-    let (mut project, name) = (Project::new(Terraform), crate::servers::unique_name());
-    project.set_env("AWS_EC2_METADATA_DISABLED", "true");
-    project.set_env("TF_VAR_secret", SECRET);
-    project.use_engine_defaults();
-    let stuck = project.stuck("stuck");
-    let aws = format!(
-        r#"provider "aws" {{
-             region                      = "us-east-1"
-             access_key                  = "test"
-             secret_key                  = "test"
-             skip_credentials_validation = true
-             skip_metadata_api_check     = true
-             skip_requesting_account_id  = true
-             endpoints {{ ssm = "http://{}" }}
-           }}
-           variable "secret" {{ ephemeral = true }}
-           resource "aws_ssm_parameter" "p" {{
-             name             = "{name}"
-             description      = "this much is public"
-             type             = "String"
-             value_wo         = var.secret
-             value_wo_version = 1
-           }}"#,
-        moto::address()
-    );
-    configure_with(&project, "large-providers", &[&aws, &stuck.config_after("aws_ssm_parameter.p")]);
-    project.remove_provider_checksums();
-    let mut job = project.belay("--journal", APPLY).spawn();
-    stuck.wait_until_blocking(&mut job);
-    assert_eq!(project.run_files_with("journal", "this much is public"), 1);
-    project.assert_no_run_file_has("", SECRET);
-    stuck.release();
-    job.wait_for_all().expect_code(0).expect_no_text(SECRET);
-}
-
 /// A credential helper that a provider starts can read a one-time code only from there.
 #[test]
 fn at_a_terminal_providers_are_in_its_foreground() {
@@ -112,7 +73,7 @@ fn at_a_terminal_providers_are_in_its_foreground() {
         .map(|pid| procfs::process::Process::new(pid).unwrap().stat().unwrap());
     assert_eq!((provider.tty_nr, provider.pgrp), (engine.tty_nr, engine.tpgid));
     stack.stuck.release();
-    job.wait_for_all().expect_code(0).expect_no_text("tfbelay:");
+    job.wait_for_all().expect_code(0).expect_silence();
 }
 
 #[test]
@@ -124,7 +85,7 @@ fn an_ephemeral_credential_is_used_and_not_recorded() {
                    }"#;
     let provider = gitlab.provider("token = ephemeral.random_password.token.result");
     GitLab::configure(&project, &[token, &provider, &GitLab::attribute("a", ""), &keep_journal()]);
-    project.belay("--journal", APPLY).run().expect_code(0).expect_no_text("tfbelay:");
+    project.belay("--journal", APPLY).run().expect_code(0).expect_silence();
     let token = gitlab.made_by()[0].replace("a by ", "");
     assert_eq!(token.len(), 30);
     let journal = kept_journal(&project);

@@ -16,11 +16,12 @@ fn remote_project(engine: Engine) -> (Project, Backend) {
 fn nothing_changes_until_the_lock_is_known(engine: Engine, args: &str) {
     let (project, backend) = remote_project(engine);
     project.bare("plan -out=saved").run().expect_code(0);
+    let other = Project::with_files(engine, 1);
     backend.on_nth("LOCK", 2, Mishap::ArriveLate);
     let mut job = project.belay("--journal", args).spawn();
     backend.wait_until_hanging(&mut job);
     // A bare apply from start to end, in another directory, gives this one time to go wrong.
-    Project::with_files(engine, 1).bare(APPLY).run().expect_code(0);
+    other.bare(APPLY).run().expect_code(0);
     assert!(project.objects().is_empty());
 
     backend.release();

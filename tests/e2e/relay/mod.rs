@@ -60,4 +60,5 @@ fn configure_with(project: &Project, providers: &str, blocks: &[&str]) {
     let plugins = cached(&format!("tools/{providers}/plugins"));
     let more = shell_words::quote(plugins.to_str().unwrap());
     project.bare(&format!("{} -plugin-dir={more}", project.init_args())).run().expect_code(0);
+    project.remove_provider_checksums();
 }

@@ -14,13 +14,14 @@ fn expect_one_reason(finished: Finished, reason: &str) -> Finished {
 #[track_caller]
 fn expect_apply_without_journal(project: &Project, launch: Launch, reason: &str) {
     let finished = expect_one_reason(launch.run().expect_code(0), reason);
-    assert_eq!(finished.stderr.matches("tfbelay:").count(), 1, "{finished}");
+    assert_eq!(finished.lines_of_news(), 1, "{finished}");
     assert_eq!(project.objects().len(), 1);
     project.objects().iter().for_each(|name| fs::remove_file(project.outside("objects").join(name)).unwrap());
 }
 
 fn a_changed_provider_is_refused_and_never_run(engine: Engine) {
     let project = Project::with_files(engine, 1);
+    project.bare(&project.init_args()).run().expect_code(0);
     let swap = r#"package=$(echo .terraform/providers/*/hashicorp/local/*/*64) && rm "$package" && mkdir "$package"
                   install ../changed "$package/terraform-provider-local_v2.9.0""#;
     project.write("../changed", "#!/bin/sh\ntouch ../it-ran\n");
@@ -82,7 +83,7 @@ fn encrypted_state_gets_a_journal_only_with_a_key() {
 
     project.write("more.tf", keep_journal());
     let with_key = project.belay("--journal", APPLY).env("TFBELAY_KEY", "k".repeat(32));
-    with_key.run().expect_code(0).expect_no_text("tfbelay:");
+    with_key.run().expect_code(0).expect_silence();
     assert!(!kept_journal(&project).contains("local_file"));
 }
 
@@ -107,13 +108,13 @@ fn the_reason_is_kept_from_someone_who_did_not_ask_until_there_is_a_loss() {
     let stack = Stack::new(OpenTofu, Storage::Http, 1);
     let without_journal = |options| stack.belay(options, APPLY).env("TF_REATTACH_PROVIDERS", "{}");
     let mut job = stack.start_with(without_journal(""));
-    assert!(!job.output().contains("tfbelay:"), "{}", job.output());
+    assert!(!without_slow_calls(&job.output()).contains("tfbelay:"), "{}", job.output());
     job.kill_engine();
     job.wait_for_all().expect_told("no-journal").expect_said("TF_REATTACH_PROVIDERS");
 
     stack.recover("--dismiss").run().expect_code(0);
     stack.stuck.release();
-    without_journal("").run().expect_code(0).expect_no_text("tfbelay:");
+    without_journal("").run().expect_code(0).expect_silence();
     without_journal("--debug").run().expect_code(0).expect_text("TF_REATTACH_PROVIDERS is set");
 }
 
@@ -122,7 +123,7 @@ fn it_can_be_turned_off(command: &str, variable: &str, has_journal: bool) {
     let mut job = stack.start_with(stack.command(command).env("TFBELAY_JOURNAL", variable));
     assert_eq!(stack.run_files("journal").len(), usize::from(has_journal));
     stack.stuck.release();
-    job.wait_for_all().expect_code(0).expect_no_text("tfbelay:");
+    job.wait_for_all().expect_code(0).expect_silence();
 }
 crate::cases!(it_can_be_turned_off:
     and_is_on_otherwise("tfbelay terraform apply -auto-approve", "", true),
@@ -134,5 +135,5 @@ crate::cases!(it_can_be_turned_off:
 fn a_command_that_applies_nothing_needs_none_and_says_nothing() {
     let project = Project::with_files(Terraform, 1);
     let plan = project.belay("--journal", "plan").env("TF_REATTACH_PROVIDERS", "{}");
-    plan.run().expect_code(0).expect_no_text("tfbelay:");
+    plan.run().expect_code(0).expect_silence();
 }

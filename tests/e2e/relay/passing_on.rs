@@ -41,8 +41,9 @@ fn the_state_and_the_output_are_the_bare_engines(engine: Engine, args: &str) {
         fs::remove_file(project.path("terraform.tfstate")).unwrap();
         // Progress comes in any order, with times in it.
         let is_fixed = |line: &&str| !line.contains("reating...") && !line.contains("complete after");
-        let lines: Vec<_> = finished.stdout.lines().filter(is_fixed).map(str::to_owned).collect();
-        (resources, lines, finished.stderr)
+        let lines: Vec<_> =
+            without_slow_calls(&finished.stdout).lines().filter(is_fixed).map(str::to_owned).collect();
+        (resources, lines, without_slow_calls(&finished.stderr))
     };
     assert_eq!(outcome(project.belay("--journal", args)), outcome(project.bare(args)));
     assert!(Project::files_under(&project.run_dir()).keys().all(|path| !path.ends_with("journal")));
@@ -58,7 +59,7 @@ crate::cases!(the_state_and_the_output_are_the_bare_engines:
 fn providers_work_in_the_directory_that_chdir_names() {
     let project = varied_project(OpenTofu);
     let launch = project.belay("--journal", "-chdir=work apply -auto-approve -json").dir("..");
-    launch.run().expect_code(0).expect_no_text("tfbelay:");
+    launch.run().expect_code(0).expect_silence();
     assert_eq!(project.read("made/inner"), "inner");
 }
 

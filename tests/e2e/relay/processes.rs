@@ -87,6 +87,7 @@ crate::cases!(the_sockets_of_a_killed_run_are_removed:
 /// The engine's check of their files would fail here, and takes a second for a large provider.
 fn a_pull_a_look_and_an_unlock_do_not_read_the_providers(engine: Engine) {
     let stack = Stack::new(engine, Http, 1);
+    stack.bare(&stack.init_args()).run().expect_code(0);
     stack.start("--no-journal").kill_everything();
     stack.command("rm -r .terraform/providers").run().expect_code(0);
 
@@ -105,7 +106,7 @@ fn a_clean_run_leaves_no_copy_of_its_state(storage: Storage) {
     assert_eq!(stack.run_files_with("journal", IN_THE_STATE), 1);
 
     stack.stuck.release();
-    job.wait_for_all().expect_code(0).expect_no_text("tfbelay:");
+    job.wait_for_all().expect_code(0).expect_silence();
 
     stack.assert_no_run_file_has("", IN_THE_STATE);
     assert_eq!(fs::read_dir(stack.outside("tmp")).unwrap().count(), 0);

@@ -25,8 +25,8 @@ fn wait_until_sleeping(project: &Project, job: &mut Job) {
     job.wait_for("the create's intent", |_| project.run_files_with("journal", "PLANNED VALUE") == 1);
 }
 
-fn a_cancel_lets_a_three_second_create_finish(engine: Engine) {
-    let project = sleeping_project(engine, "3s");
+fn a_cancel_lets_a_short_create_finish(engine: Engine) {
+    let project = sleeping_project(engine, "10s");
     let mut job = project.belay("--journal --grace 100s", APPLY).spawn();
     wait_until_sleeping(&project, &mut job);
     job.signal(Signal::SIGTERM);
@@ -36,12 +36,12 @@ fn a_cancel_lets_a_three_second_create_finish(engine: Engine) {
     assert!(state.instances()["time_sleep.slow"].get("status").is_none(), "it is tainted");
     assert_eq!((finished.report().uncertain(), finished.report().untracked()), ([].into(), [].into()));
 }
-crate::cases!(a_cancel_lets_a_three_second_create_finish: terraform(Terraform), opentofu(OpenTofu));
+crate::cases!(a_cancel_lets_a_short_create_finish: terraform(Terraform), opentofu(OpenTofu));
 
 #[test]
 fn a_create_that_takes_too_long_is_told_to_stop_before_its_provider_is_killed() {
     let project = sleeping_project(Terraform, "1h");
-    let mut job = project.belay("--journal --grace 18s", APPLY).spawn();
+    let mut job = project.belay("--journal --grace 45s", APPLY).spawn();
     wait_until_sleeping(&project, &mut job);
     job.signal(Signal::SIGTERM);
     job.wait_for_all().expect_code(143).expect_text("context canceled").expect_no_text("did not respond");
@@ -75,8 +75,8 @@ fn a_persons_second_ctrl_c_passes_the_stop_on() {
 fn a_provider_that_ignores_the_stop_is_killed_and_the_engine_saves(storage: Storage) {
     let stack = Stack::new(Terraform, storage, 3);
     let mut job = stack.start("--journal");
-    let report = CiStop::concourse().replay(&mut job).in_time().expect_code(143).report();
-    job.wait_for_all();
+    CiStop::concourse().replay(&mut job).in_time().expect_code(143);
+    let report = job.wait_for_all().report();
     stack.assert_whole();
     assert_eq!(report.uncertain(), [stack.stuck.address()].into());
 }

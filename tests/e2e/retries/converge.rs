@@ -87,7 +87,7 @@ fn the_second_plan_is_stopped_like_any_other_run() {
 
     CiStop::concourse().replay(&mut job).in_time().expect_code(143);
 
+    job.wait_for_all();
     project.assert_nothing_lost(&backend.state());
     assert_eq!(backend.lock(), None);
-    job.wait_for_all();
 }

@@ -115,3 +115,36 @@ fn what_an_earlier_attempt_left_tainted_is_replaced(saved_plan: bool) {
     assert!(!project.read("terraform.tfstate").contains("tainted"));
 }
 crate::cases!(what_an_earlier_attempt_left_tainted_is_replaced: plain(false), from_a_saved_plan(true));
+
+fn none_over_what_another_job_has_applied_meanwhile(storage: Storage) {
+    let backend = Backend::start();
+    let config = if storage == Storage::Http { backend.config() } else { String::new() };
+    let cloud = Cloud::throttling(Terraform, 1, &config);
+    let rival = format!(
+        "echo '{}' > newer.tf; '{}' apply -auto-approve -target=terraform_data.newer >/dev/null; rm newer.tf",
+        r#"resource "terraform_data" "newer" {}"#,
+        Terraform.path().display()
+    );
+    cloud.before("plan", 1, &rival);
+
+    let options = format!("{RETRY} --no-journal");
+    let finished = cloud.project.belay(&options, "apply -auto-approve").run().expect_code(1);
+
+    assert!(said(&finished).contains("another job has changed the state"), "{finished}");
+    cloud.project.bare("state list").run().expect_text("terraform_data.newer");
+}
+crate::cases!(none_over_what_another_job_has_applied_meanwhile: local(Storage::Local), remote(Storage::Http));
+
+#[test]
+fn none_of_a_saved_plan_in_the_state_of_another_backend() {
+    let cloud = Cloud::throttling(Terraform, 1, "terraform {\n backend \"local\" {}\n}");
+    let init = |path: &str| format!("{} -reconfigure -backend-config=path={path}", cloud.project.init_args());
+    for command in [init("planned"), "plan -out=saved".to_owned(), init("other")] {
+        cloud.project.bare(&command).run().expect_code(0);
+    }
+
+    let finished = cloud.project.belay(RETRY, "apply saved").run().expect_code(1);
+
+    assert!(said(&finished).contains("another backend"), "{finished}");
+    assert!(!cloud.project.path("other").exists());
+}

@@ -8,11 +8,12 @@ fn start(project: &Project, options: &str, script: &str) -> Job {
 }
 
 fn start_with(project: &Project, script: &str, launch: Launch) -> Job {
-    project.configure(&[&project.files("f", 3), blocks::SLOW]);
+    let slow = blocks::script_after("slow", "local_file.f", "touch sleeping; exec sleep 3600");
+    project.configure(&[&project.files("f", 3), &slow]);
     project.write("test.sh", script);
     // With a journal, the create would get most of the long grace period to finish in.
     let mut job = launch.env("TFBELAY_JOURNAL", "false").reporting().spawn();
-    job.wait_for_text(blocks::SLOW_STARTED);
+    job.wait_for("the slow create", |_| project.path("sleeping").exists());
     job
 }
 
@@ -58,7 +59,7 @@ fn start_stuck_clean_up(project: &Project, launch: Launch, stop: impl Fn(&mut Jo
     job.wait_for_text("terraform_data.base: Creation complete");
     stop(&mut job);
     job.wait_for("the destroy", |_| project.path("destroying").exists() && project.objects().is_empty());
-    job.wait_for_count("Destruction complete", 3);
+    job.wait_for_count("Destruction complete", 4);
     job
 }
 
@@ -94,6 +95,42 @@ fn a_person_stops_the_clean_up_with_another_ctrl_c() {
     let mut finished = job.wait_for_all().expect_code(130);
     finished.stderr = project.read("errors");
     assert_stopped_with_care(&project, finished);
+}
+
+/// Python runs its `finally` on SIGINT alone. A shell's background job ignores that signal.
+#[cfg(target_os = "linux")]
+fn ctrl_c_reaches_the_script_as_itself_and_ends_it(script: &str) {
+    let project = Project::new(Terraform);
+    let python = "import os, subprocess
+try:
+    subprocess.run(['terraform', 'apply', '-auto-approve'])
+finally:
+    os.mkdir('cleaned')";
+    project.write("deploy.py", python);
+    let launch = project.command("tfbelay -- bash test.sh").terminal(40, 100);
+    let mut job = start_with(&project, &format!("sleep 6000 &\n{script}\ntouch went-on"), launch);
+
+    job.send("\x03");
+
+    job.wait_for_all().expect_code(130).expect_no_text("Two interrupts");
+    assert!(project.path("cleaned").exists() && !project.path("went-on").exists());
+}
+#[cfg(target_os = "linux")]
+crate::cases!(ctrl_c_reaches_the_script_as_itself_and_ends_it:
+    in_python("python3 deploy.py"),
+    with_a_trap_on_int("trap 'mkdir cleaned; exit 1' INT; terraform apply -auto-approve"),
+    with_a_trap_on_exit("trap 'mkdir cleaned' EXIT; terraform apply -auto-approve"),
+);
+
+/// Bash would skip the trap if the call in its substitution died of SIGINT.
+#[test]
+fn with_no_terminal_an_interrupt_reaches_the_script_as_sigterm() {
+    let project = Project::new(Terraform);
+    let script = "trap 'mkdir cleaned; exit' TERM; output=$(terraform apply -auto-approve)";
+    let mut job = start(&project, "--grace 10m", script);
+    job.signal(SIGINT);
+    job.wait_for_all().expect_code(130);
+    assert!(project.path("cleaned").exists());
 }
 
 const APPLY_NEXT: &str = "terraform -chdir=next apply -auto-approve";
@@ -160,4 +197,36 @@ fn a_cancelled_destroy_is_not_followed_by_the_next_one() {
 
     job.wait_for_all().expect_code(143).expect_said("nothing more is destroyed");
     assert_eq!(project.state("next/terraform.tfstate").addresses().len(), 1);
+}
+
+#[test]
+fn a_trap_may_apply_a_saved_destroy_plan() {
+    let project = Project::new(Terraform);
+    let script = "trap 'terraform plan -destroy -out=saved && terraform apply saved' EXIT
+                  terraform apply -auto-approve -no-color";
+    let mut job = start(&project, "--grace 10m", script);
+
+    job.signal(SIGTERM);
+
+    job.wait_for_all().expect_code(143).expect_told("script-cleaning-up");
+    assert!(project.objects().is_empty());
+}
+
+/// The daemon stands for a tunnel that a provider needs. It answers through a pipe for as long as it lives.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_daemon_lives_until_the_trap_has_ended() {
+    let project = Project::new(Terraform);
+    project.write("daemon.sh", "touch up; read word < pipe; echo $word > heard; exec sleep 6000");
+    let script = "mkfifo pipe
+                  setsid -f sh daemon.sh
+                  until [ -e up ]; do sleep 0.05; done
+                  trap 'echo alive > pipe; until [ -s heard ]; do sleep 0.05; done' EXIT
+                  terraform apply -auto-approve -no-color";
+    let mut job = start(&project, "--grace 1h", script);
+
+    job.signal(SIGTERM);
+
+    job.wait_for_all().expect_code(143);
+    assert_eq!(project.read("heard"), "alive\n");
 }

@@ -16,7 +16,8 @@ fn output_is_the_engines_byte_for_byte(engine: Engine) {
     project.bare("apply -auto-approve").run().expect_code(0);
     let commands =
         ["-version", "--version", "-help", "output -json", "output -raw text", "recover", "plan", ""];
-    let run_all = || commands.map(|args| project.bare(args).run()).map(|it| (it.code, it.stdout, it.stderr));
+    let outcome = |it: Finished| (it.code, without_slow_calls(&it.stdout), without_slow_calls(&it.stderr));
+    let run_all = || commands.map(|args| outcome(project.bare(args).run()));
     let bare = run_all();
 
     link(&project);

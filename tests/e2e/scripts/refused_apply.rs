@@ -10,11 +10,15 @@ fn no_destroy_follows_even_if_another_stack_is_applied_meanwhile() {
     stack.write("other/main.tf", blocks::FIRST);
     let script = "terraform apply -auto-approve || failed=yes
                   terraform -chdir=other apply -auto-approve
-                  test -z $failed || terraform destroy -auto-approve";
+                  test -z $failed || terraform destroy -auto-approve ||
+                  { terraform plan -destroy -out=saved && terraform apply saved; }";
     stack.write("job.sh", script);
 
     let job = stack.command("tfbelay -- bash job.sh").reporting().run();
 
-    job.expect_code(125).expect_text("Apply complete").expect_told("destroy-not-started");
+    job.expect_code(125)
+        .expect_text("Apply complete")
+        .expect_text("Saved the plan")
+        .expect_told("destroy-not-started");
     assert_eq!(stack.objects().len(), 2);
 }

@@ -71,8 +71,10 @@ impl Server {
         keeper.env_clear().env("PATH", "/usr/bin:/bin").envs(variables.iter().copied());
         keeper.env("HOME", &self.directory).env("TMPDIR", &self.directory).current_dir(&self.directory);
         keeper.stdin(Stdio::piped()).stdout(output.try_clone().unwrap()).stderr(output);
-        // In a group of its own, the keeper outlives a Ctrl-C and can clean up.
-        self.keeper = Some(keeper.process_group(0).spawn().unwrap());
+        // In a session of its own, the keeper outlives a Ctrl-C and can clean up. Linux also gives it its own share of the CPU.
+        // SAFETY: the closure makes one system call.
+        unsafe { keeper.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
+        self.keeper = Some(keeper.spawn().unwrap());
 
         let started = Instant::now();
         while !ready() {

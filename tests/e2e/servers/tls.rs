@@ -25,23 +25,24 @@ pub fn key_pem() -> String {
 }
 
 pub(super) fn accept(stream: TcpStream) -> StreamOwned<ServerConnection, TcpStream> {
-    let key = PrivatePkcs8KeyDer::from(IDENTITY.signing_key.serialize_der());
-    let config = ServerConfig::builder_with_provider(cryptography());
-    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let config = config.with_single_cert(vec![IDENTITY.cert.der().clone()], key.into()).unwrap();
-    StreamOwned::new(ServerConnection::new(Arc::new(config)).unwrap(), stream)
+    static CONFIG: LazyLock<Arc<ServerConfig>> = LazyLock::new(|| {
+        let key = PrivatePkcs8KeyDer::from(IDENTITY.signing_key.serialize_der());
+        let config = ServerConfig::builder_with_provider(cryptography());
+        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        Arc::new(config.with_single_cert(vec![IDENTITY.cert.der().clone()], key.into()).unwrap())
+    });
+    StreamOwned::new(ServerConnection::new(CONFIG.clone()).unwrap(), stream)
 }
 
 pub(super) fn connect(stream: TcpStream) -> StreamOwned<ClientConnection, TcpStream> {
-    let mut roots = RootCertStore::empty();
-    roots.add(IDENTITY.cert.der().clone()).unwrap();
-    let config = ClientConfig::builder_with_provider(cryptography());
-    let config = config.with_safe_default_protocol_versions().unwrap();
-    let config = config.with_root_certificates(roots).with_no_client_auth();
-    StreamOwned::new(
-        ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap(),
-        stream,
-    )
+    static CONFIG: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add(IDENTITY.cert.der().clone()).unwrap();
+        let config = ClientConfig::builder_with_provider(cryptography());
+        let config = config.with_safe_default_protocol_versions().unwrap();
+        Arc::new(config.with_root_certificates(roots).with_no_client_auth())
+    });
+    StreamOwned::new(ClientConnection::new(CONFIG.clone(), "localhost".try_into().unwrap()).unwrap(), stream)
 }
 
 #[allow(

@@ -56,7 +56,7 @@ impl World {
     fn machine(&self) -> Project {
         let mut project = Project::new(self.engine);
         // Receipts are read from the provider's log.
-        project.use_engine_defaults();
+        project.use_providers_logs();
         project.set_env("AWS_ENDPOINT_URL", format!("http://{}", self.cloud.front.address()));
         project.set_env("AWS_EC2_METADATA_DISABLED", "true");
         project.set_env("AWS_ACCESS_KEY_ID", "test");

@@ -75,8 +75,7 @@ fn keeps_them(engine: Engine, stop: Stop, objects: Objects) {
     });
     assert_eq!(changes, CREATES);
     assert_eq!(world.backend.state().ids()["aws_db_instance.it"], world.cloud.database_id("database"));
-    let last = machine.belay(&options, "plan -detailed-exitcode").run().expect_code(0);
-    assert!(!last.mentions("tfbelay:"));
+    machine.belay(&options, "plan -detailed-exitcode").run().expect_code(0).expect_silence();
     assert!(crate::support::Project::files_under(store.path()).is_empty());
 }
 

@@ -58,15 +58,29 @@ fn another_teams_database_with_the_planned_name_is_never_adopted() {
     world.cloud.call("rds", "Action=DeleteDBInstance&DBInstanceIdentifier=succeeded&SkipFinalSnapshot=true");
     create_as_another_team(&world, "succeeded");
     machine.recover("--dismiss").run().expect_code(0);
+    world.cloud.front.set_rule(|_| Verdict::Refuse);
+    machine.belay("", APPLY).run().expect_code(125).expect_told("cut-short-not-seen");
+    world.cloud.front.pass_everything();
     machine.belay("", "plan -out=plan").run().expect_code(0).expect_told("entry-removed");
     assert!(world.backend.state().addresses().is_empty());
     assert!(planned_actions(&machine).values().all(|actions| *actions == json!(["create"])));
 }
 
 #[test]
-fn what_a_failure_tainted_or_a_provisioner_awaits_is_never_untainted() {
+fn what_a_failure_tainted_or_only_a_whole_create_finishes_is_never_untainted() {
     let provisioner = r#"provisioner "local-exec" { command = "true" }"#;
-    let tables = [table("sound", ""), table("provisioned", provisioner), table("failed", "")];
+    // The provider turns backups on after its wait, and sends the tags with the create.
+    let ignoring = |name: &str| {
+        format!(
+            "tags = {{ a = 1 }}\n point_in_time_recovery {{ enabled = true }}\n lifecycle {{ ignore_changes = [{name}] }}"
+        )
+    };
+    let tables = [
+        table("sound", &(ignoring("tags, table_class") + "\n table_class = null")),
+        table("ignoring", &ignoring("point_in_time_recovery[0].enabled")),
+        table("provisioned", provisioner),
+        table("failed", ""),
+    ];
     let world = World::new(Engine::Terraform, tables.concat());
     world.cloud.front.set_rule(|request| match &*operation_of(request) {
         "DescribeTable" if request.text().contains("failed") => Verdict::Refuse,
@@ -76,15 +90,17 @@ fn what_a_failure_tainted_or_a_provisioner_awaits_is_never_untainted() {
     let machine = world.machine();
     let mut job = machine.belay("--grace 20s", &format!("{APPLY} -json")).spawn();
     job.wait_for_text("apply_errored");
-    job.wait_for("the receipts", |_| receipts_under(&machine.run_dir()) == 3);
+    job.wait_for("the receipts", |_| receipts_under(&machine.run_dir()) == 4);
     job.signal(Signal::SIGTERM);
     job.wait();
     world.cloud.front.pass_everything();
-    assert_eq!(tainted_in(&world.backend.state()).len(), 3);
+    assert_eq!(tainted_in(&world.backend.state()).len(), 4);
 
+    let moved = "moved {\n from = aws_dynamodb_table.sound\n to = aws_dynamodb_table.new\n}\n";
+    machine.write("main.tf", tables.concat().replacen("\"sound\"", "\"new\"", 1) + moved);
     machine.belay("", "plan").run().expect_code(0).expect_told("kept");
     let tainted: Vec<String> = tainted_in(&world.backend.state()).into_values().collect();
-    assert_eq!(tainted, ["failed", "provisioned"]);
+    assert_eq!(tainted, ["failed", "ignoring", "provisioned"]);
 }
 
 /// One table, and one job after another that must leave it as it is.

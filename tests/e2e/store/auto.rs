@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     backends::sites::{Kind, S3, Site},
-    support::Engine::*,
+    support::{Engine::*, Signal::SIGTERM},
 };
 
 #[test]
@@ -15,6 +15,7 @@ fn on_a_backend_with_no_bucket_every_command_goes_on() {
     world.assert_repaired();
     machine.recover("").run().expect_code(0);
     assert!(machine.report("").uncertain().is_empty());
+    world.machine().recover("--store auto").run().expect_code(0).expect_told("no-run-on-record");
 }
 
 #[test]
@@ -79,4 +80,39 @@ fn a_run_in_the_place_that_all_workspaces_shared_is_seen_alive_and_repaired_when
     job.kill_everything();
     assert_only_the_last_create_is_uncertain(&next.recover("--store auto").run().expect_code(123).report());
     world.assert_each_made_once(&site.state(), &BTreeSet::new());
+}
+
+/// The cancel leaves no lock, no object and no lineage to know the state by.
+#[test]
+fn a_first_run_is_known_by_its_place_beside_the_state() {
+    let site = Kind::S3LockFile.site("default");
+    let (first, mut next) = (site.project(OpenTofu), site.project(OpenTofu));
+    next.unset_env("TFBELAY_BLOCK_ON_LOSS");
+    let stuck = first.stuck("last");
+    first.write("main.tf", stuck.config());
+    let mut job = first.belay("--store auto --grace 8", APPLY).spawn();
+    stuck.wait_until_blocking(&mut job);
+    job.signal(SIGTERM);
+    job.wait_for_all().expect_code(143);
+
+    next.write("main.tf", stuck.config());
+    next.belay("--store auto", APPLY).run().expect_code(125).expect_told("blocked-by-loss").expect_said(LAST);
+}
+
+#[test]
+fn a_pipelines_recover_passes_after_a_job_that_went_on_without_the_store() {
+    let (site, world) = (Kind::S3LockFile.site("default"), World::new(OpenTofu, 1));
+    let (project, elsewhere) = (site.project(OpenTofu), site.project(OpenTofu));
+    site.front().set_rule(|request| {
+        let is_for_the_store = request.target.contains("tfbelay") || request.parameter("delete").is_some();
+        if is_for_the_store { Verdict::Refuse } else { Verdict::Pass }
+    });
+    project.write("main.tf", world.objects_config());
+    project.belay("--store auto", APPLY).run().expect_code(0).expect_told("going-on-without-store");
+
+    let in_ci = |project: &Project| project.recover("--store auto").env("CI", "true").run();
+    in_ci(&project).expect_code(0).expect_told("store-not-searched");
+    elsewhere.belay("", &elsewhere.init_args()).run();
+    in_ci(&elsewhere).expect_code(123).expect_told("store-problem");
+    project.recover("--store auto").run().expect_code(123).expect_told("store-problem");
 }

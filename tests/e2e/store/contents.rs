@@ -9,7 +9,7 @@ fn with_a_key_no_secret_is_stored_in_the_clear_and_a_clean_run_leaves_nothing() 
     for key in ["", KEY] {
         let world = World::new(Terraform, 3);
         let finished = world.machine().belay("", APPLY).env("TFBELAY_KEY", key).run().expect_code(0);
-        assert!(!finished.stderr.contains("tfbelay:"), "{finished}");
+        assert_eq!(finished.lines_of_news(), 0, "{finished}");
         assert_eq!(world.bucket.names(), [""; 0]);
 
         let written = std::mem::take(&mut world.bucket.contents().written);

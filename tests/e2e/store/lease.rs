@@ -29,7 +29,11 @@ fn of_five_rescuers_at_once_one_writes() {
     world.lose(world.machine());
 
     // Each has fetched the run and sent its claim before any claim arrives.
-    let mut rescues: Vec<_> = (0..5).map(|_| world.start_rescue_up_to_its_claim()).collect();
+    let rescuers: Vec<_> = (0..5).map(|_| world.machine()).collect();
+    let mut rescues: Vec<_> = rescuers.iter().map(|rescuer| (rescuer.start_held_rescue(), rescuer)).collect();
+    for (job, rescuer) in &mut rescues {
+        job.wait_for("its claim", |_| rescuer.front.is_holding());
+    }
     rescues.iter().for_each(|(_, rescuer)| rescuer.front.pass_everything());
 
     for (job, _) in &mut rescues {
@@ -59,6 +63,28 @@ fn a_run_that_is_cut_off_from_the_store_and_taken_over_never_writes_again() {
     world.assert_repaired();
 }
 
+#[test]
+fn what_finished_while_the_store_was_out_of_reach_comes_back_from_the_runs_own_machine() {
+    let world = World::new(Terraform, 1);
+    let holder = world.machine();
+    let (mut job, stuck) = world.start(&holder, "");
+    holder.front.set_rule(|_| Verdict::Hold);
+    world.backend.from_nth("POST", 1, Mishap::Hang);
+    stuck.release();
+    world.backend.wait_until_hanging(&mut job);
+    job.kill_everything();
+    world.backend.release();
+    world.let_leases_run_out();
+    let elsewhere = world.machine().recover("").run().expect_code(123).report();
+    assert_only_the_last_create_is_uncertain(&elsewhere);
+
+    holder.front.pass_everything();
+    let here = holder.recover("").run().expect_code(123).expect_told("journal-refused").report();
+    assert_eq!(here.untracked(), [LAST.to_owned()].into(), "{here}");
+    holder.recover("--import").run().expect_code(0);
+    assert!(world.backend.state().addresses().contains(LAST));
+}
+
 /// A provisioner needs neither the relay nor a provider, so nothing else would end this engine.
 fn an_engine_that_outlives_tfbelay_is_dead_before_anyone_can_take_its_run_over(options: &str) {
     let world = World::new(OpenTofu, 1);
@@ -68,8 +94,9 @@ fn an_engine_that_outlives_tfbelay_is_dead_before_anyone_can_take_its_run_over(o
                        provisioner "local-exec" { command = "trap '' INT; touch begun; sleep 600" }
                      }"#;
     holder.write("last.tf", endless);
-    let mut job = holder.belay(&format!("--lease 8s {options}"), APPLY).spawn();
+    let mut job = holder.belay(&format!("--lease 24s {options}"), APPLY).spawn();
     job.wait_for("the provisioner", |_| holder.path("begun").exists());
+    world.backend.wait_for_known_lock(&holder, &mut job);
     // The engine can then neither save nor leave when it is interrupted.
     world.backend.from_nth("POST", 1, Mishap::Hang);
     job.kill_tfbelay();

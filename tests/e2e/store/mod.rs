@@ -75,6 +75,14 @@ impl World {
 
     /// A fresh checkout on a fresh machine, with the bucket as its store.
     fn machine(&self) -> Machine {
+        self.machine_on(Some(&self.backend))
+    }
+
+    fn machine_with_local_state(&self) -> Machine {
+        self.machine_on(None)
+    }
+
+    fn machine_on(&self, backend: Option<&Backend>) -> Machine {
         let (mut project, front) =
             (Project::new(self.engine).without_blocking_on_loss(), self.bucket.front());
         project.set_env(
@@ -87,16 +95,9 @@ impl World {
                         content    = "stuck"
                         depends_on = [local_file.f]
                       }"#;
+        project.configure_files(backend, &[&self.objects_config()]);
         project.write("last.tf", last);
-        project.configure(&[&self.objects_config(), &self.backend.config()]);
         Machine { project, front }
-    }
-
-    fn machine_with_local_state(&self) -> Machine {
-        let machine = self.machine();
-        fs::remove_dir_all(machine.path(".terraform")).unwrap();
-        machine.configure(&[&self.objects_config()]);
-        machine
     }
 
     /// Starts an apply, and returns when it has made the objects and blocks in the last create.
@@ -120,9 +121,7 @@ impl World {
     #[track_caller]
     fn start_rescue_up_to_its_claim(&self) -> (Job, Machine) {
         let rescuer = self.machine();
-        let is_claim = |request: &Request| request.method == "PUT" && !request.body.is_empty();
-        rescuer.front.set_rule(move |request| if is_claim(request) { Verdict::Hold } else { Verdict::Pass });
-        let mut job = rescuer.recover("").spawn();
+        let mut job = rescuer.start_held_rescue();
         job.wait_for("its claim", |_| rescuer.front.is_holding());
         (job, rescuer)
     }
@@ -162,6 +161,13 @@ impl World {
 }
 
 impl Machine {
+    /// Starts a `recover`, whose claim on a run is held back at this machine's front.
+    fn start_held_rescue(&self) -> Job {
+        let is_claim = |request: &Request| request.method == "PUT" && !request.body.is_empty();
+        self.front.set_rule(move |request| if is_claim(request) { Verdict::Hold } else { Verdict::Pass });
+        self.recover("").spawn()
+    }
+
     /// Three more creates, which begin only after the last one. They make [`Project::objects`].
     fn add_creates_after_the_last(&self) {
         self.write(

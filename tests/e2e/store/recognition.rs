@@ -72,3 +72,28 @@ fn an_apply_repairs_a_stored_run_only_into_a_local_state_of_the_same_lineage() {
     next.belay("", APPLY).run().expect_code(0);
     world.assert_each_made_once(&next.state("terraform.tfstate"), &BTreeSet::new());
 }
+
+#[test]
+fn a_pipelines_recover_restores_a_local_state_only_in_the_runs_own_directory_and_configuration() {
+    let world = World::new(OpenTofu, 2);
+    let machine = world.machine_with_local_state();
+    world.start(&machine, "").0.kill_everything();
+    world.let_leases_run_out();
+    // The next job has a fresh checkout at the same path.
+    fs::remove_dir_all(machine.run_dir()).unwrap();
+    for name in ["terraform.tfstate", ".terraform.tfstate.lock.info"] {
+        fs::remove_file(machine.path(name)).unwrap();
+    }
+    let recover = |directory| machine.recover("").dir(directory).env("CI", "true").run().expect_code(123);
+
+    machine.command("cp -a . ../staging").run().expect_code(0);
+    machine.write("another.tf", r#"resource "terraform_data" "another" {}"#);
+    for directory in ["../staging", "."] {
+        recover(directory).expect_told("store-problem");
+        assert!(!machine.path(directory).join("terraform.tfstate").exists());
+    }
+
+    fs::remove_file(machine.path("another.tf")).unwrap();
+    assert_only_the_last_create_is_uncertain(&recover(".").report());
+    world.assert_each_made_once(&machine.state("terraform.tfstate"), &BTreeSet::new());
+}

@@ -138,7 +138,7 @@ fn credentials_that_expire_in_mid_apply_lose_nothing_that_was_stored() {
     let (mut job, _stuck) = world.start(&expired, "--lease 1s");
     expired.front.set_rule(|_| Verdict::Refuse);
     world.backend.set_fault(Fault::Forbidden);
-    job.wait_for_all().expect_code(125).expect_said("storage.objects.create");
+    job.wait_for_all().expect_code(125).expect_told("run-paused").expect_said("storage.objects.create");
     assert!(world.backend.state().addresses().is_empty());
     drop(expired);
 
@@ -290,7 +290,14 @@ fn a_run_is_not_repaired_into_an_empty_state_that_does_not_have_its_lock() {
         .expect_code(0)
         .expect_said("may be another project's")
         .expect_text("3 to add");
-    other.belay("", APPLY).run().expect_code(125).expect_said("tfbelay recover --store");
+    let refused = other.belay("", APPLY).run().expect_code(125).expect_said("tfbelay recover --store");
+    let run = refused.stderr.split_once("run ").unwrap().1.split(' ').next().unwrap();
+    other
+        .belay("", APPLY)
+        .env("TFBELAY_DISMISS", run)
+        .run()
+        .expect_code(125)
+        .expect_said("may be another project's");
     assert_eq!(world.backend.count("POST"), 0);
 
     world.backend.set_lock(lock);
@@ -359,4 +366,15 @@ fn a_run_with_no_baseline_is_not_taken_for_a_projects_first() {
     let next = world.machine();
     next.belay("", APPLY).run().expect_code(125).expect_said("tfbelay recover");
     assert!(next.recover("").run().expect_code(123).report().untracked().contains("local_file.f[1]"));
+}
+
+#[test]
+fn a_job_may_dismiss_a_first_run_that_has_left_an_empty_state_and_no_lock() {
+    let world = World::new(OpenTofu, 0);
+    world.lose(world.machine());
+    let run = world.machine().recover("").run().expect_code(123).report()["run"].as_str().unwrap().to_owned();
+    world.machine().belay("", APPLY).run().expect_code(125).expect_said("may be another project's");
+
+    world.machine().belay("", APPLY).env("TFBELAY_DISMISS", run).run().expect_code(0);
+    assert_eq!(world.bucket.names(), [""; 0]);
 }

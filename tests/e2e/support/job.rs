@@ -95,8 +95,9 @@ impl Job {
     pub fn kill_tfbelay(&mut self) {
         let own = || self.processes().into_iter().filter(|process| process.name == "tfbelay");
         own().for_each(|process| process.signal(Signal::SIGSTOP));
-        own().for_each(|process| process.signal(Signal::SIGKILL));
-        assert!(eventually(|| own().next().is_none()), "tfbelay outlived SIGKILL");
+        let killed: Vec<_> = own().collect();
+        killed.iter().for_each(|process| process.signal(Signal::SIGKILL));
+        assert!(eventually(|| killed.iter().all(Process::has_ended)), "tfbelay outlived SIGKILL");
     }
 
     /// Ends every process at one instant, as tearing a container down does.
@@ -229,6 +230,17 @@ impl Finished {
         self
     }
 
+    /// How many lines tfbelay has printed, apart from those that a busy machine causes.
+    pub fn lines_of_news(&self) -> usize {
+        without_slow_calls(&self.output()).matches("tfbelay:").count()
+    }
+
+    #[track_caller]
+    pub fn expect_silence(self) -> Self {
+        assert_eq!(self.lines_of_news(), 0, "tfbelay was not silent\n{self}");
+        self
+    }
+
     /// One of tfbelay's own lines has `phrase`, in its case and as whole words.
     #[track_caller]
     pub fn expect_said(self, phrase: &str) -> Self {
@@ -290,4 +302,14 @@ impl fmt::Display for Finished {
         }
         write!(out, "--- exit code {}", self.code)
     }
+}
+
+/// Without the lines that the engine and tfbelay print only on a busy machine.
+pub fn without_slow_calls(output: &str) -> String {
+    const SLOW_CALLS: [&str; 3] = [
+        "state lock. This may take",
+        "tfbelay: waiting for the engine's `",
+        "tfbelay: waiting for the store",
+    ];
+    output.split_inclusive('\n').filter(|line| !SLOW_CALLS.iter().any(|it| line.contains(it))).collect()
 }

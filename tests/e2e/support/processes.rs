@@ -4,10 +4,12 @@ use std::{
     collections::BTreeSet,
     ffi::CStr,
     fs::{self, File},
-    io::Read,
+    io::{self, Read},
     net::SocketAddr,
+    os::unix::fs::DirEntryExt,
     path::{Path, PathBuf},
     process::Command,
+    sync::Mutex,
 };
 
 use nix::{
@@ -43,6 +45,11 @@ impl Process {
         let _ = kill(Pid::from_raw(self.pid), signal);
     }
 
+    /// Whether it has also let go of its files and their locks.
+    pub fn has_ended(&self) -> bool {
+        !holds_files(self.pid)
+    }
+
     pub fn has_argument(&self, word: &str) -> bool {
         let arguments = procfs::process::Process::new(self.pid).and_then(|process| process.cmdline());
         arguments.is_ok_and(|arguments| arguments.iter().any(|argument| argument == word))
@@ -54,31 +61,41 @@ impl Process {
     }
 }
 
-/// Holds the mark as an environment has it, with the byte that ends it.
-pub(super) struct Family(String);
+pub(super) struct Family {
+    /// As an environment has it, with the byte that ends it.
+    mark: String,
+    /// The processes that can never be members: they are older than the command, or have another's mark. Each is
+    /// known by the inode of its directory in `/proc`, since a later process may get its id.
+    strangers: Mutex<BTreeSet<u64>>,
+}
 
 impl Family {
     pub fn mark(command: &mut Command, mark: String) -> Self {
         command.env(MARK, &mark);
-        Self(format!("{MARK}={mark}\0"))
+        let older = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.ino()).collect();
+        Self { mark: format!("{MARK}={mark}\0"), strangers: Mutex::new(older) }
     }
 
-    /// The living members, oldest first.
+    /// The living members, oldest first. Tests ask this many times a second.
     pub fn members(&self) -> Vec<Process> {
-        let entries = fs::read_dir("/proc").unwrap().flatten();
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let mut members: Vec<_> = pids.filter_map(|pid| self.member(pid)).collect();
+        let (mut members, mut strangers) = (Vec::new(), self.strangers.lock().unwrap());
+        for entry in fs::read_dir("/proc").unwrap().flatten() {
+            if strangers.contains(&entry.ino()) {
+                continue;
+            }
+            let Ok(pid) = entry.file_name().to_string_lossy().parse() else { continue };
+            let Ok(env) = environment_of(pid) else { continue };
+            if has_variable(&env, &self.mark) {
+                members.extend(Self::member(pid, &env));
+            } else if has_variable(&env, MARK) {
+                strangers.insert(entry.ino());
+            }
+        }
         members.sort_by_key(|member| (member.started, member.pid));
         members
     }
 
-    /// Tests ask this of every process on the machine many times a second, so it does not parse the environment.
-    fn member(&self, pid: i32) -> Option<Process> {
-        let mut env = Vec::with_capacity(8 << 10);
-        File::open(format!("/proc/{pid}/environ")).ok()?.read_to_end(&mut env).ok()?;
-        if !has_variable(&env, &self.0) {
-            return None;
-        }
+    fn member(pid: i32, env: &[u8]) -> Option<Process> {
         let process = procfs::process::Process::new(pid).ok()?;
         let stat = process.stat().ok()?;
         Some(Process {
@@ -86,7 +103,7 @@ impl Family {
             parent: stat.ppid,
             name: process.exe().ok()?.file_name()?.to_string_lossy().into_owned(),
             suspended: stat.state == 'T',
-            is_provider: has_variable(&env, "TF_PLUGIN_MAGIC_COOKIE="),
+            is_provider: has_variable(env, "TF_PLUGIN_MAGIC_COOKIE="),
             started: stat.starttime,
         })
     }
@@ -110,6 +127,12 @@ impl Family {
         });
         all_gone && eventually(|| !frozen.iter().any(|pid| holds_files(*pid)))
     }
+}
+
+fn environment_of(pid: i32) -> io::Result<Vec<u8>> {
+    let mut env = Vec::with_capacity(8 << 10);
+    File::open(format!("/proc/{pid}/environ"))?.read_to_end(&mut env)?;
+    Ok(env)
 }
 
 /// Whether one of the entries of `env`, as `/proc` gives it, starts with `start`.

@@ -8,11 +8,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use regex_lite::Regex;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::{Engine, Launch, Report, State, Stuck, TFBELAY, cached, stuck::Begun};
+use super::{Engine, Launch, Report, State, Stuck, TFBELAY, cached, stuck::Begun, turns::wait_for_turn};
 
 /// These save much of an apply's CPU. Go keeps no second thread looking for work, the engine and its providers make
 /// no certificates for each other, and the providers' SDK writes no trace log for the engine to discard.
@@ -36,6 +35,7 @@ pub struct Project {
 
 impl Project {
     pub fn new(engine: Engine) -> Self {
+        wait_for_turn();
         // The name is short because providers put Unix sockets under TMPDIR.
         let root = TempDir::with_prefix_in("e2e", std::env::temp_dir().canonicalize().unwrap()).unwrap();
         let mut project = Self {
@@ -73,10 +73,15 @@ impl Project {
         }
     }
 
+    /// Undoes only the part of [`THRIFT`] that keeps providers from logging.
+    pub fn use_providers_logs(&mut self) {
+        self.env.retain(|name, _| !name.starts_with("TF_LOG_SDK"));
+    }
+
     /// An initialised project with `count` of [`Self::files`] named `f`, on local state.
     pub fn with_files(engine: Engine, count: usize) -> Self {
         let project = Self::new(engine);
-        project.configure(&[&project.files("f", count)]);
+        project.configure_files(None, &[&project.files("f", count)]);
         project
     }
 
@@ -179,27 +184,6 @@ impl Project {
         Stuck::new(name, self.outside(&format!("{name}.fifo")), self.stuck_creates.clone())
     }
 
-    /// Writes `main.tf` and runs `init`.
-    #[track_caller]
-    pub fn configure(&self, blocks: &[&str]) {
-        self.write("main.tf", blocks.join("\n") + "\n");
-        self.bare(&self.init_args()).run().expect_code(0);
-    }
-
-    /// The arguments of an `init` that needs no network.
-    pub fn init_args(&self) -> String {
-        let plugins = self.engine.plugin_dir();
-        format!("init -input=false -plugin-dir={}", shell_words::quote(plugins.to_str().unwrap()))
-    }
-
-    /// Takes the checksums out of the lock file. With them, each command first reads the whole of each provider, and
-    /// that of AWS has more than a gigabyte.
-    #[track_caller]
-    pub fn remove_provider_checksums(&self) {
-        let checksums = Regex::new(r"hashes = \[[^\]]*\]").unwrap();
-        self.write(".terraform.lock.hcl", &*checksums.replace_all(&self.read(".terraform.lock.hcl"), ""));
-    }
-
     /// Any command line, split into words as a shell would, with nothing expanded.
     pub fn command(&self, line: &str) -> Launch {
         let words = shell_words::split(&format!("{} {line}", self.prefix)).unwrap();
@@ -211,9 +195,9 @@ impl Project {
         self.command(&shell_words::join(["bash", "-c", script]))
     }
 
-    /// The engine without tfbelay.
+    /// The engine without tfbelay. Linux shares the CPU out by session, so in the tests' own it would starve their mocks.
     pub fn bare(&self, args: &str) -> Launch {
-        self.command(&format!("{} {args}", self.engine.name()))
+        self.command(&format!("{} {args}", self.engine.name())).session()
     }
 
     /// `tfbelay OPTIONS -- ENGINE ARGS`, asked for its JSON report.

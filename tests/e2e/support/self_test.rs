@@ -1,8 +1,11 @@
 //! Each helper that judges a result is given a wrong one here, and must fail.
 
 use std::{
+    collections::BTreeSet,
+    fs,
     io::{Read, Write},
     net::TcpStream,
+    path::Path,
     process::Command,
     thread,
 };
@@ -199,13 +202,39 @@ fn the_backend_can_demand_the_lock_s_id_and_change_its_holder() {
     assert_eq!(backend.lock(), None);
 }
 
+fn names_of_tests() -> BTreeSet<String> {
+    let listing = Command::new(std::env::current_exe().unwrap()).arg("--list").output().unwrap();
+    let listing = String::from_utf8(listing.stdout).unwrap();
+    listing.lines().filter_map(|line| line.strip_suffix(": test")).map(String::from).collect()
+}
+
+fn names_in(list: &str) -> BTreeSet<String> {
+    let text = fs::read_to_string(format!("{}/tests/e2e/{list}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(String::from).collect()
+}
+
 /// A name that matches nothing would quietly drop a test from `scripts/test quick`.
 #[test]
 fn each_name_in_the_quick_list_matches_a_test() {
-    let listing = Command::new(std::env::current_exe().unwrap()).arg("--list").output().unwrap();
-    let tests = String::from_utf8(listing.stdout).unwrap();
-    let names =
-        include_str!("../quick.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let stale: Vec<_> = names.filter(|name| !tests.contains(name)).collect();
+    let (tests, mut stale) = (names_of_tests(), names_in("quick.txt"));
+    stale.retain(|name| !tests.iter().any(|test| test.contains(name)));
     assert!(stale.is_empty(), "no test matches these lines of tests/e2e/quick.txt: {stale:#?}");
+}
+
+#[test]
+fn each_repeat_is_a_case_of_a_story_that_the_first_tier_tells() {
+    let (tests, repeats) = (names_of_tests(), names_in("repeats.txt"));
+    let first_tier = &tests - &repeats;
+    for name in &repeats {
+        assert!(tests.contains(name), "tests/e2e/repeats.txt names no such test: {name}");
+        // A story is a function in a file, and its cases are below it.
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e");
+        let is_file = |module: &&str| root.join(module.replace("::", "/") + ".rs").exists();
+        let mut parents = name.match_indices("::").map(|(end, _)| &name[..end]).skip_while(|it| !is_file(it));
+        let Some(story) = parents.nth(1) else {
+            panic!("{name} is a story of its own, and not a case of one")
+        };
+        let is_told = first_tier.iter().any(|test| test.starts_with(&format!("{story}::")));
+        assert!(is_told, "every case of {story} is in tests/e2e/repeats.txt");
+    }
 }

@@ -26,12 +26,8 @@ impl Stack {
         let project = Project::new(engine).without_blocking_on_loss();
         let stuck = project.stuck("stuck");
         let backend = (storage == Storage::Http).then(Backend::start);
-        let backend_config = backend.as_ref().map(Backend::config).unwrap_or_default();
-        project.configure(&[
-            &project.files("f", files),
-            &stuck.config_after("local_file.f"),
-            &backend_config,
-        ]);
+        let blocks = [project.files("f", files), stuck.config_after("local_file.f")];
+        project.configure_files(backend.as_ref(), &[&blocks[0], &blocks[1]]);
         Self { project, backend, stuck }
     }
 

@@ -61,7 +61,9 @@ struct Unit {
 impl LogReader {
     /// Takes a line with its colours removed, and its number in the file.
     pub fn line(&mut self, number: usize, line: &str, emit: Emit) {
-        if let Some((number, whole)) = self.split_lines.join(number, line) {
+        // A log that was copied from a web page has non-breaking spaces in place of some or all of its spaces.
+        let line = line.replace('\u{a0}', " ");
+        if let Some((number, whole)) = self.split_lines.join(number, &line) {
             self.read(number, "", &whole, 0, emit);
         }
     }

@@ -5,7 +5,8 @@
 
 use super::profiles::{Profile, Profiles};
 use crate::store::{clouds::SetupError, settings::Settings};
-use std::path::PathBuf;
+use reqsign_aws_v4::Credential;
+use std::{collections::BTreeMap, path::PathBuf};
 
 const SESSION_NAME: &str = "tfbelay";
 
@@ -16,11 +17,7 @@ pub struct Chain {
 }
 
 pub enum Origin {
-    Keys {
-        id: String,
-        secret: String,
-        token: Option<String>,
-    },
+    Keys(Credential),
     WebIdentity {
         role: Role,
         token: Token,
@@ -131,8 +128,9 @@ fn variables_outrank_the_profile(settings: &Settings) -> bool {
     settings.is_on("use_legacy_workflow", &[]) || !settings.is_known("assume_role")
 }
 
-fn keys(id: Option<String>, secret: Option<String>, token: Option<String>) -> Option<Origin> {
-    Some(Origin::Keys { id: id?, secret: secret?, token })
+fn keys(id: Option<String>, secret: Option<String>, session_token: Option<String>) -> Option<Origin> {
+    let keys = Credential { access_key_id: id?, secret_access_key: secret?, session_token, expires_in: None };
+    Some(Origin::Keys(keys))
 }
 
 fn keys_in_backend(settings: &Settings) -> Option<Origin> {
@@ -204,7 +202,7 @@ fn role_in_profile(arn: String, profile: &Profile) -> Role {
 fn role_in_settings(arn: String, settings: &Settings, session_variables: &[&str]) -> Role {
     let list = |name: &str| [settings.list(name), settings.list(&format!("assume_role_{name}"))].concat();
     let duration = settings.text("duration", &[]).and_then(|text| humantime::parse_duration(&text).ok());
-    let seconds = duration.map(|it| it.as_secs()).or(settings.number("assume_role_duration_seconds"));
+    let seconds = duration.map(|it| it.as_secs()).or(settings.get("assume_role_duration_seconds"));
 
     let mut role = role(arn, settings.text("session_name", session_variables));
     role.push(("DurationSeconds".into(), seconds.map(|seconds| seconds.to_string())));
@@ -215,9 +213,8 @@ fn role_in_settings(arn: String, settings: &Settings, session_variables: &[&str]
     for (number, arn) in (1..).zip(list("policy_arns")) {
         role.push((format!("PolicyArns.member.{number}.arn"), Some(arn)));
     }
-    for (number, (key, value)) in
-        (1..).zip([settings.pairs("tags"), settings.pairs("assume_role_tags")].concat())
-    {
+    let tags = ["tags", "assume_role_tags"].map(|name| settings.get::<BTreeMap<String, String>>(name));
+    for (number, (key, value)) in (1..).zip(tags.into_iter().flatten()) {
         role.push((format!("Tags.member.{number}.Key"), Some(key)));
         role.push((format!("Tags.member.{number}.Value"), Some(value)));
     }
@@ -255,7 +252,7 @@ mod tests {
             let chosen = match Chain::choose(&settings, &Profiles::for_test(&settings, CONFIG, "")) {
                 Ok(Chain { origin, roles }) => {
                     let origin = match &origin {
-                        Origin::Keys { id, .. } => id,
+                        Origin::Keys(keys) => &keys.access_key_id,
                         Origin::SingleSignOn { profile, .. } => profile,
                         Origin::Container => "container",
                         Origin::Ec2Instance => "ec2",

@@ -18,16 +18,12 @@ const PARTITIONS: [(&str, &str, &str); 5] = [
 ];
 
 pub struct Endpoints<'a> {
-    address: &'a BucketAddress,
-    settings: &'a Settings,
-    profiles: &'a Profiles,
+    pub address: &'a BucketAddress,
+    pub settings: &'a Settings,
+    pub profiles: &'a Profiles,
 }
 
-impl<'a> Endpoints<'a> {
-    pub fn new(address: &'a BucketAddress, settings: &'a Settings, profiles: &'a Profiles) -> Self {
-        Self { address, settings, profiles }
-    }
-
+impl Endpoints<'_> {
     /// The bucket's region.
     pub fn region(&self) -> String {
         self.address.parameters.get("region").cloned().or(self.backend_region()).unwrap_or("us-east-1".into())
@@ -155,7 +151,7 @@ mod tests {
             let address = BucketAddress { cloud: Cloud::S3, bucket: "b".into(), prefix, parameters };
             let settings = Settings::for_test("s3", config, &[]);
             let profiles = Profiles::for_test(&settings, "", "");
-            let endpoints = Endpoints::new(&address, &settings, &profiles);
+            let endpoints = Endpoints { address: &address, settings: &settings, profiles: &profiles };
             assert_eq!(endpoints.bucket_url().unwrap(), format!("https://{s3}"));
             assert_eq!(endpoints.sts().unwrap().url, format!("https://{sts}/"));
         }

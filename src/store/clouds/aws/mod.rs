@@ -6,12 +6,7 @@ mod profiles;
 mod sources;
 mod sts;
 
-use super::{
-    Client, SetupError, credentials,
-    network::{Network, Transport},
-    retries,
-    trust::Trust,
-};
+use super::{Client, SetupError, credentials, network::Network, retries, trust::Trust};
 use crate::store::{address::BucketAddress, settings::Settings};
 use chain::Chain;
 use endpoints::Endpoints;
@@ -26,7 +21,7 @@ use reqsign_aws_v4::Credential;
 pub fn connect(address: &BucketAddress, settings: &Settings) -> Result<Client, SetupError> {
     let profiles = Profiles::read(settings);
     let network = Network::new(settings, trust(settings, profiles.selected())?)?;
-    let endpoints = Endpoints::new(address, settings, &profiles);
+    let endpoints = Endpoints { address, settings, profiles: &profiles };
     let source = sources::of(Chain::choose(settings, &profiles)?, &endpoints.sts()?, settings, &network);
     let convert = |found: Credential| {
         let Credential { access_key_id: key_id, secret_access_key: secret_key, session_token: token, .. } =
@@ -41,7 +36,7 @@ pub fn connect(address: &BucketAddress, settings: &Settings) -> Result<Client, S
         .with_virtual_hosted_style_request(true)
         .with_endpoint(endpoints.bucket_url()?)
         .with_credentials(source.for_store(credentials::context(settings, &network), convert))
-        .with_http_connector(Transport::new(&network))
+        .with_http_connector(network)
         .with_retry(retries());
     // A bucket with Object Lock refuses a write without a checksum.
     if endpoints.takes_checksums() {

@@ -75,18 +75,13 @@ impl fmt::Debug for Step {
 
 async fn first_keys(origin: &Origin, sts: &Sts, context: &Context) -> Result<Option<Credential>> {
     match origin {
-        Origin::Keys { id, secret, token } => Ok(Some(Credential {
-            access_key_id: id.clone(),
-            secret_access_key: secret.clone(),
-            session_token: token.clone(),
-            expires_in: None,
-        })),
+        Origin::Keys(keys) => Ok(Some(keys.clone())),
         Origin::WebIdentity { role, token } => {
             let token = match token {
                 Token::Text(token) => token.clone(),
                 Token::File(path) => context.file_read_as_string(&path.to_string_lossy()).await?,
             };
-            sts.assume_role_with_token(context, role, token.trim().to_owned()).await.map(Some)
+            sts.assume_role_with_token(context, role, token.trim()).await.map(Some)
         }
         Origin::Process(command) => keys_from_process(context, command).await.map(Some),
         Origin::SingleSignOn { profile, .. } => {

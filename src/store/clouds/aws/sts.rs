@@ -22,7 +22,7 @@ impl Sts {
         role: &Role,
         caller: &Credential,
     ) -> Result<Credential> {
-        let (mut head, body) = self.request("AssumeRole", role.clone())?.into_parts();
+        let (mut head, body) = self.request(vec![("Action", "AssumeRole")], role)?.into_parts();
         head.headers.insert("x-amz-content-sha256", engine::digest(&body).try_into()?);
         RequestSigner::new("sts", &self.region).sign_request(context, &mut head, Some(caller), None).await?;
         send(context, http::Request::from_parts(head, body)).await
@@ -32,17 +32,21 @@ impl Sts {
         &self,
         context: &Context,
         role: &Role,
-        token: String,
+        token: &str,
     ) -> Result<Credential> {
-        let mut parameters = role.clone();
-        parameters.push(("WebIdentityToken".into(), Some(token)));
-        send(context, self.request("AssumeRoleWithWebIdentity", parameters)?).await
+        let fields = vec![("Action", "AssumeRoleWithWebIdentity"), ("WebIdentityToken", token)];
+        send(context, self.request(fields, role)?).await
     }
 
-    fn request(&self, action: &str, mut parameters: Role) -> Result<http::Request<Bytes>> {
-        parameters.push(("Action".into(), Some(action.to_owned())));
-        parameters.push(("Version".into(), Some("2011-06-15".to_owned())));
-        credentials::form(&self.url, &parameters)
+    /// A parameter with no value is left out.
+    fn request<'a>(
+        &self,
+        mut fields: Vec<(&'a str, &'a str)>,
+        role: &'a Role,
+    ) -> Result<http::Request<Bytes>> {
+        fields.push(("Version", "2011-06-15"));
+        fields.extend(role.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?))));
+        credentials::form(&self.url, fields)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Deletes blobs one by one. object_store uses a batch, which needs the right to write to the container itself.
 
-use crate::store::clouds::network::Transport;
+use crate::store::clouds::network::Network;
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use object_store::{
     Error, Result,
@@ -13,7 +13,7 @@ use url::Url;
 const DELETES_AT_ONCE: usize = 16;
 
 pub struct Deleter {
-    pub transport: Transport,
+    pub network: Network,
     pub credentials: AzureCredentialProvider,
     pub account: String,
     pub endpoint: Url,
@@ -35,7 +35,7 @@ impl Deleter {
             http::Request::delete(url.as_str()).body(HttpRequestBody::empty()).map_err(failed)?;
         let credential = self.credentials.get_credential().await?;
         AzureAuthorizer::new(&credential, &self.account).try_authorize(&mut request)?;
-        match self.transport.call(request).await.map_err(failed)?.status().as_u16() {
+        match self.network.call(request).await.map_err(failed)?.status().as_u16() {
             200..300 | 404 => Ok(path),
             status => Err(Error::Generic { store: "Azure", source: format!("HTTP {status}").into() }),
         }

@@ -61,7 +61,9 @@ impl Entra {
                 return json_from(context, "the managed identity's service", request.body(Bytes::new())?)
                     .await;
             }
-            Proof::ClientSecret(secret) => return self.exchange(context, resource, Some(secret), None).await,
+            Proof::ClientSecret(secret) => {
+                return self.exchange(context, resource, &[("client_secret", secret)]).await;
+            }
             Proof::IdentityToken(token) => token.clone(),
             Proof::IdentityTokenFile(path) => context.file_read_as_string(path).await?.trim().to_owned(),
             Proof::AzurePipelines { url, bearer, connection } => {
@@ -74,30 +76,20 @@ impl Entra {
                 identity_token(context, http::Request::get(url), bearer, "value").await?
             }
         };
-        self.exchange(context, resource, None, Some(assertion)).await
+        let kind = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
+        self.exchange(context, resource, &[("client_assertion_type", kind), ("client_assertion", &assertion)])
+            .await
     }
 
-    async fn exchange(
-        &self,
-        context: &Context,
-        resource: &str,
-        secret: Option<&String>,
-        assertion: Option<String>,
-    ) -> Result<Value> {
-        let (Some(tenant), Some(_)) = (&self.tenant, &self.client) else {
+    async fn exchange(&self, context: &Context, resource: &str, proof: &[(&str, &str)]) -> Result<Value> {
+        let (Some(tenant), Some(client)) = (&self.tenant, &self.client) else {
             return Err(Error::config_invalid("tenant_id or client_id is not set"));
         };
-        let kind = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
-        let fields = [
-            ("grant_type", Some("client_credentials".to_owned())),
-            ("scope", Some(format!("{resource}/.default"))),
-            ("client_id", self.client.clone()),
-            ("client_secret", secret.cloned()),
-            ("client_assertion_type", assertion.is_some().then(|| kind.to_owned())),
-            ("client_assertion", assertion),
-        ];
+        let scope = format!("{resource}/.default");
+        let mut fields = vec![("grant_type", "client_credentials"), ("scope", &scope), ("client_id", client)];
+        fields.extend(proof);
         let url = format!("{}/{tenant}/oauth2/v2.0/token", self.login.trim_end_matches('/'));
-        json_from(context, "Entra ID", credentials::form(&url, &fields)?).await
+        json_from(context, "Entra ID", credentials::form(&url, fields)?).await
     }
 
     async fn ask_the_cli(&self, context: &Context, resource: &str) -> Result<Value> {

@@ -8,7 +8,7 @@ use super::{
     Client, SetupError,
     credentials::{self, Source},
     endpoint_url,
-    network::{Network, Transport},
+    network::Network,
     retries,
     trust::Trust,
 };
@@ -33,14 +33,13 @@ struct Hosts {
 }
 
 pub async fn connect(address: &BucketAddress, settings: &Settings) -> Result<Client, SetupError> {
-    let given = |name| address.parameters.get(name).cloned();
-    let account = given("account")
-        .or_else(|| settings.text("storage_account_name", &["AZURE_STORAGE_ACCOUNT"]))
-        .ok_or("it needs a storage account. Add ?account=NAME to the URL")?;
+    let account =
+        address.resource_name(settings).ok_or("it needs a storage account. Add ?account=NAME to the URL")?;
     let network = Network::new(settings, Trust::System)?;
     let context = credentials::context(settings, &network);
     let hosts = hosts(settings, &context).await?;
-    let endpoint = endpoint_url(&given("endpoint").unwrap_or(format!("{account}.blob.{}", hosts.storage)))?;
+    let usual = format!("{account}.blob.{}", hosts.storage);
+    let endpoint = endpoint_url(address.parameters.get("endpoint").unwrap_or(&usual))?;
     let credentials = sign_in(&account, settings, &hosts, context)?;
 
     let mut builder = MicrosoftAzureBuilder::new()
@@ -48,15 +47,14 @@ pub async fn connect(address: &BucketAddress, settings: &Settings) -> Result<Cli
         .with_container_name(&address.bucket)
         .with_endpoint(endpoint.to_string())
         .with_credentials(credentials.clone())
-        .with_http_connector(Transport::new(&network))
+        .with_http_connector(network.clone())
         .with_retry(retries());
     if let Some(key) = settings.text("customer_provided_key", &["ARM_CUSTOMER_PROVIDED_KEY"])
         && settings.is_known("customer_provided_key")
     {
         builder = builder.with_encryption_key(key);
     }
-    let container = address.bucket.clone();
-    let deleter = Deleter { transport: Transport::new(&network), credentials, account, endpoint, container };
+    let deleter = Deleter { network, credentials, account, endpoint, container: address.bucket.clone() };
     Ok(Client { objects: Box::new(builder.build()?), deleter: Some(deleter) })
 }
 
