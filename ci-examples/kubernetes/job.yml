@@ -73,6 +73,9 @@ spec:
               [ ! -e /config/.terraform.lock.hcl ] || cp /config/.terraform.lock.hcl .
               terraform init -input=false
               terraform apply -input=false -auto-approve
+          env:
+            # The run directory outlives the pod, so a state that cannot be pushed need not go into the log.
+            - { name: CI_DISPOSABLE_ENVIRONMENT, value: "false" }
           envFrom:
             - secretRef: { name: terraform-credentials }
           volumeMounts:

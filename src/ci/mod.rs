@@ -25,17 +25,35 @@ pub fn detect(env: Env) -> Option<&'static System> {
 
 /// Whether this is any CI system, known or not.
 pub fn is_ci(env: Env) -> bool {
-    detect(env).is_some() || env("CI").is_some_and(|value| !matches!(&*value.to_lowercase(), "false" | "0"))
+    detect(env).is_some() || env("CI").is_some_and(|value| is_on(&value))
+}
+
+fn is_on(value: &str) -> bool {
+    !matches!(&*value.to_lowercase(), "false" | "0")
 }
 
 pub fn is_github(env: Env) -> bool {
     env(systems::GITHUB).is_some()
 }
 
-/// Whether the system says that the job's files go when the job does.
+/// Each is set only in a container or on a machine that is made for one job, or in a pod, which may be.
+const THROW_AWAY_MARKS: &[&str] = &[
+    "ATC_EXTERNAL_URL",
+    "BITBUCKET_BUILD_NUMBER",
+    "CIRCLECI",
+    "CODEBUILD_BUILD_ID",
+    "KUBERNETES_SERVICE_HOST",
+];
+
+/// Whether the job's files are likely to go when the job does.
 pub fn is_throw_away(env: Env) -> bool {
+    // GitLab sets this, and so can a user on any system.
+    if let Some(value) = env("CI_DISPOSABLE_ENVIRONMENT") {
+        return is_on(&value);
+    }
     env("RUNNER_ENVIRONMENT").as_deref() == Some("github-hosted")
-        || env("CI_DISPOSABLE_ENVIRONMENT").is_some()
+        || env("AGENT_ISSELFHOSTED").as_deref() == Some("0")
+        || THROW_AWAY_MARKS.iter().any(|name| env(name).is_some())
 }
 
 /// A second inside the system's window, or a tenth of a short one.
@@ -52,6 +70,18 @@ mod tests {
 
     fn env(pairs: &'static [(&str, &str)]) -> impl Fn(&str) -> Option<String> {
         |name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())
+    }
+
+    #[test]
+    fn hosted_runners_concourse_and_pods_are_thrown_away_and_own_machines_are_not() {
+        let is_so = |pairs| is_throw_away(&env(pairs));
+        assert!(is_so(&[("ATC_EXTERNAL_URL", "https://ci.example")]));
+        assert!(is_so(&[("TF_BUILD", "True"), ("AGENT_ISSELFHOSTED", "0")]));
+        assert!(is_so(&[("RUNNER_ENVIRONMENT", "self-hosted"), ("KUBERNETES_SERVICE_HOST", "10.0.0.1")]));
+        assert!(!is_so(&[("RUNNER_ENVIRONMENT", "self-hosted"), ("CI", "true")]));
+        assert!(!is_so(&[("TF_BUILD", "True"), ("AGENT_ISSELFHOSTED", "1")]));
+        assert!(is_so(&[("CI_DISPOSABLE_ENVIRONMENT", "true")]));
+        assert!(!is_so(&[("CI_DISPOSABLE_ENVIRONMENT", "false"), ("KUBERNETES_SERVICE_HOST", "10.0.0.1")]));
     }
 
     #[test]

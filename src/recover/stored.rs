@@ -65,6 +65,10 @@ impl StoreRecovery<'_> {
                 Ok(Taken::NotRecognised(_)) => self.add_problem(words::not_recognised(id, self.url)),
                 Ok(Taken::Alive) => self.met_a_live_run = true,
                 Ok(Taken::Busy) => self.add_problem(words::still_being_repaired(id)),
+                Err(Error::Denied { .. }) if matches!(store.place_of(id).shows_life(id), Ok(true)) => {
+                    say("stored-run-alive", words::alive(id));
+                    self.met_a_live_run = true;
+                }
                 Err(error) if error.is_damage() && self.options.dismissal.covers(id) => {
                     match rescuer.discard(id) {
                         Ok(true) => say("stored-run-discarded", words::discarded(id)),

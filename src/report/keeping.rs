@@ -96,8 +96,9 @@ pub fn not_removed(object: &CutShortObject, other_id: &str, remove: &str) -> Str
 
 pub fn not_seen(object: &CutShortObject) -> String {
     format!(
-        "a stop cut short the create of {}, and a refresh of it failed. An apply would destroy whichever object has \
-         its name. Run a plan to see the error. If that plan destroys the right object, apply with --no-keep.",
+        "a stop cut short the create of {}, and it could not be refreshed. An apply would destroy whichever object has \
+         its name. Run a plan with no -out. If that plan destroys the right object, repeat this \
+         command with --no-keep.",
         name(object)
     )
 }

@@ -99,9 +99,9 @@ impl NewRun<'_> {
         runs
     }
 
-    pub fn note_ended_runs(&self) {
-        let ended = self.earlier_runs().into_iter().filter(|run| !run.is_claimed());
-        *self.ended_runs.lock() = ended.map(|run| run.record.id).collect();
+    pub fn note_which_have_ended(&self, earlier_runs: &[Run]) {
+        let ended = earlier_runs.iter().filter(|run| !run.is_claimed());
+        *self.ended_runs.lock() = ended.map(|run| run.record.id.clone()).collect();
     }
 
     pub fn had_ended_before_admission(&self, earlier: &Run) -> bool {
@@ -116,9 +116,10 @@ impl NewRun<'_> {
     ) -> Result<(), Refusal> {
         let options = options.with_purpose(RepairPurpose::BeforeNewRun);
         self.refuse_if_unreadable()?;
-        self.note_ended_runs();
+        let earlier_runs = self.earlier_runs();
+        self.note_which_have_ended(&earlier_runs);
         let (mut blockers, mut paths_to_take, mut already_told) = (Vec::new(), Vec::new(), 0);
-        for run in self.earlier_runs() {
+        for run in earlier_runs {
             if !session.pause(Duration::ZERO) {
                 return Ok(());
             }
@@ -159,7 +160,7 @@ impl NewRun<'_> {
     }
 
     fn repair(&self, run: &Run, options: &RepairOptions) -> Repaired {
-        if !has_work_left(run, &self.record, options) {
+        if !needs_seeing_to(run, &self.record, options) {
             return Repaired::AsAlreadyTold;
         }
         let before = run.history();
@@ -270,7 +271,7 @@ impl NewRun<'_> {
 }
 
 /// Whether the new run has anything to do about an earlier one.
-pub(super) fn has_work_left(earlier: &Run, new: &Record, options: &RepairOptions) -> bool {
+pub(super) fn needs_seeing_to(earlier: &Run, new: &Record, options: &RepairOptions) -> bool {
     options.dismissal.names(&earlier.record.id)
         || earlier_runs::is_worth_repairing(&earlier.history(), new, options.block_on_loss)
 }

@@ -33,7 +33,7 @@ pub fn admit(session: &mut Session, new_run: &NewRun) -> Result<Option<RunStore>
         deal_with_earlier_runs(session, new_run, &mut store)?;
         new_run.check_plan()?;
     } else {
-        new_run.note_ended_runs();
+        new_run.note_which_have_ended(&new_run.earlier_runs());
     }
     Ok(store)
 }

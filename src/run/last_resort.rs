@@ -20,7 +20,7 @@ pub fn print_state_if_it_would_be_lost(run: &Run, leases: &Leases) {
     if let Some(state) = transcript::dumped_state(run) {
         say(
             "state-dump-shown",
-            "the state is still not pushed, and this runner will be thrown away. So here it is, as the engine printed it:",
+            "the state is still not pushed, and this runner may be thrown away. So here it is, as the engine printed it:",
         );
         say::unmarked(say::break_commands(&String::from_utf8_lossy(&state), "#\\u0023") + "\n");
     }

@@ -141,7 +141,7 @@ impl RunStore {
                     continue;
                 }
                 Some(run)
-                    if revisit == Revisit::ThoseWithWorkLeft && has_no_work_left(&run, record, options) =>
+                    if revisit == Revisit::ThoseWithWorkLeft && can_be_left_alone(&run, record, options) =>
                 {
                     continue;
                 }
@@ -206,7 +206,7 @@ impl RunStore {
             let holds_a_lock = history.lock_id.is_some() && !history.lock_gone;
             !holds_a_lock
                 && transcript::replay(run).started_a_change()
-                && admission::has_work_left(run, new, options)
+                && admission::needs_seeing_to(run, new, options)
         };
         new.applies() && !options.halt.is_raised() && self.peek(id, is_so) == Some(true)
     }
@@ -238,8 +238,8 @@ impl RunStore {
     }
 }
 
-fn has_no_work_left(run: &Run, new: &Record, options: &RepairOptions) -> bool {
-    run.is_open() && !admission::has_work_left(run, new, options)
+fn can_be_left_alone(run: &Run, new: &Record, options: &RepairOptions) -> bool {
+    run.is_open() && !admission::needs_seeing_to(run, new, options)
 }
 
 /// `terraform_data` is built into the engine, so its changes and its provisioners pass no relay.

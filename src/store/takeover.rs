@@ -125,7 +125,7 @@ impl Store {
                 watched = Some(silence);
                 let remaining = silence.remaining(header.lease, clock::uptime());
                 if !remaining.is_zero() {
-                    let pause = (header.lease / 16).clamp(Duration::from_millis(100), Duration::from_secs(2));
+                    let pause = time_between_looks(header.lease);
                     if !waiter.wait(pause.min(remaining), remaining, header.status == Status::Repairing) {
                         return Ok(Takeover::Left);
                     }
@@ -143,6 +143,29 @@ impl Store {
             }
             if !waiter.wait(Duration::from_millis(100), Duration::ZERO, true) {
                 return Ok(Takeover::Left);
+            }
+        }
+    }
+
+    /// For a job that may only read, and so can neither read the store's clock nor take a run over: whether the run
+    /// renews its lease, or ends well. This machine's clock decides only how long that is worth waiting for.
+    pub fn shows_life(&self, id: &str) -> Result<bool, Error> {
+        let Look::Open(pieces, header) = self.ask(async || self.look(id).await)? else { return Ok(true) };
+        let (last, written) = last_of(&pieces);
+        let give_up_at = Instant::now() + header.lease.saturating_sub(written.elapsed().unwrap_or_default());
+        let mut waiter = Waiter { id, halt: &self.halt, may_wait: true, said: None };
+        loop {
+            let remaining = give_up_at.saturating_duration_since(Instant::now());
+            if header.status != Status::Running
+                || remaining.is_zero()
+                || !waiter.wait(time_between_looks(header.lease), remaining, false)
+            {
+                return Ok(false);
+            }
+            match self.ask(async || self.look(id).await)? {
+                Look::Open(pieces, _) if last_of(&pieces).0 == last => {}
+                Look::Open(_, latest) => return Ok(latest.status == Status::Running),
+                Look::Leftovers(_) => return Ok(true),
             }
         }
     }
@@ -255,6 +278,10 @@ impl Store {
         }
         Ok(())
     }
+}
+
+fn time_between_looks(lease: Duration) -> Duration {
+    (lease / 16).clamp(Duration::from_millis(100), Duration::from_secs(2))
 }
 
 /// The number of the last piece, and when it was written.

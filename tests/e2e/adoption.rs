@@ -383,6 +383,75 @@ fn the_configuration_s_own_import_blocks_do_not_stand_in_the_way() {
     assert_eq!(project.state("terraform.tfstate").addresses(), ["random_uuid.u".into()].into());
 }
 
+/// Either block keeps the plan of imports from being applied.
+const OWN_IMPORT: &str = "import {\n to = time_static.t\n id = \"2001-01-01T00:00:00Z\"\n}\n";
+const PENDING_MOVE: &str = "moved {\n from = terraform_data.old\n to = terraform_data.new\n}\n";
+
+/// The printed id leads to another time than the configuration has, as a name can lead to another region's object.
+fn lost_with_a_namesake(engine: Engine, block: &str) -> (Project, Backend) {
+    let (project, backend) = (Project::new(engine), Backend::start());
+    let saved = [r#"resource "terraform_data" "old" {}"#, &backend.config()].join("\n");
+    project.configure(&[&saved]);
+    project.bare("apply -auto-approve").run().expect_code(0);
+    let resources = r#"resource "random_uuid" "u" {}
+                       resource "time_static" "t" { rfc3339 = "2001-01-01T00:00:00Z" }"#;
+    let config = [resources, &saved].join("\n");
+    lost(&project, &config, "random_uuid.u, time_static.t", "");
+    let name = if block == PENDING_MOVE { "\"new\"" } else { "\"old\"" };
+    project.write("main.tf", config.replace("2001-", "2002-").replace("\"old\"", name));
+    project.write("block.tf", block);
+    (project, backend)
+}
+
+fn a_namesake_is_left_out_where_objects_are_imported_one_by_one(engine: Engine, block: &str) {
+    let (project, backend) = lost_with_a_namesake(engine, block);
+
+    let report = project.recover("--import").run().expect_code(123).expect_told("importing").report();
+
+    assert_eq!(reason(&report, "time_static.t")["reason"], "may-be-another");
+    assert_eq!(report.untracked(), ["time_static.t".into()].into());
+    let addresses = backend.state().addresses();
+    assert!(addresses.contains("random_uuid.u") && !addresses.contains("time_static.t"), "{addresses:?}");
+
+    assert!(
+        project.recover("--import time_static.t=2002-01-01T00:00:00Z").run().report().untracked().is_empty()
+    );
+    assert_eq!((backend.state().addresses().len(), backend.lock()), (3, None));
+}
+crate::cases!(a_namesake_is_left_out_where_objects_are_imported_one_by_one:
+    terraform_beside_an_import(Terraform, OWN_IMPORT), terraform_beside_a_move(Terraform, PENDING_MOVE),
+    opentofu_beside_an_import(OpenTofu, OWN_IMPORT), opentofu_beside_a_move(OpenTofu, PENDING_MOVE));
+
+#[test]
+fn an_import_block_for_another_object_does_not_hide_the_run_s_own() {
+    let (project, backend) = lost_with_a_namesake(Terraform, &OWN_IMPORT.replace("2001", "2002"));
+    let report = project.recover("--import").run().expect_code(123).report();
+    assert_eq!(report.untracked(), ["time_static.t".into()].into());
+    assert!(!backend.state().addresses().contains("time_static.t"));
+}
+
+/// OpenTofu refuses a second block for such an instance, and Terraform takes one of the two.
+fn an_import_block_with_for_each_never_stands_for_another_object(engine: Engine) {
+    let (project, backend) = (Project::new(engine), Backend::start());
+    let printed = lost(&project, &[UUIDS, &backend.config()].join("\n"), "random_uuid.u", "").untracked_ids();
+    let (same, other) = (&printed[r#"random_uuid.u["plain"]"#], "aabbccdd-eeff-0011-2233-445566778899");
+    let ids = format!(r#"{{ plain = "{same}", "a: b]" = "{other}" }}"#);
+    let block = format!("for_each = {ids}\n to = random_uuid.u[each.key]\n id = each.value");
+    project.write("imports.tf", format!("import {{\n {block}\n}}\n"));
+
+    let still_untracked = project.recover("--import").run().report().untracked_ids();
+
+    let imported = backend.state().ids();
+    assert!(
+        imported.values().any(|id| id == same) && imported.values().all(|id| id != other),
+        "{imported:?}"
+    );
+    let accounted_for: BTreeSet<_> = imported.values().chain(still_untracked.values()).collect();
+    assert_eq!(accounted_for, printed.values().collect());
+}
+crate::cases!(an_import_block_with_for_each_never_stands_for_another_object:
+    terraform(Terraform), opentofu(OpenTofu));
+
 #[test]
 fn an_engine_with_no_import_blocks_imports_one_by_one() {
     let (project, backend) = (Project::new(Terraform0_12), Backend::start());

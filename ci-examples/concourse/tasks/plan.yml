@@ -20,6 +20,8 @@ params:
   # short of the step's `timeout:`, whose clock starts before the inputs arrive. These fit `timeout: 1h`.
   TFBELAY_TIMEOUT: 50m
   TFBELAY_TIMEOUT_GRACE: 7m
+  # Tells tfbelay that this task's files go with the build, which Concourse does not say.
+  CI_DISPOSABLE_ENVIRONMENT: "true"
   # For AWS by OIDC. Any other variable that the engine reads can be a param too.
   AWS_REGION: ""
   AWS_ROLE_ARN: ""

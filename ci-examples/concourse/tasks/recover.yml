@@ -17,6 +17,8 @@ params:
   # recover ignores these two and ENGINE. They are here so that all three tasks take the same params.
   TFBELAY_TIMEOUT: ""
   TFBELAY_TIMEOUT_GRACE: ""
+  # Tells tfbelay that this task's files go with the build, which Concourse does not say.
+  CI_DISPOSABLE_ENVIRONMENT: "true"
   # For AWS by OIDC. Any other variable that the engine reads can be a param too.
   AWS_REGION: ""
   AWS_ROLE_ARN: ""

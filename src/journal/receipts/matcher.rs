@@ -119,6 +119,23 @@ mod tests {
         assert!(has_tags([untagged, vec![map("tags", map("backup", "daily".into()))]].concat()));
     }
 
+    /// The provider tags the replicas last, and no refresh looks at their tags.
+    #[test]
+    fn a_table_whose_replicas_get_its_tags_is_not_kept() {
+        let paths = crate::journal::receipts::row_of("aws_dynamodb_table")
+            .unwrap()
+            .keeping
+            .as_ref()
+            .unwrap()
+            .unless_set;
+        let is_ruled_out = |propagates: bool| {
+            let replica = Packed::Map(vec![("propagate_tags".into(), propagates.into())]);
+            let table = Packed::Map(vec![("replica".into(), Packed::Array(vec![replica]))]);
+            paths.iter().any(|path| is_set(&table, path))
+        };
+        assert!(is_ruled_out(true) && !is_ruled_out(false));
+    }
+
     fn create(planned: &[(&str, &str)]) -> Request {
         let planned = planned.iter().map(|(name, value)| (Packed::from(*name), Packed::from(*value)));
         let mut packed = Vec::new();

@@ -11,4 +11,4 @@ mod types;
 
 pub use log_line::LogLine;
 pub use matcher::Matcher;
-pub use types::{SENT_FIRST, Status, has_rows, row_of};
+pub use types::{Status, has_rows, may_be_sent_later, row_of};

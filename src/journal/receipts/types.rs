@@ -55,9 +55,16 @@ pub enum Status {
     },
 }
 
-/// Arguments that configurations often ignore, and that each kept type which has them sends with its first request. Any
-/// other may be left to a later step of the create, which no plan makes up for if the argument is in `ignore_changes`.
-pub const SENT_FIRST: &[&str] = &[
+/// Whether a plain create may leave this argument to a later step. No plan makes up for that step if the argument is
+/// in `ignore_changes`.
+pub fn may_be_sent_later(argument: &str, region: &str) -> bool {
+    // In the isolated partitions, such as that of `us-iso-east-1`, some services refuse tags in a create.
+    let refuses_tags = region.contains("-iso");
+    !NEVER_SENT_LATER.contains(&argument) || (argument == "tags" && refuses_tags)
+}
+
+/// Arguments that configurations often ignore, and that no kept type's plain create leaves to a later step.
+const NEVER_SENT_LATER: &[&str] = &[
     "access_config",
     "allocated_storage",
     "ami",
@@ -202,11 +209,14 @@ const ROWS: &[Row] = &[
     },
     Row {
         restores: &["RestoreTableFromBackup", "RestoreTableToPointInTime"],
-        keeping: Some(keeping(
-            logged("DescribeTable", "Table/TableName", "Table/TableStatus"),
-            &["ACTIVE"],
-            &["CREATING", "UPDATING"],
-        )),
+        keeping: Some(Keeping {
+            unless_set: &["replica.propagate_tags"],
+            ..keeping(
+                logged("DescribeTable", "Table/TableName", "Table/TableStatus"),
+                &["ACTIVE"],
+                &["CREATING", "UPDATING"],
+            )
+        }),
         ..receipt("aws_dynamodb_table", 1, "CreateTable", &[PlannedAttribute("name")])
     },
     // `CreateLoadBalancer` succeeds on an equal balancer, but the provider sends it only if the name is free.
@@ -309,6 +319,14 @@ mod tests {
             .collect();
         let rows = ROWS.iter().map(|row| (row.type_name.to_owned(), row.keeping.is_some()));
         assert_eq!(examples, rows.collect());
+    }
+
+    #[test]
+    fn tags_go_with_the_create_except_in_an_isolated_partition() {
+        assert!(!may_be_sent_later("tags", "eu-west-1"));
+        assert!(may_be_sent_later("tags", "us-isob-east-1"));
+        assert!(!may_be_sent_later("ami", "us-isob-east-1"));
+        assert!(may_be_sent_later("point_in_time_recovery", "eu-west-1"));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use crate::{
     journal::{
         facts::Resource,
         format::records::{Answer, Call, Receipt, Record},
-        receipts::{SENT_FIRST, row_of},
+        receipts::{may_be_sent_later, row_of},
     },
     rundir::format::cut_short::CutShortObject,
 };
@@ -91,10 +91,11 @@ impl CutShort<'_> {
             Packed::Array(blocks) => !blocks.is_empty(),
             value => !value.is_nil() && !value.is_ext(),
         };
-        let may_be_sent_later = |name: &String| has_value(name) && !SENT_FIRST.contains(&name.as_str());
+        let region = planned["region"].as_str().unwrap_or_default();
+        let may_be_missed = |name: &String| has_value(name) && may_be_sent_later(name, region);
         resource.taints_unless_finished
             || resource.has_actions
-            || resource.ignored_arguments.iter().any(may_be_sent_later)
+            || resource.ignored_arguments.iter().any(may_be_missed)
     }
 }
 

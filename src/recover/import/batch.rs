@@ -1,9 +1,10 @@
 //! Imports any number of objects with one saved plan of `import` blocks.
 //!
 //! One failed block fails the whole plan, so the objects that fail are taken out and the rest is planned again.
+//! A plan that cannot be applied is made all the same, since it shows which ids lead to the wrong object.
 
 use super::{
-    blame::{self, Blame},
+    blame::{self, Blame, Obstacles},
     importer::{Candidate, Importer},
     mirror::Mirror,
     schema::GeneratedSecrets,
@@ -29,6 +30,10 @@ use std::{
     path::Path,
 };
 
+const NOT_CHECKED: &str =
+    "the configuration's own `import` or `moved` blocks rule out a plan that checks its id";
+const OTHER_OBJECT: &str = "the configuration's `import` block for it does not lead to this id";
+
 /// Returns the objects that no plan can import here. Nothing has been done about those.
 pub fn import(
     importer: &mut Importer,
@@ -40,11 +45,23 @@ pub fn import(
         Mirror::of(&importer.client.work_dir).map_err(|error| cannot("mirror the configuration", error))?;
     let scratch = importer.scratch()?;
     let file = scratch.path().join("imports.tfplan");
+    let (mut obstacles, mut taken_on_trust) = (Obstacles::default(), Vec::new());
     while !objects.is_empty() {
         say("planning-import", progress::planning(objects.len()));
-        let hindrances = match plan(importer, &mirror, &objects, &file)? {
+        let is_only_a_check = obstacles != Obstacles::default();
+        let hindrances = match plan(importer, &mirror, &objects, &obstacles, &file)? {
+            Some(Blame::WholePlan(failure)) if is_only_a_check => {
+                all_failed(&objects, &format!("{NOT_CHECKED}: {}", failure.heading))
+            }
             Some(Blame::WholePlan(failure)) => return Err(failure),
-            Some(Blame::NoPlanPossible) => return Ok(objects),
+            Some(Blame::Configuration(found)) => {
+                // An id that a person gave needs no check.
+                taken_on_trust.extend(objects.extract_if(.., |object| object.is_given));
+                if obstacles.add(found) {
+                    continue;
+                }
+                all_failed(&objects, NOT_CHECKED)
+            }
             Some(Blame::Objects(causes)) => {
                 causes.into_iter().map(|(address, cause)| (address, Hindrance::Failed { cause })).collect()
             }
@@ -53,7 +70,11 @@ pub fn import(
                 if name_their_regions(&mut objects, &plan) {
                     continue;
                 }
-                let hindrances = hindrances_in(&plan, &objects, secrets, ledger);
+                let mut hindrances = follow_own_blocks(&mut objects, &plan);
+                hindrances.extend(hindrances_in(&plan, &objects, secrets, ledger));
+                if hindrances.is_empty() && is_only_a_check {
+                    break;
+                }
                 if hindrances.is_empty() {
                     return apply(importer, objects, &plan, &file);
                 }
@@ -64,7 +85,32 @@ pub fn import(
             importer.leave_out(&object, hindrances[&object.address].clone());
         }
     }
-    Ok(objects)
+    Ok([objects, taken_on_trust].concat())
+}
+
+fn all_failed(objects: &[Candidate], cause: &str) -> BTreeMap<String, Hindrance> {
+    let failed = |object: &Candidate| (object.address.clone(), Hindrance::Failed { cause: cause.to_owned() });
+    objects.iter().map(failed).collect()
+}
+
+/// The plan has another id than tfbelay gave it where the configuration's own `import` block has won. That may be
+/// another way to write the printed id, and is then used. Returns the objects whose block may lead to another object.
+fn follow_own_blocks(objects: &mut [Candidate], plan: &Plan) -> BTreeMap<String, Hindrance> {
+    let imports: BTreeMap<_, _> = plan.imports().map(|entry| (&entry.address, &entry.change)).collect();
+    let mut hindrances = BTreeMap::new();
+    for object in objects {
+        let Some(change) = imports.get(&object.address) else { continue };
+        let is_the_printed_object =
+            !object.is_given && change.before["id"].as_str() == object.listed_id.as_deref();
+        match change.importing.as_ref().and_then(|importing| importing["id"].as_str()) {
+            Some(id) if id == object.id || is_the_printed_object => object.id = id.to_owned(),
+            _ => {
+                hindrances
+                    .insert(object.address.clone(), Hindrance::Failed { cause: OTHER_OBJECT.to_owned() });
+            }
+        }
+    }
+    hindrances
 }
 
 /// Writes the plan to `file`, or says what it failed on. If a rival writes the state meanwhile, the engine
@@ -73,16 +119,18 @@ fn plan(
     importer: &mut Importer,
     mirror: &Mirror,
     objects: &[Candidate],
+    obstacles: &Obstacles,
     file: &Path,
 ) -> Result<Option<Blame>, Failure> {
     mirror
-        .put(blame::FILE, &blame::blocks(objects))
+        .put(blame::FILE, &blame::blocks(objects, obstacles))
         .map_err(|error| cannot("write the import blocks", error))?;
     let log = file.with_extension("log");
     files::write_private(&log, b"", Durability::Kill)
         .map_err(|error| cannot("make the engine's log", error))?;
 
-    let mut flags = importer.plan_flags(objects.iter().map(|object| &*object.address), file);
+    let targets = objects.iter().map(|object| &object.address).chain(&obstacles.moving);
+    let mut flags = importer.plan_flags(targets.map(String::as_str), file);
     flags.push("-json".to_owned());
     let reply = importer.ask(|client, limits| {
         EngineClient { work_dir: mirror.directory.clone(), ..client.clone() }.plan(

@@ -9,34 +9,60 @@ use crate::engine::{
     failure::Failure,
     output::json::{self, Diagnostic},
 };
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The file of `import` blocks. Of two blocks for one address the engine blames the later, so it sorts last.
 pub const FILE: &str = "zzz_tfbelay_import.tf";
 const LINES_IN_A_BLOCK: usize = 4;
 
-/// The configuration has its own `import` block for an object, or a `moved` block that is not applied yet.
-const RULE_OUT_A_PLAN: [&str; 2] = ["Duplicate import configuration", "Moved resource instances excluded"];
+const OWN_BLOCK: &str = "Duplicate import configuration for ";
+const PENDING_MOVE: &str = "Moved resource instances excluded";
+
+/// What the configuration has that rules out a plan of nothing but tfbelay's imports.
+#[derive(Debug, Default, PartialEq)]
+pub struct Obstacles {
+    /// The addresses for which it has an `import` block of its own.
+    pub own_blocks: BTreeSet<String>,
+    /// The addresses of its moves that are not applied yet. The engine refuses targets that leave those out.
+    pub moving: BTreeSet<String>,
+}
+
+impl Obstacles {
+    /// Returns whether any of them is new.
+    pub fn add(&mut self, found: Self) -> bool {
+        let is_known = found.own_blocks.is_subset(&self.own_blocks) && found.moving.is_subset(&self.moving);
+        self.own_blocks.extend(found.own_blocks);
+        self.moving.extend(found.moving);
+        !is_known
+    }
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Blame {
     /// The cause for each object that failed, by its address.
     Objects(BTreeMap<String, String>),
-    /// The configuration rules such a plan out.
-    NoPlanPossible,
+    Configuration(Obstacles),
     WholePlan(Failure),
 }
 
-/// The content of [`FILE`].
-pub fn blocks(objects: &[Candidate]) -> String {
-    objects.iter().map(|object| address::import_block(&object.address, &object.id)).collect()
+/// The content of [`FILE`]. Each object has the same number of lines, so that an error's line tells whose it is.
+pub fn blocks(objects: &[Candidate], obstacles: &Obstacles) -> String {
+    let block = |object: &Candidate| {
+        if obstacles.own_blocks.contains(&object.address) {
+            "\n".repeat(LINES_IN_A_BLOCK)
+        } else {
+            address::import_block(&object.address, &object.id)
+        }
+    };
+    objects.iter().map(block).collect()
 }
 
 /// `stdout` is that of `plan -json`, and `log` is the engine's log. `None` if the output has no error.
 pub fn find(objects: &[Candidate], stdout: &str, log: &str) -> Option<Blame> {
     let errors: Vec<_> = stdout.lines().filter_map(json::error_in).collect();
-    if errors.iter().any(|error| RULE_OUT_A_PLAN.iter().any(|start| error.summary.starts_with(start))) {
-        return Some(Blame::NoPlanPossible);
+    let obstacles = obstacles_in(&errors, objects);
+    if obstacles != Obstacles::default() {
+        return Some(Blame::Configuration(obstacles));
     }
     let mut causes = BTreeMap::new();
     for error in &errors {
@@ -56,6 +82,28 @@ pub fn find(objects: &[Candidate], stdout: &str, log: &str) -> Option<Blame> {
         return Some(Blame::WholePlan(failure(errors.first()?, false)));
     }
     Some(Blame::Objects(causes))
+}
+
+fn obstacles_in(errors: &[Diagnostic], objects: &[Candidate]) -> Obstacles {
+    let mut obstacles = Obstacles::default();
+    for error in errors {
+        if let Some(rest) = error.summary.strip_prefix(OWN_BLOCK) {
+            // Terraform leaves an instance's key out of the summary. OpenTofu may point at the configuration's block.
+            let in_summary = quoted_address(rest);
+            let named = named_among(error, objects).into_iter();
+            let named = named.chain(objects.iter().filter(|it| Some(&it.address) == in_summary.as_ref()));
+            obstacles.own_blocks.extend(named.map(|object| object.address.clone()));
+        } else if error.summary.starts_with(PENDING_MOVE) {
+            let targets = error.detail.lines().filter_map(|line| line.trim().strip_prefix("-target="));
+            obstacles.moving.extend(targets.filter_map(quoted_address));
+        }
+    }
+    obstacles
+}
+
+/// From `"x.y[\"key\"]"`.
+fn quoted_address(text: &str) -> Option<String> {
+    Some(address::canonical(&serde_json::from_str::<String>(text).ok()?))
 }
 
 /// From `[ERROR] vertex "x.y[\"key\"]" error: SUMMARY`.
@@ -129,9 +177,17 @@ mod tests {
     }
 
     #[test]
-    fn a_pending_move_rules_the_plan_out() {
-        let error = json!({"summary": "Moved resource instances excluded by targeting"});
-        assert_eq!(blame(&[error], ""), Blame::NoPlanPossible);
+    fn a_pending_move_and_the_configurations_own_block_are_blamed_on_no_id() {
+        let detail = "Add these:\n  -target=\"x.old\"\n  -target=\"module.m[\\\"k\\\"].x.new\"\n\nNote that";
+        let moved = json!({"summary": "Moved resource instances excluded by targeting", "detail": detail});
+        let place = json!({"filename": FILE, "start": {"line": 5}});
+        let by_place = json!({"summary": "Duplicate import configuration for \"x\"", "range": place});
+        let by_summary = json!({"summary": format!("{OWN_BLOCK}{:?}", "x.c[\"k\"]")});
+        let expected = Obstacles {
+            own_blocks: ["x.a_b", "x.c[\"k\"]"].map(String::from).into(),
+            moving: ["x.old", "module.m[\"k\"].x.new"].map(String::from).into(),
+        };
+        assert_eq!(blame(&[moved, by_place, by_summary], ""), Blame::Configuration(expected));
     }
 
     #[test]

@@ -36,6 +36,7 @@ use crate::{
 };
 use importer::{Candidate, Importer};
 use schema::{GeneratedSecrets, ObjectTypes};
+use std::collections::BTreeMap;
 
 /// The first versions of Terraform that have these. Every OpenTofu is later.
 const SCHEMAS_AS_JSON: (u32, u32) = (0, 12);
@@ -52,9 +53,12 @@ pub fn lost_objects(
     options: &RepairOptions,
 ) -> Report {
     let is_given = |object: &Object| given.iter().any(|given| given.address == object.address);
-    let by_printed_id = report.untracked.iter().filter(|object| !is_given(object)).filter_map(candidate);
+    // An address holds one object. The report says what to do about an earlier one there.
+    let latest: BTreeMap<_, _> = report.untracked.iter().map(|object| (&object.address, object)).collect();
+    let by_printed_id = latest.into_values().filter(|object| !is_given(object)).filter_map(candidate);
     let by_given_id = given.iter().filter_map(|GivenId { address, id }| {
-        let listed_id = listed(&report, address)?.clone();
+        let same = report.untracked.iter().find(|it| it.address == *address && it.id.as_ref() == Some(id));
+        let listed_id = same.map(|object| &object.id).or(listed(&report, address))?.clone();
         Some(Candidate { address: address.clone(), id: id.clone(), listed_id, is_given: true })
     });
     let candidates: Vec<Candidate> = by_printed_id.chain(by_given_id).collect();
@@ -103,9 +107,10 @@ fn why_variables_are_missing(run: &Run, given: &[String]) -> Option<String> {
         .then(|| "the run or its saved plan was given variables".to_owned())
 }
 
-/// If the report lists this address as untracked or as an uncertain create: the id that it has there.
+/// If the report lists this address as untracked or as an uncertain create: the id that it has there. Of several
+/// untracked objects, the last counts.
 pub fn listed<'a>(report: &'a Report, address: &str) -> Option<&'a Option<String>> {
-    let untracked = report.untracked.iter().map(|object| (&object.address, &object.id));
+    let untracked = report.untracked.iter().rev().map(|object| (&object.address, &object.id));
     let creates = report.uncertain.iter().filter(|change| change.needs_person());
     let mut all = untracked.chain(creates.map(|change| (&change.address, &change.id)));
     all.find(|(listed, _)| *listed == address).map(|(_, id)| id)

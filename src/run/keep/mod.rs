@@ -109,7 +109,7 @@ impl Keeper<'_> {
             let unseen =
                 |it: &&Remaining| it.may_lead_to_another() && !sightings.contains_key(&it.object.address);
             if let Some(Remaining { object, .. }) = remaining.iter().find(unseen)
-                && self.new_run.record.applies()
+                && self.may_lead_to_a_destroy()
                 && self.session.options.keeps()
             {
                 return Err(Refusal::because("cut-short-not-seen", words::not_seen(object)));
@@ -193,6 +193,11 @@ impl Keeper<'_> {
             }
         }
         Ok(Some(outcome))
+    }
+
+    /// Nothing looks at the objects again before a saved plan is applied, so making one counts.
+    fn may_lead_to_a_destroy(&self) -> bool {
+        self.new_run.record.applies() || self.new_run.call.invocation.value("out").is_some()
     }
 
     fn may_wait_for_the_lock(&mut self) -> bool {

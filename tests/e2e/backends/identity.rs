@@ -1,7 +1,7 @@
 //! Which backend a run used: what counts as another one, what does not, and one that tfbelay does not know.
 
 use super::{
-    APPLY, Scene, expect_no_report,
+    APPLY, Scene,
     sites::{Kind, S3, Site},
 };
 use crate::{
@@ -113,7 +113,7 @@ fn the_report_says_when_the_backend_is_not_a_tested_one() {
     let stuck = project.stuck("last");
     let backend = "terraform {\n backend \"inmem\" {}\n}";
     project.configure(&[backend, &project.files("f", 1), &stuck.config_after("local_file.f")]);
-    expect_no_report(project.belay("", "plan").run().expect_code(0));
+    project.belay("", "plan").run().expect_code(0).expect_silence();
 
     let mut job = project.belay("--no-journal", APPLY).spawn();
     stuck.wait_until_blocking(&mut job);

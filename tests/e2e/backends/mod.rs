@@ -97,10 +97,3 @@ impl<S: ?Sized> Deref for Scene<S> {
         &self.project
     }
 }
-
-/// On a busy machine tfbelay may say what it is waiting for. It must have nothing else to say.
-#[track_caller]
-fn expect_no_report(finished: Finished) {
-    let is_report = |line: &str| line.starts_with("tfbelay:") && !line.starts_with("tfbelay: waiting for");
-    assert!(!finished.stderr.lines().any(is_report), "{finished}");
-}

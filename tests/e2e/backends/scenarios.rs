@@ -5,7 +5,7 @@
 //! write: on each backend, the two engines take one of each pair. Both take the kill and the outage on `s3` and
 //! `azurerm`.
 
-use super::{APPLY, Scene, expect_no_report, on_backends, sites::Kind};
+use super::{APPLY, Scene, on_backends, sites::Kind};
 use crate::support::*;
 
 fn a_clean_apply_is_silent_and_a_cancel_loses_nothing(kind: Kind, engine: Engine) {
@@ -13,7 +13,7 @@ fn a_clean_apply_is_silent_and_a_cancel_loses_nothing(kind: Kind, engine: Engine
     let stuck = scene.objects_then_stuck(2, "first");
     let mut job = scene.start(scene.belay("", APPLY), &stuck);
     stuck.release();
-    expect_no_report(job.wait_for_all().expect_code(0));
+    job.wait_for_all().expect_code(0).expect_silence();
     assert_eq!(scene.site.lock(), None);
     scene.assert_nothing_lost(&scene.site.state());
 

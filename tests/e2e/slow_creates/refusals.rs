@@ -59,7 +59,9 @@ fn another_teams_database_with_the_planned_name_is_never_adopted() {
     create_as_another_team(&world, "succeeded");
     machine.recover("--dismiss").run().expect_code(0);
     world.cloud.front.set_rule(|_| Verdict::Refuse);
-    machine.belay("", APPLY).run().expect_code(125).expect_told("cut-short-not-seen");
+    for command in [APPLY, "plan -out=plan"] {
+        machine.belay("", command).run().expect_code(125).expect_told("cut-short-not-seen");
+    }
     world.cloud.front.pass_everything();
     machine.belay("", "plan -out=plan").run().expect_code(0).expect_told("entry-removed");
     assert!(world.backend.state().addresses().is_empty());

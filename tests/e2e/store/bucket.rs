@@ -58,10 +58,12 @@ impl Bucket {
     }
 }
 
+/// Years from any machine's clock, so that no takeover can work by comparing the two.
+pub const CLOCK_BEHIND: Duration = Duration::from_secs(100_000_000);
+
 impl Contents {
-    /// Years from any machine's clock, so that nothing can work by comparing the two.
     fn now(&self) -> Timestamp {
-        Timestamp::now() - Duration::from_secs(100_000_000) + self.clock_ahead
+        Timestamp::now() - CLOCK_BEHIND + self.clock_ahead
     }
 
     fn answer(&mut self, request: &Request) -> Response {

@@ -23,6 +23,24 @@ fn a_live_run_on_another_machine_keeps_its_lock_for_many_leases() {
     assert_eq!(world.bucket.names(), [""; 0]);
 }
 
+/// A pull request's job often has such credentials, and a `recover` as its last step.
+#[test]
+fn a_job_that_may_only_read_tells_a_live_run_from_a_dead_one() {
+    let world = World::new(OpenTofu, 1);
+    world.bucket.contents().clock_ahead = bucket::CLOCK_BEHIND;
+    let (holder, reader) = (world.machine(), world.machine());
+    reader.front.set_rule(|request| {
+        if matches!(&*request.method, "GET" | "HEAD") { Verdict::Pass } else { Verdict::Refuse }
+    });
+    let (mut job, _stuck) = world.start(&holder, "--lease 8s");
+
+    reader.recover("").run().expect_code(0).expect_told("stored-run-alive");
+
+    job.kill_everything();
+    reader.recover("").run().expect_code(123).expect_said("storage.objects.create");
+    assert!(world.backend.lock().is_some() && world.backend.count("POST") == 0);
+}
+
 #[test]
 fn of_five_rescuers_at_once_one_writes() {
     let world = World::new(OpenTofu, 5);

@@ -306,8 +306,9 @@ impl fmt::Display for Finished {
 
 /// Without the lines that the engine and tfbelay print only on a busy machine.
 pub fn without_slow_calls(output: &str) -> String {
-    const SLOW_CALLS: [&str; 3] = [
+    const SLOW_CALLS: [&str; 4] = [
         "state lock. This may take",
+        "tfbelay: waiting for the backend to say who holds the lock",
         "tfbelay: waiting for the engine's `",
         "tfbelay: waiting for the store",
     ];
