@@ -93,7 +93,9 @@ fn receipts_under(directory: &Path) -> usize {
     if !directory.exists() {
         return 0;
     }
-    let files = Project::files_under(directory);
+    let mut files = Project::files_under(directory);
+    // A store writes each piece under a name like `7#1` first. Until that is on the disk, the piece does not count.
+    files.retain(|path, _| !path.file_name().unwrap().to_string_lossy().contains('#'));
     let after_each_start = files.values().flat_map(|bytes| {
         memchr::memmem::find_iter(bytes, b"\x0a\x02id\x12").filter_map(|start| bytes.get(start + 6))
     });
