@@ -430,6 +430,27 @@ fn an_import_block_for_another_object_does_not_hide_the_run_s_own() {
     assert!(!backend.state().addresses().contains("time_static.t"));
 }
 
+#[test]
+fn if_the_check_cannot_be_planned_only_a_given_id_is_imported() {
+    let (project, backend) = lost_with_a_namesake(OpenTofu, PENDING_MOVE);
+    let failing = r#""new" {
+                       lifecycle {
+                         precondition {
+                           condition     = path.module == ""
+                           error_message = "Not now."
+                         }
+                       }
+                     }"#;
+    project.write("main.tf", project.read("main.tf").replace(r#""new" {}"#, failing));
+
+    let stopped = project.recover("--import").run().expect_code(123).expect_told("import-stopped");
+    assert_eq!((stopped.report().untracked().len(), backend.state().addresses().len()), (2, 1));
+
+    let id = &stopped.report().untracked_ids()["random_uuid.u"];
+    let report = project.recover(&format!("--import random_uuid.u={id}")).run().report();
+    assert_eq!(report.untracked(), ["time_static.t".into()].into(), "{report}");
+}
+
 /// OpenTofu refuses a second block for such an instance, and Terraform takes one of the two.
 fn an_import_block_with_for_each_never_stands_for_another_object(engine: Engine) {
     let (project, backend) = (Project::new(engine), Backend::start());

@@ -30,8 +30,7 @@ use std::{
     path::Path,
 };
 
-const NOT_CHECKED: &str =
-    "the configuration's own `import` or `moved` blocks rule out a plan that checks its id";
+const NO_PLAN_POSSIBLE: &str = "the configuration's own imports or moves rule out a plan that checks the ids";
 const OTHER_OBJECT: &str = "the configuration's `import` block for it does not lead to this id";
 
 /// Returns the objects that no plan can import here. Nothing has been done about those.
@@ -51,16 +50,18 @@ pub fn import(
         let is_only_a_check = obstacles != Obstacles::default();
         let hindrances = match plan(importer, &mirror, &objects, &obstacles, &file)? {
             Some(Blame::WholePlan(failure)) if is_only_a_check => {
-                all_failed(&objects, &format!("{NOT_CHECKED}: {}", failure.heading))
+                return only_given([objects, taken_on_trust].concat(), failure);
             }
             Some(Blame::WholePlan(failure)) => return Err(failure),
             Some(Blame::Configuration(found)) => {
-                // An id that a person gave needs no check.
-                taken_on_trust.extend(objects.extract_if(.., |object| object.is_given));
+                // The plan would check the block's id, and not the one that the person gave.
+                let has_own_block =
+                    |it: &mut Candidate| it.is_given && found.own_blocks.contains(&it.address);
+                taken_on_trust.extend(objects.extract_if(.., has_own_block));
                 if obstacles.add(found) {
                     continue;
                 }
-                all_failed(&objects, NOT_CHECKED)
+                return only_given([objects, taken_on_trust].concat(), Failure::other(NO_PLAN_POSSIBLE));
             }
             Some(Blame::Objects(causes)) => {
                 causes.into_iter().map(|(address, cause)| (address, Hindrance::Failed { cause })).collect()
@@ -88,9 +89,10 @@ pub fn import(
     Ok([objects, taken_on_trust].concat())
 }
 
-fn all_failed(objects: &[Candidate], cause: &str) -> BTreeMap<String, Hindrance> {
-    let failed = |object: &Candidate| (object.address.clone(), Hindrance::Failed { cause: cause.to_owned() });
-    objects.iter().map(failed).collect()
+/// For when no plan can check the ids. One that a person gave needs no check.
+fn only_given(mut objects: Vec<Candidate>, failure: Failure) -> Result<Vec<Candidate>, Failure> {
+    objects.retain(|object| object.is_given);
+    if objects.is_empty() { Err(failure) } else { Ok(objects) }
 }
 
 /// The plan has another id than tfbelay gave it where the configuration's own `import` block has won. That may be

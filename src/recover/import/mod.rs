@@ -57,8 +57,12 @@ pub fn lost_objects(
     let latest: BTreeMap<_, _> = report.untracked.iter().map(|object| (&object.address, object)).collect();
     let by_printed_id = latest.into_values().filter(|object| !is_given(object)).filter_map(candidate);
     let by_given_id = given.iter().filter_map(|GivenId { address, id }| {
-        let same = report.untracked.iter().find(|it| it.address == *address && it.id.as_ref() == Some(id));
-        let listed_id = same.map(|object| &object.id).or(listed(&report, address))?.clone();
+        let mut listed_id = listed(&report, address)?.clone();
+        // Of several objects at one address, only the id shows which the person means.
+        if report.untracked.iter().filter(|object| object.address == *address).count() > 1 {
+            let is_listed = |object: &Object| object.address == *address && object.id.as_ref() == Some(id);
+            listed_id = report.untracked.iter().any(is_listed).then(|| id.clone());
+        }
         Some(Candidate { address: address.clone(), id: id.clone(), listed_id, is_given: true })
     });
     let candidates: Vec<Candidate> = by_printed_id.chain(by_given_id).collect();
@@ -107,10 +111,9 @@ fn why_variables_are_missing(run: &Run, given: &[String]) -> Option<String> {
         .then(|| "the run or its saved plan was given variables".to_owned())
 }
 
-/// If the report lists this address as untracked or as an uncertain create: the id that it has there. Of several
-/// untracked objects, the last counts.
+/// If the report lists this address as untracked or as an uncertain create: the id that it has there.
 pub fn listed<'a>(report: &'a Report, address: &str) -> Option<&'a Option<String>> {
-    let untracked = report.untracked.iter().rev().map(|object| (&object.address, &object.id));
+    let untracked = report.untracked.iter().map(|object| (&object.address, &object.id));
     let creates = report.uncertain.iter().filter(|change| change.needs_person());
     let mut all = untracked.chain(creates.map(|change| (&change.address, &change.id)));
     all.find(|(listed, _)| *listed == address).map(|(_, id)| id)
