@@ -20,6 +20,7 @@ fn lost(project: &Project, config: &str, addresses: &str, args: &str) -> Report 
 fn kill_at_the_end(project: &Project, config: &str, args: &str) -> Report {
     let mut job = project.belay("--no-journal", &format!("apply -auto-approve {args}")).spawn();
     job.wait_for("the last resource", |_| project.path("up").exists());
+    job.wait_for_text(".wait: Creating");
     if config.contains("backend") {
         job.wait_for("the lock's ID", |_| project.run_files_with("events.jsonl", "lock-learnt") > 0);
     }

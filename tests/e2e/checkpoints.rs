@@ -244,6 +244,7 @@ fn terraform_0_11_state_is_checkpointed() {
     project.configure(&[&project.files("f", 5), &stuck.config_after(r#""local_file.f""#)]);
     let mut job = project.belay("", "apply -auto-approve").spawn();
     stuck.wait_until_blocking(&mut job);
+    job.wait_for_text("local_file.stuck: Creating");
     let written = project.read(STATE);
     job.wait_for("the checkpoint", |_| project.run_files_with(".tfstate", &written) > 0);
     project.write(STATE, "");

@@ -53,6 +53,8 @@ fn old_engines_forms_are_read(engine: Engine) {
     project.configure(&[&project.files("f", 2), &stuck.config_after(r#""local_file.f""#), &backend_config]);
     let mut job = project.belay("", "apply -auto-approve").spawn();
     stuck.wait_until_blocking(&mut job);
+    // An old engine's first process passes the second's lines on, and may lag.
+    job.wait_for_text("local_file.stuck: Creating");
     job.kill_engine();
     let report = job.wait_for_all().expect_code(137).report();
     assert_eq!(report.untracked(), set(["local_file.f[0]", "local_file.f[1]"]));

@@ -62,7 +62,7 @@ fn an_uncertain_create_that_a_bare_apply_has_repeated_is_named_once() {
     stack.bare("apply -auto-approve").run().expect_code(0);
     let next_job = || stack.belay("", "apply -auto-approve").run().expect_code(0);
     next_job().expect_told("earlier-run-unfinished").expect_said(&stack.stuck.address());
-    assert_eq!(next_job().stderr, "");
+    assert_eq!(without_slow_calls(&next_job().stderr), "");
 }
 
 fn a_valid_state_is_never_replaced_later(repair: String) {

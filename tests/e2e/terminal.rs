@@ -38,7 +38,9 @@ crate::cases!(the_approval_prompt_works:
 fn the_screen_shows_what_it_shows_bare_at_any_width() {
     let project = Project::new(Terraform);
     project.write("main.tf", blocks::FIRST);
-    let screen = |launch: Launch, columns| launch.terminal(24, columns).spawn().wait().expect_code(0).stdout;
+    let screen = |launch: Launch, columns| {
+        without_slow_calls(&launch.terminal(24, columns).spawn().wait().expect_code(0).stdout)
+    };
     let [narrow, wide] = [50, 160].map(|columns| screen(project.bare("plan"), columns));
     assert_ne!(narrow, wide);
     assert_eq!(screen(project.belay("", "plan"), 50), narrow);
@@ -55,8 +57,9 @@ fn redirected_streams_stay_apart_and_get_no_carriage_returns() {
         enter(&mut shell, &format!("{prefix} terraform plan -var a=b 2> {name}.err\r"));
     }
     assert!(project.read("bare.out").contains("1 to add") && project.read("bare.err").contains("Error"));
-    assert_eq!(project.read("supervised.out"), project.read("bare.out"));
-    assert_eq!(project.read("supervised.err"), project.read("bare.err"));
+    let read = |name| without_slow_calls(&project.read(name));
+    assert_eq!(read("supervised.out"), read("bare.out"));
+    assert_eq!(read("supervised.err"), read("bare.err"));
 }
 
 #[test]

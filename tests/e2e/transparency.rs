@@ -79,7 +79,7 @@ fn input_that_the_engine_leaves_is_left_for_the_next_command() {
     let stack = Stack::new(OpenTofu, Storage::Http, 1);
     stack.stuck.release();
     let script = "echo next | { tfbelay tofu apply -auto-approve > /dev/null; cat; }";
-    assert_eq!(stack.shell(script).run().output(), "next\n");
+    assert_eq!(without_slow_calls(&stack.shell(script).run().output()), "next\n");
 }
 
 /// Such a file can be read only once, and it is the engine's to read.

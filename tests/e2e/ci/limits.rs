@@ -118,10 +118,11 @@ fn the_heartbeat_rests_while_the_engine_waits_at_a_prompt(command: &str) {
     job.wait_for_text("Enter a value");
     // A silent script is the clock: it shows that several beats have been due.
     beating("bash -c 'read -r'").wait_for_count("still running", 4);
+    let before_the_stop = job.output();
     job.signal(Signal::SIGTERM);
     let finished = job.wait_for_all().expect_code(143);
 
-    let (_, after_the_prompt) = finished.stdout.split_once("Enter a value").expect("there was no prompt");
+    let (_, after_the_prompt) = before_the_stop.split_once("Enter a value").expect("there was no prompt");
     // In a script, one beat may be on its way while the news of the prompt is.
     assert!(after_the_prompt.matches("still running").count() <= 1, "{finished}");
 }

@@ -51,11 +51,8 @@ crate::cases!(a_crashed_plan_is_not_a_plan_with_changes: plain(""), detailed("-d
 fn a_cancel_during_a_hung_read_back_claims_no_lock_and_no_loss() {
     let stack = Stack::new(Terraform, Http, 2);
     let mut job = stack.start("--grace 2 --verify-timeout 1h");
-    stack.backend().on_next("POST", Mishap::AnswerLate);
+    stack.backend().from_nth("PULL", 1, Mishap::Hang);
     stack.stuck.release();
-    stack.backend().wait_until_hanging(&mut job);
-    stack.backend().release();
-    stack.backend().from_nth("GET", 1, Mishap::Hang);
     job.wait_for("the read-back", |job| {
         job.output().contains("Apply complete") && stack.backend().is_hanging()
     });

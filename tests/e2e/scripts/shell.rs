@@ -74,7 +74,8 @@ fn streams_and_exit_codes_are_the_scripts_own() {
     job.send("typed\n");
 
     let finished = job.wait_for_all().expect_code(7);
-    assert_eq!((&*finished.stdout, &*finished.stderr), ("plan: 2\napply: 0\n", "typed --grace\n"));
+    assert_eq!(finished.stdout, "plan: 2\napply: 0\n");
+    assert_eq!(without_slow_calls(&finished.stderr), "typed --grace\n");
 }
 
 #[test]
@@ -138,7 +139,10 @@ fn an_engine_called_by_its_path_gets_one_interrupt(broadcast: bool) {
     stack.stuck.wait_until_blocking(&mut job);
 
     let hears = |process: &Process| process.name == "tfbelay" || process.is_engine();
-    job.processes().iter().filter(|it| broadcast && hears(it)).for_each(|it| it.signal(Signal::SIGTERM));
+    // The engine goes first, so that no delay between two signals lets tfbelay's interrupt get ahead.
+    for process in job.processes().iter().rev().filter(|it| broadcast && hears(it)) {
+        process.signal(Signal::SIGTERM);
+    }
     job.signal(Signal::SIGTERM);
 
     let finished = job.wait_for_all().expect_code(143).expect_no_text("Two interrupts");

@@ -32,12 +32,14 @@ fn keeps_them(engine: Engine, stop: Stop, objects: Objects) {
     let world = World::new(engine, TYPES.map(example).concat() + NEEDS_THE_DATABASE);
     let store = TempDir::new().unwrap();
     let options = match stop {
-        Stop::MachineVanishes => format!("--store file://{} --lease 10s", store.path().display()),
+        Stop::MachineVanishes => format!("--store file://{}", store.path().display()),
         _ => String::new(),
     };
     let mut machine = world.machine();
     // This level would hide the cloud's replies from the relay.
     machine.set_env("TF_LOG_PROVIDER_AWS", "info");
+    // Only the machine that is lost has a short lease, which a busy one could let lapse.
+    machine.set_env("TFBELAY_LEASE", "10s");
     let mut job = world.start(&machine, &options, TYPES.len());
     assert_password_is_nowhere_under(&machine.run_dir());
     match stop {

@@ -94,7 +94,7 @@ fn what_a_failure_tainted_or_only_a_whole_create_finishes_is_never_untainted() {
     job.wait_for_text("apply_errored");
     job.wait_for("the receipts", |_| receipts_under(&machine.run_dir()) == 4);
     job.signal(Signal::SIGTERM);
-    job.wait();
+    job.wait_for_all();
     world.cloud.front.pass_everything();
     assert_eq!(tainted_in(&world.backend.state()).len(), 4);
 

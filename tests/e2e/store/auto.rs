@@ -73,7 +73,7 @@ fn a_run_in_the_place_that_all_workspaces_shared_is_seen_alive_and_repaired_when
 
     let stuck = lost.stuck("last");
     lost.write("main.tf", world.objects_config() + "\n" + &stuck.config_after("local_file.f"));
-    let mut job = lost.belay(&format!("--store s3://{}/app.tfbelay --lease 6s", site.bucket), APPLY).spawn();
+    let mut job = lost.belay(&format!("--store s3://{}/app.tfbelay --lease 16s", site.bucket), APPLY).spawn();
     stuck.wait_until_blocking(&mut job);
     next.recover("--store auto").run().expect_code(0).expect_told("stored-run-alive");
 

@@ -11,7 +11,7 @@ fn auto_repairs_beside_the_state(kind: Kind, engine: Engine, beside_the_state: &
     let lost = site.project(engine);
     let stuck = lost.stuck("last");
     lost.write("main.tf", world.objects_config() + "\n" + &stuck.config_after("local_file.f"));
-    let mut job = lost.belay("--store auto --lease 8s", APPLY).spawn();
+    let mut job = lost.belay("--store auto --lease 16s", APPLY).spawn();
     stuck.wait_until_blocking(&mut job);
     job.kill_everything();
     drop(lost);

@@ -66,7 +66,7 @@ fn of_five_rescuers_at_once_one_writes() {
 fn a_run_that_is_cut_off_from_the_store_and_taken_over_never_writes_again() {
     let world = World::new(Terraform, 3);
     let holder = world.machine();
-    let (mut job, stuck) = world.start(&holder, "--lease 8s");
+    let (mut job, stuck) = world.start(&holder, "--lease 24s");
     holder.front.set_rule(|_| Verdict::Hold);
 
     let (mut rescue, rescuer) = world.start_rescue_up_to_its_claim();

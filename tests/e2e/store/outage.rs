@@ -28,7 +28,7 @@ fn a_paused_engine_is_not_woken_by_a_cancel_and_the_next_job_repairs_its_run() {
     let machine = world.machine();
     let (mut job, _stuck) = world.start(&machine, "--lease 4s --grace 2s");
     machine.front.set_rule(|_| Verdict::Hold);
-    job.wait_for_text("is paused");
+    job.wait_for("the pause", |job| job.processes().iter().any(|it| it.is_engine() && it.suspended));
     job.signal(Signal::SIGTERM);
     job.wait_for_all().expect_code(143);
     assert_eq!(world.backend.count("POST"), 0);

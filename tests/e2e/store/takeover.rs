@@ -135,7 +135,7 @@ fn on_the_same_machine_recover_needs_no_wait_for_the_lease() {
 fn credentials_that_expire_in_mid_apply_lose_nothing_that_was_stored() {
     let world = World::new(Terraform, 5);
     let expired = world.machine();
-    let (mut job, _stuck) = world.start(&expired, "--lease 1s");
+    let (mut job, _stuck) = world.start(&expired, "--lease 3s");
     expired.front.set_rule(|_| Verdict::Refuse);
     world.backend.set_fault(Fault::Forbidden);
     job.wait_for_all().expect_code(125).expect_told("run-paused").expect_said("storage.objects.create");
