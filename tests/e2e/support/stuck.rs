@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     fs::{self, File},
     io::{Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{FileTypeExt, OpenOptionsExt},
     path::PathBuf,
     sync::{Arc, Mutex},
 };
@@ -60,7 +60,9 @@ impl Stuck {
 
     /// Whether one of the job's providers is inside the create.
     pub fn is_blocking(&self, job: &Job) -> bool {
-        job.processes().iter().any(|process| process.is_provider && process.has_open(&self.path))
+        // After a release, a create has an ordinary file open at this path for a moment.
+        let is_fifo = fs::metadata(&self.path).is_ok_and(|it| it.file_type().is_fifo());
+        is_fifo && job.processes().iter().any(|process| process.is_provider && process.has_open(&self.path))
     }
 
     #[track_caller]
