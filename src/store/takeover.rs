@@ -151,15 +151,15 @@ impl Store {
     /// renews its lease, or ends well. This machine's clock decides only how long that is worth waiting for.
     pub fn shows_life(&self, id: &str) -> Result<bool, Error> {
         let Look::Open(pieces, header) = self.ask(async || self.look(id).await)? else { return Ok(true) };
+        if header.status != Status::Running {
+            return Ok(false);
+        }
         let (last, written) = last_of(&pieces);
         let give_up_at = Instant::now() + header.lease.saturating_sub(written.elapsed().unwrap_or_default());
         let mut waiter = Waiter { id, halt: &self.halt, may_wait: true, said: None };
         loop {
             let remaining = give_up_at.saturating_duration_since(Instant::now());
-            if header.status != Status::Running
-                || remaining.is_zero()
-                || !waiter.wait(time_between_looks(header.lease), remaining, false)
-            {
+            if remaining.is_zero() || !waiter.wait(time_between_looks(header.lease), remaining, false) {
                 return Ok(false);
             }
             match self.ask(async || self.look(id).await)? {
