@@ -29,9 +29,7 @@ fn a_job_that_may_only_read_tells_a_live_run_from_a_dead_one() {
     let world = World::new(OpenTofu, 1);
     world.bucket.contents().clock_ahead = bucket::CLOCK_BEHIND;
     let (holder, reader) = (world.machine(), world.machine());
-    reader.front.set_rule(|request| {
-        if matches!(&*request.method, "GET" | "HEAD") { Verdict::Pass } else { Verdict::Refuse }
-    });
+    reader.allow_only_reads();
     let (mut job, _stuck) = world.start(&holder, "--lease 8s");
 
     reader.recover("").run().expect_code(0).expect_told("stored-run-alive");

@@ -168,6 +168,13 @@ impl Machine {
         self.recover("").spawn()
     }
 
+    /// The bucket refuses this machine's writes and deletes.
+    fn allow_only_reads(&self) {
+        self.front.set_rule(|request| {
+            if matches!(&*request.method, "GET" | "HEAD") { Verdict::Pass } else { Verdict::Refuse }
+        });
+    }
+
     /// Three more creates, which begin only after the last one. They make [`Project::objects`].
     fn add_creates_after_the_last(&self) {
         self.write(

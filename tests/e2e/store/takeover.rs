@@ -89,9 +89,7 @@ fn a_plan_repairs_too_and_with_credentials_that_only_read_it_warns_and_goes_on()
     world.lose(world.machine());
     let next = world.machine();
 
-    next.front.set_rule(|request| {
-        if matches!(&*request.method, "GET" | "HEAD") { Verdict::Pass } else { Verdict::Refuse }
-    });
+    next.allow_only_reads();
     let planned = next.belay("", "plan -lock=false").run().expect_code(0);
     planned.expect_said("storage.objects.create").expect_text("4 to add");
 
